@@ -1,0 +1,22 @@
+add_library(caulk_bench_support OBJECT arrays.cu)
+caulk_cuda_architectures(caulk_bench_support 75)
+target_link_libraries(caulk_bench_support PUBLIC caulk CUDA::cudart_static)
+
+function(caulk_add_bench name)
+  add_executable(caulk_bench_${name} ${name}.cpp ${ARGN})
+  set_target_properties(caulk_bench_${name} PROPERTIES OUTPUT_NAME ${name})
+  target_link_libraries(caulk_bench_${name} PRIVATE caulk_bench_support CLI11::CLI11)
+endfunction()
+
+caulk_add_bench(options)
+caulk_add_bench(variants)
+
+find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
+find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib)
+if(CUDNN_INCLUDE_DIR AND CUDNN_LIBRARY)
+  caulk_add_bench(headline cudnn_rnn.cpp)
+  target_include_directories(caulk_bench_headline SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
+  target_link_libraries(caulk_bench_headline PRIVATE ${CUDNN_LIBRARY} nlohmann_json::nlohmann_json)
+else()
+  message(STATUS "caulk: no headline benchmark, since cuDNN was not found; add its folder to CMAKE_PREFIX_PATH")
+endif()

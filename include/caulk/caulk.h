@@ -1,0 +1,351 @@
+/* The C ABI of caulk: recurrent networks on CPUs and GPUs, in memory that the caller owns.
+ *
+ * A context belongs to one device. A plan is made from a description, never changes, and reports the bytes it
+ * needs. A run takes pointers, byte counts and a stream; it allocates nothing and never waits for the device.
+ * Every object may be used from several threads at once, and objects may be destroyed in any order.
+ *
+ * A struct that begins with `struct_size` can grow: zero it, set `struct_size` to its `sizeof`, and fill in what
+ * you need. Zero is the default of every option. Sizes and strides are literal.
+ */
+#ifndef CAULK_CAULK_H
+#define CAULK_CAULK_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define CAULK_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Errors ---------------------------------------------------------------------------------------------- */
+
+typedef int32_t caulk_status;
+enum {
+  CAULK_OK = 0,
+  CAULK_INVALID_ARGUMENT = 1,    /* wrong whatever the device */
+  CAULK_UNSUPPORTED = 2,         /* valid, but not for this back end, variant or release */
+  CAULK_INSUFFICIENT_MEMORY = 3, /* a buffer or a cap is too small, or an allocation failed */
+  CAULK_NO_DEVICE = 4,           /* the back end, its driver or the device is missing */
+  CAULK_DEVICE_ERROR = 5         /* the driver or a vendor library failed */
+};
+
+/* Why this thread's last failed call failed. Valid until the thread's next caulk call. */
+CAULK_API const char* caulk_last_error(void);
+
+/* "major.minor.patch" */
+CAULK_API const char* caulk_version(void);
+
+/* ---- Contexts -------------------------------------------------------------------------------------------- */
+
+typedef int32_t caulk_backend;
+enum { CAULK_BACKEND_CPU = 0, CAULK_BACKEND_CUDA = 1 };
+
+typedef int32_t caulk_dtype;
+enum { CAULK_DTYPE_DEFAULT = 0, CAULK_F32 = 1, CAULK_F16 = 2, CAULK_BF16 = 3, CAULK_F64 = 4 };
+
+/* A cudaStream_t; null is the default stream. The CPU ignores it and has finished when a call returns. */
+typedef void* caulk_stream;
+
+typedef struct caulk_context caulk_context;
+
+typedef struct caulk_context_desc {
+  size_t struct_size;
+  caulk_backend backend;
+  int32_t device; /* the back end's own numbering */
+} caulk_context_desc;
+
+/* Fails with CAULK_NO_DEVICE, and the reason, where there would be none. */
+CAULK_API caulk_status caulk_device_count(caulk_backend backend, int32_t* count);
+
+CAULK_API caulk_status caulk_context_create(const caulk_context_desc* desc, caulk_context** context);
+
+/* Like every destroy function, accepts null. Plans and buffers made from the context stay valid. */
+CAULK_API void caulk_context_destroy(caulk_context* context);
+
+/* Valid while the context is. */
+CAULK_API caulk_status caulk_context_device_name(const caulk_context* context, const char** name);
+
+/* ---- Buffers, for programs with no allocator of their own. The library never makes one by itself. --------- */
+
+typedef struct caulk_buffer caulk_buffer;
+
+/* Uninitialised memory on the context's device, aligned to 256 bytes. */
+CAULK_API caulk_status caulk_buffer_create(const caulk_context* context, int64_t bytes, caulk_buffer** buffer);
+CAULK_API void caulk_buffer_destroy(caulk_buffer* buffer);
+
+/* Null for a null or empty buffer. */
+CAULK_API void* caulk_buffer_data(const caulk_buffer* buffer);
+
+/* Copy from or to host memory after the stream's earlier work, and wait for the copy. */
+CAULK_API caulk_status caulk_buffer_write(caulk_buffer* buffer, int64_t offset, const void* host, int64_t bytes,
+                                          caulk_stream stream);
+CAULK_API caulk_status caulk_buffer_read(const caulk_buffer* buffer, int64_t offset, void* host, int64_t bytes,
+                                         caulk_stream stream);
+
+/* ---- Recurrent networks: the description ------------------------------------------------------------------
+ * T steps, B rows, I inputs, H hidden units, L layers, D directions, G gates.
+ * P is the size of h and of one direction's output: `projection_size` if there is one, otherwise H. */
+
+typedef int32_t caulk_rnn_cell;
+enum {
+  CAULK_RNN_LSTM = 0, /* gates i, f, g, o */
+  CAULK_RNN_GRU = 1,  /* gates r, z, n; r multiplies the recurrent product and its bias */
+  CAULK_RNN_TANH = 2,
+  CAULK_RNN_RELU = 3
+};
+
+typedef int32_t caulk_rnn_direction;
+enum { CAULK_RNN_FORWARD = 0, CAULK_RNN_REVERSE = 1, CAULK_RNN_BIDIRECTIONAL = 2 };
+
+typedef int32_t caulk_rnn_bias;
+enum { CAULK_RNN_WITH_BIAS = 0, CAULK_RNN_NO_BIAS = 1 };
+
+typedef int32_t caulk_rnn_input;
+enum {
+  CAULK_RNN_LINEAR_INPUT = 0,
+  CAULK_RNN_SKIP_INPUT = 1 /* I = H; the first layer has no input matrix and feeds x to every gate */
+};
+
+typedef int32_t caulk_rnn_mode;
+enum {
+  CAULK_RNN_INFERENCE = 0,
+  CAULK_RNN_TRAINING = 1,     /* forward saves gates and states for backward */
+  CAULK_RNN_TRAINING_LEAN = 2 /* forward saves states alone, and backward recomputes the gates */
+};
+
+typedef int32_t caulk_math;
+enum { CAULK_MATH_STRICT = 0, CAULK_MATH_ALLOW_TF32 = 1 };
+
+typedef struct caulk_rnn_desc {
+  size_t struct_size;
+  caulk_rnn_cell cell;
+  caulk_dtype dtype; /* of x, y, weights and their gradients; CAULK_F32 by default */
+  caulk_rnn_mode mode;
+  caulk_rnn_direction direction;
+  int64_t input_size;
+  int64_t hidden_size;
+  int64_t projection_size; /* LSTM only; 0 for none */
+  int64_t layers;
+  int64_t max_steps; /* a run may have any T and B from 0 up to these */
+  int64_t max_batch;
+  caulk_rnn_bias bias;
+  caulk_rnn_input input;
+  caulk_dtype state_dtype;   /* of states and their gradients: `dtype`, or CAULK_F32 in a 16-bit network */
+  caulk_math math;           /* matters to CAULK_F32 alone */
+  int64_t max_scratch_bytes; /* a cap on each workspace; 0 for none */
+  const char* variant;       /* forces a variant by name; null takes the first that accepts the problem */
+} caulk_rnn_desc;
+
+/* ---- Recurrent networks: plans --------------------------------------------------------------------------- */
+
+typedef struct caulk_rnn_plan caulk_rnn_plan;
+
+/* `workspace`, `saved` and `deferred` must be aligned to this many bytes; any other array to its element. */
+#define CAULK_ALIGNMENT 16
+
+typedef struct caulk_rnn_plan_info {
+  size_t struct_size;
+  const char* variant; /* valid for the life of the process */
+  int64_t forward_workspace_bytes;
+  int64_t backward_workspace_bytes;
+  /* Forward saves a dense array of T x B x saved_row_bytes bytes. The width is the same for every variant. */
+  int64_t saved_row_bytes;
+  /* Needed only to leave the weight gradients to caulk_rnn_backward_weights. */
+  int64_t deferred_bytes;
+} caulk_rnn_plan_info;
+
+/* The context's variants in order of preference. Past the last, `*name` is null. */
+CAULK_API caulk_status caulk_rnn_variant_name(const caulk_context* context, int32_t index, const char** name);
+
+/* The status and message that planning would give, with no plan to destroy. */
+CAULK_API caulk_status caulk_rnn_check(const caulk_context* context, const caulk_rnn_desc* desc);
+
+CAULK_API caulk_status caulk_rnn_plan_create(const caulk_context* context, const caulk_rnn_desc* desc,
+                                             caulk_rnn_plan** plan);
+CAULK_API void caulk_rnn_plan_destroy(caulk_rnn_plan* plan);
+CAULK_API caulk_status caulk_rnn_plan_get_info(const caulk_rnn_plan* plan, caulk_rnn_plan_info* info);
+
+/* ---- Recurrent networks: runs -----------------------------------------------------------------------------
+ * Pointers are to the device's memory, except `weights` and `weight_gradients`, which are host arrays of L x D
+ * entries, layer by layer, the forward direction first. The structs without a `struct_size` never change. */
+
+/* A [T, B, width] array whose last axis is contiguous. Strides count elements. */
+typedef struct caulk_sequence {
+  void* data;
+  int64_t step_stride;
+  int64_t batch_stride;
+} caulk_sequence;
+
+typedef struct caulk_const_sequence {
+  const void* data;
+  int64_t step_stride;
+  int64_t batch_stride;
+} caulk_const_sequence;
+
+/* One layer and direction: dense, row-major, gate after gate, as in PyTorch. What the network lacks is null. */
+typedef struct caulk_rnn_weights {
+  const void* input;          /* [G H, I] in the first layer, [G H, D P] above it */
+  const void* recurrent;      /* [G H, P] */
+  const void* input_bias;     /* [G H] */
+  const void* recurrent_bias; /* [G H] */
+  const void* projection;     /* [P, H] */
+} caulk_rnn_weights;
+
+/* The same shapes. A null gradient is not computed. */
+typedef struct caulk_rnn_weight_gradients {
+  void* input;
+  void* recurrent;
+  void* input_bias;
+  void* recurrent_bias;
+  void* projection;
+} caulk_rnn_weight_gradients;
+
+/* PyTorch's packed form, for x, y and their gradients; it needs `lengths` too. Step t of row b lies at
+ * (step_starts[t] + b) * batch_stride, and `step_stride` is unused. A position outside 0..rows-1 reads as zero
+ * and is not written. */
+typedef struct caulk_packing {
+  const int64_t* step_starts; /* [T]; null for strided arrays */
+  int64_t rows;
+} caulk_packing;
+
+/* Applied to the output of every layer but the last. The mask is a function of these values alone. */
+typedef struct caulk_dropout {
+  double probability;
+  uint64_t seed;
+  uint64_t offset;
+  const uint64_t* device_seed;   /* if not null, replaces `seed` */
+  const uint64_t* device_offset; /* if not null, is added to `offset` */
+  int64_t first_step;            /* where this run lies in a longer sequence */
+  int64_t first_row;             /* and in a larger batch */
+} caulk_dropout;
+
+typedef struct caulk_rnn_forward_args {
+  size_t struct_size;
+  caulk_stream stream;
+  int64_t steps;
+  int64_t batch;
+  const caulk_rnn_weights* weights;
+  caulk_const_sequence x; /* [T, B, I] */
+  caulk_sequence y;       /* [T, B, D P] */
+  /* Optional and dense: h is [L D, B, P], and c, which only an LSTM has, [L D, B, H]. A null initial state is
+   * zero. A final state may be the same array as its initial state. */
+  const void* h_initial;
+  const void* c_initial;
+  void* h_final;
+  void* c_final;
+  /* Optional, [B], in any order, clamped to 0..T. Past its length a row's x is ignored and its y is zero. */
+  const int32_t* lengths;
+  /* Optional, [T, B] of bytes. One that is not zero cuts its row before that step: the state that would cross
+   * the cut, in either direction, becomes zero. */
+  caulk_const_sequence resets;
+  caulk_packing packing;
+  caulk_dropout dropout;
+  void* saved; /* training plans only */
+  int64_t saved_bytes;
+  void* workspace; /* may hold anything */
+  int64_t workspace_bytes;
+} caulk_rnn_forward_args;
+
+typedef int32_t caulk_gradient_update;
+enum { CAULK_OVERWRITE = 0, CAULK_ACCUMULATE = 1 };
+
+/* steps, batch, weights, x, lengths, resets, packing, dropout and saved are those of the forward run. */
+typedef struct caulk_rnn_backward_args {
+  size_t struct_size;
+  caulk_stream stream;
+  int64_t steps;
+  int64_t batch;
+  const caulk_rnn_weights* weights;
+  caulk_const_sequence x;
+  /* Gradients coming in; null is zero. */
+  caulk_const_sequence dy;
+  const void* dh_final;
+  const void* dc_final;
+  /* Gradients going out; null is not computed. */
+  caulk_sequence dx;
+  void* dh_initial;
+  void* dc_initial;
+  const caulk_rnn_weight_gradients* weight_gradients;
+  const int32_t* lengths;
+  caulk_const_sequence resets;
+  caulk_packing packing;
+  caulk_dropout dropout;
+  const void* saved;
+  int64_t saved_bytes;
+  void* workspace;
+  int64_t workspace_bytes;
+  /* Optional. caulk_rnn_backward fills it, and caulk_rnn_backward_weights reads it. */
+  void* deferred;
+  int64_t deferred_bytes;
+  caulk_gradient_update weight_update;
+  int32_t reserved; /* zero */
+} caulk_rnn_backward_args;
+
+CAULK_API caulk_status caulk_rnn_forward(const caulk_rnn_plan* plan, const caulk_rnn_forward_args* args);
+CAULK_API caulk_status caulk_rnn_backward(const caulk_rnn_plan* plan, const caulk_rnn_backward_args* args);
+
+/* The weight gradients of an earlier caulk_rnn_backward by this plan that was given `deferred`. Takes the same
+ * arguments, and ignores the weights and every gradient but `weight_gradients`. */
+CAULK_API caulk_status caulk_rnn_backward_weights(const caulk_rnn_plan* plan,
+                                                  const caulk_rnn_backward_args* args);
+
+/* ---- Recurrent networks: all weights in one flat buffer ---------------------------------------------------
+ * These read only the network from a description: its cell, types, sizes, layers, direction, bias and input. */
+
+typedef int32_t caulk_rnn_flat_layout;
+enum {
+  CAULK_RNN_FLAT_NATIVE = 0,  /* each layer's and direction's matrices, then each one's biases */
+  CAULK_RNN_FLAT_JAX = 0,     /* jax.experimental.rnn's is the same */
+  CAULK_RNN_FLAT_PYTORCH = 1, /* the parameters of a torch.nn module, end to end */
+  CAULK_RNN_FLAT_MIOPEN = 2   /* gates i, f, o, g and z, r, n; no projection */
+};
+
+typedef int32_t caulk_rnn_tensor;
+enum {
+  CAULK_RNN_INPUT_MATRIX = 0,
+  CAULK_RNN_RECURRENT_MATRIX = 1,
+  CAULK_RNN_INPUT_BIAS = 2,
+  CAULK_RNN_RECURRENT_BIAS = 3,
+  CAULK_RNN_PROJECTION_MATRIX = 4
+};
+
+/* Names one gate's part of one tensor. `gate` counts in the order of caulk_rnn_cell whatever the layout. */
+typedef struct caulk_rnn_piece {
+  int64_t layer;
+  int32_t direction; /* 0..D-1 */
+  caulk_rnn_tensor tensor;
+  int64_t gate; /* 0 for the projection */
+} caulk_rnn_piece;
+
+/* In elements, row-major. A bias has one column, and a piece that the network lacks has no rows. */
+typedef struct caulk_rnn_extent {
+  int64_t offset;
+  int64_t rows;
+  int64_t columns;
+} caulk_rnn_extent;
+
+/* The same in every layout. */
+CAULK_API caulk_status caulk_rnn_flat_size(const caulk_rnn_desc* desc, int64_t* elements);
+
+CAULK_API caulk_status caulk_rnn_flat_locate(const caulk_rnn_desc* desc, caulk_rnn_flat_layout layout,
+                                             const caulk_rnn_piece* piece, caulk_rnn_extent* extent);
+
+/* Point the `count` = L x D entries of a run's array into a buffer in the native layout. */
+CAULK_API caulk_status caulk_rnn_flat_weights(const caulk_rnn_desc* desc, const void* flat,
+                                              caulk_rnn_weights* weights, int64_t count);
+CAULK_API caulk_status caulk_rnn_flat_weight_gradients(const caulk_rnn_desc* desc, void* flat,
+                                                       caulk_rnn_weight_gradients* gradients, int64_t count);
+
+/* Copies between two separate buffers of `bytes` each on the context's device, changing the layout. */
+CAULK_API caulk_status caulk_rnn_flat_convert(const caulk_context* context, const caulk_rnn_desc* desc,
+                                              caulk_rnn_flat_layout from_layout, const void* from,
+                                              caulk_rnn_flat_layout to_layout, void* to, int64_t bytes,
+                                              caulk_stream stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* CAULK_CAULK_H */

@@ -1,0 +1,173 @@
+// Move-only C++20 owners over the C ABI. They fill in `struct_size`, and turn a failed status into an Error.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "caulk/caulk.h"
+#include "caulk/guard.hpp"
+
+namespace caulk {
+
+class Error : public std::runtime_error {
+ public:
+  Error(caulk_status status, const char* message) : std::runtime_error(message), status_(status) {}
+  [[nodiscard]] caulk_status status() const noexcept { return status_; }
+
+ private:
+  caulk_status status_;
+};
+
+inline void check(caulk_status status) {
+  if (status != CAULK_OK) throw Error(status, caulk_last_error());
+}
+
+// Zero where the back end or its driver is missing. Constructing a Context there says why.
+[[nodiscard]] inline int device_count(caulk_backend backend) {
+  std::int32_t count = 0;
+  const caulk_status status = caulk_device_count(backend, &count);
+  if (status != CAULK_NO_DEVICE) check(status);
+  return count;
+}
+
+class Context {
+ public:
+  explicit Context(caulk_backend backend = CAULK_BACKEND_CPU, int device = 0) {
+    const caulk_context_desc desc{sizeof(desc), backend, device};
+    check(caulk_context_create(&desc, handle_.put()));
+  }
+
+  [[nodiscard]] std::string device_name() const {
+    const char* name = nullptr;
+    check(caulk_context_device_name(get(), &name));
+    return name;
+  }
+
+  // In order of preference.
+  [[nodiscard]] std::vector<std::string> rnn_variants() const {
+    std::vector<std::string> names;
+    for (std::int32_t index = 0;; ++index) {
+      const char* name = nullptr;
+      check(caulk_rnn_variant_name(get(), index, &name));
+      if (name == nullptr) return names;
+      names.emplace_back(name);
+    }
+  }
+
+  [[nodiscard]] caulk_context* get() const noexcept { return handle_.get(); }
+
+ private:
+  Guard<caulk_context*, caulk_context_destroy> handle_;
+};
+
+// Device memory for programs with no allocator of their own.
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(const Context& context, std::int64_t bytes) : bytes_(bytes) {
+    check(caulk_buffer_create(context.get(), bytes, handle_.put()));
+  }
+
+  [[nodiscard]] void* data() const noexcept { return caulk_buffer_data(get()); }
+  [[nodiscard]] std::int64_t bytes() const noexcept { return handle_ ? bytes_ : 0; }
+
+  // Both wait for the stream. `offset` counts bytes.
+  void write(std::span<const std::byte> host, std::int64_t offset = 0, caulk_stream stream = nullptr) {
+    check(caulk_buffer_write(get(), offset, host.data(), std::ssize(host), stream));
+  }
+  void read(std::span<std::byte> host, std::int64_t offset = 0, caulk_stream stream = nullptr) const {
+    check(caulk_buffer_read(get(), offset, host.data(), std::ssize(host), stream));
+  }
+
+  [[nodiscard]] caulk_buffer* get() const noexcept { return handle_.get(); }
+
+ private:
+  Guard<caulk_buffer*, caulk_buffer_destroy> handle_;
+  std::int64_t bytes_ = 0;
+};
+
+class RnnPlan {
+ public:
+  RnnPlan(const Context& context, caulk_rnn_desc desc) {
+    desc.struct_size = sizeof(desc);
+    check(caulk_rnn_plan_create(context.get(), &desc, handle_.put()));
+    info_.struct_size = sizeof(info_);
+    check(caulk_rnn_plan_get_info(get(), &info_));
+  }
+
+  [[nodiscard]] const caulk_rnn_plan_info& info() const noexcept { return info_; }
+
+  // For a run within the plan's largest steps and batch.
+  [[nodiscard]] std::int64_t saved_bytes(std::int64_t steps, std::int64_t batch) const noexcept {
+    return steps * batch * info_.saved_row_bytes;
+  }
+
+  void forward(caulk_rnn_forward_args args) const {
+    args.struct_size = sizeof(args);
+    check(caulk_rnn_forward(get(), &args));
+  }
+  void backward(caulk_rnn_backward_args args) const {
+    args.struct_size = sizeof(args);
+    check(caulk_rnn_backward(get(), &args));
+  }
+  void backward_weights(caulk_rnn_backward_args args) const {
+    args.struct_size = sizeof(args);
+    check(caulk_rnn_backward_weights(get(), &args));
+  }
+
+  [[nodiscard]] caulk_rnn_plan* get() const noexcept { return handle_.get(); }
+
+ private:
+  Guard<caulk_rnn_plan*, caulk_rnn_plan_destroy> handle_;
+  caulk_rnn_plan_info info_{};
+};
+
+// Where a network's weights lie in one flat buffer.
+class RnnFlatLayout {
+ public:
+  explicit RnnFlatLayout(const caulk_rnn_desc& desc) : desc_(desc) {
+    desc_.struct_size = sizeof(desc_);
+    check(caulk_rnn_flat_size(&desc_, &elements_));
+  }
+
+  [[nodiscard]] std::int64_t elements() const noexcept { return elements_; }
+
+  [[nodiscard]] caulk_rnn_extent locate(const caulk_rnn_piece& piece,
+                                        caulk_rnn_flat_layout layout = CAULK_RNN_FLAT_NATIVE) const {
+    caulk_rnn_extent extent{};
+    check(caulk_rnn_flat_locate(&desc_, layout, &piece, &extent));
+    return extent;
+  }
+
+  // The arrays that a run takes, pointing into a buffer in the native layout.
+  [[nodiscard]] std::vector<caulk_rnn_weights> weights(const void* flat) const {
+    std::vector<caulk_rnn_weights> entries(entry_count());
+    check(caulk_rnn_flat_weights(&desc_, flat, entries.data(), std::ssize(entries)));
+    return entries;
+  }
+  [[nodiscard]] std::vector<caulk_rnn_weight_gradients> weight_gradients(void* flat) const {
+    std::vector<caulk_rnn_weight_gradients> entries(entry_count());
+    check(caulk_rnn_flat_weight_gradients(&desc_, flat, entries.data(), std::ssize(entries)));
+    return entries;
+  }
+
+  void convert(const Context& context, caulk_rnn_flat_layout from_layout, const void* from,
+               caulk_rnn_flat_layout to_layout, void* to, std::int64_t bytes,
+               caulk_stream stream = nullptr) const {
+    check(caulk_rnn_flat_convert(context.get(), &desc_, from_layout, from, to_layout, to, bytes, stream));
+  }
+
+ private:
+  [[nodiscard]] std::size_t entry_count() const noexcept {
+    return static_cast<std::size_t>(desc_.layers) * (desc_.direction == CAULK_RNN_BIDIRECTIONAL ? 2 : 1);
+  }
+
+  caulk_rnn_desc desc_;
+  std::int64_t elements_ = 0;
+};
+
+}  // namespace caulk

@@ -1,0 +1,72 @@
+# Object libraries, so that the tests can link the same code over a simulated GPU.
+
+add_library(caulk_internal INTERFACE)
+target_include_directories(caulk_internal INTERFACE ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+
+add_library(caulk_core OBJECT
+  api/buffer.cpp
+  api/context.cpp
+  api/rnn.cpp
+  api/rnn_flat.cpp
+  base/status.cpp
+  cpu/device.cpp
+  cpu/rnn/variants.cpp
+  ops/rnn/arguments.cpp
+  ops/rnn/backward.cpp
+  ops/rnn/flat.cpp
+  ops/rnn/forward.cpp
+  ops/rnn/frame.cpp
+  ops/rnn/plan.cpp
+  ops/rnn/problem.cpp)
+target_link_libraries(caulk_core PUBLIC caulk_internal PRIVATE hwy::hwy)
+target_compile_definitions(caulk_core PRIVATE CAULK_VERSION="${PROJECT_VERSION}")
+
+add_library(caulk_gpu_host OBJECT EXCLUDE_FROM_ALL
+  gpu/portable/device.cpp
+  gpu/portable/rnn/layer.cpp
+  gpu/portable/rnn/stepwise.cpp
+  gpu/portable/row_product.cpp)
+target_link_libraries(caulk_gpu_host PUBLIC caulk_internal)
+
+add_library(caulk SHARED api/backends.cpp)
+add_library(caulk::caulk ALIAS caulk)
+target_sources(caulk PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR}/include FILES
+  ${PROJECT_SOURCE_DIR}/include/caulk/caulk.h
+  ${PROJECT_SOURCE_DIR}/include/caulk/caulk.hpp
+  ${PROJECT_SOURCE_DIR}/include/caulk/guard.hpp)
+target_compile_features(caulk INTERFACE cxx_std_20)
+target_link_libraries(caulk PRIVATE caulk_core)
+target_link_options(caulk PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
+set_target_properties(caulk PROPERTIES LINKER_LANGUAGE CXX)
+if(NOT SKBUILD)  # a wheel cannot hold links
+  set_target_properties(caulk PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+endif()
+
+if(CAULK_WITH_CUDA)
+  function(caulk_add_kernels name least_architecture)
+    add_library(${name} OBJECT ${ARGN})
+    target_link_libraries(${name} PRIVATE caulk_internal)
+    target_compile_options(${name} PRIVATE -Xfatbin=-compress-all -Xptxas=-warn-spills)
+    caulk_cuda_architectures(${name} ${least_architecture})
+    target_link_libraries(caulk PRIVATE ${name})
+  endfunction()
+
+  caulk_add_kernels(caulk_portable_kernels 75
+    gpu/portable/rnn/row_kernels.cu
+    gpu/portable/rnn/step_kernels.cu
+    gpu/portable/rnn/weight_kernels.cu)
+  caulk_add_kernels(caulk_tensor_kernels 80
+    gpu/nvidia/rnn/block_kernels.cu
+    gpu/nvidia/rnn/fragments.cu)
+  caulk_add_kernels(caulk_cluster_kernels 90
+    gpu/nvidia/rnn/cluster_kernels.cu
+    gpu/nvidia/rnn/wide_cluster_kernels.cu)
+
+  target_sources(caulk PRIVATE gpu/nvidia/rnn/variants.cpp gpu/vendor/cublaslt.cpp gpu/vendor/cuda_runtime.cpp)
+  target_link_libraries(caulk PRIVATE caulk_gpu_host CUDA::cudart_static ${CMAKE_DL_LIBS})
+  target_compile_definitions(caulk PRIVATE
+    CAULK_WITH_GPU=1
+    CAULK_WITH_NVIDIA=1
+    CAULK_CUBLASLT_NAME="libcublasLt.so.${CUDAToolkit_VERSION_MAJOR}"
+    CAULK_CUBLASLT_DIRECTORY="${CUDAToolkit_LIBRARY_DIR}")
+endif()

@@ -1,0 +1,43 @@
+#include "api/backends.hpp"
+
+#include "cpu/device.hpp"
+#include "cpu/rnn/variants.hpp"
+#if CAULK_WITH_GPU
+#include "gpu/portable/device.hpp"
+#include "gpu/portable/rnn/stepwise.hpp"
+#endif
+#if CAULK_WITH_NVIDIA
+#include "gpu/nvidia/rnn/variants.hpp"
+#endif
+
+namespace caulk::api {
+namespace {
+
+#if CAULK_WITH_GPU
+constexpr rnn::Variant kGpuRnnVariants[] = {
+#if CAULK_WITH_NVIDIA
+    {"tensor_block", gpu::nvidia::prepare_block_rnn},
+    {"tensor_wide_cluster", gpu::nvidia::prepare_wide_cluster_rnn},
+    {"tensor_cluster", gpu::nvidia::prepare_cluster_rnn},
+#endif
+    {"stepwise", gpu::prepare_stepwise_rnn},
+};
+#endif
+
+}  // namespace
+
+Status find_backend(caulk_backend id, Backend* backend) {
+  switch (id) {
+    case CAULK_BACKEND_CPU: *backend = {cpu::count_devices, cpu::open_device, cpu::rnn_variants()}; return {};
+    case CAULK_BACKEND_CUDA:
+#if CAULK_WITH_GPU
+      *backend = {gpu::count_devices, gpu::open_device, kGpuRnnVariants};
+      return {};
+#else
+      return fail(CAULK_NO_DEVICE, "this build of caulk has no CUDA back end: it was built without nvcc");
+#endif
+    default: return invalid("backend is ", id, ", which is unknown: the values are 0 to ", +CAULK_BACKEND_CUDA);
+  }
+}
+
+}  // namespace caulk::api

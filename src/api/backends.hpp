@@ -1,0 +1,22 @@
+// The back ends in this build, and their variant tables.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "base/device.hpp"
+#include "base/status.hpp"
+#include "ops/rnn/kernels.hpp"
+
+namespace caulk::api {
+
+struct Backend {
+  Status (*count_devices)(int32_t* count);
+  Status (*open_device)(int32_t index, std::shared_ptr<const Device>* device);
+  std::span<const rnn::Variant> rnn_variants;  // in order of preference; the last takes every problem
+};
+
+Status find_backend(caulk_backend id, Backend* backend);
+
+}  // namespace caulk::api

@@ -1,0 +1,141 @@
+// The CPU's matrix product, C = A B. B is packed into panels a few vectors wide, each contiguous along k. A tile
+// of C stays in registers while A's elements are broadcast from wherever they lie.
+#include <algorithm>
+#include <cstdint>
+
+#include "base/sizes.hpp"
+
+#if defined(CAULK_CPU_GEMM_PANELS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef CAULK_CPU_GEMM_PANELS_INL
+#undef CAULK_CPU_GEMM_PANELS_INL
+#else
+#define CAULK_CPU_GEMM_PANELS_INL
+#endif
+
+#include "cpu/simd-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace caulk::cpu::HWY_NAMESPACE {
+
+// A [k, n] matrix in k x n elements. n is a multiple of the vector's lanes.
+template <class Real>
+struct Panels {
+  Real* data;
+  int64_t k, n;
+
+  // Of the panel that starts at `column`: 4 vectors, or what is left.
+  [[nodiscard]] int64_t width_at(int64_t column) const {
+    const int64_t vectors = (n - column) / kLanes<Real>;
+    if (vectors >= 4) return 4 * kLanes<Real>;
+    return (vectors >= 2 ? 2 : 1) * kLanes<Real>;
+  }
+
+  // Takes `count` elements, and zeros after them.
+  template <class T>
+  void set_row(int64_t row, const T* from, int64_t count) const {
+    for (int64_t column = 0; column < n; column += width_at(column)) {
+      const int64_t width = width_at(column);
+      const int64_t given = std::clamp<int64_t>(count - column, 0, width);
+      convert_row(given > 0 ? from + column : nullptr, given, data + column * k + row * width, width);
+    }
+  }
+
+  // `column_at(c)` gives `count` elements of column c, or null for zeros. Zeros follow them.
+  template <class ColumnAt>
+  void set_columns(ColumnAt column_at, int64_t count) const {
+    for (int64_t first = 0; first < n; first += width_at(first)) {
+      const int64_t width = width_at(first);
+      for (int64_t i = 0; i < width; ++i) set_column(column_at(first + i), count, data + first * k + i, width);
+    }
+  }
+
+ private:
+  template <class T>
+  void set_column(const T* from, int64_t count, Real* to, int64_t stride) const {
+    Real lanes[kLanes<Real>];
+    for (int64_t row = 0; row < k; row += kLanes<Real>) {
+      const int64_t given = from != nullptr ? std::clamp<int64_t>(count - row, 0, kLanes<Real>) : 0;
+      store(load_first(given > 0 ? from + row : from, given), lanes);
+      for (int64_t i = 0; i < std::min(kLanes<Real>, k - row); ++i) to[(row + i) * stride] = lanes[i];
+    }
+  }
+};
+
+// Element (i, k) lies at i * row_stride + k * k_stride.
+template <class Real>
+struct Strided {
+  const Real* data;
+  int64_t row_stride, k_stride = 1;
+};
+
+template <class Real>
+struct Rows {
+  Real* data;
+  int64_t pitch;
+
+  [[nodiscard]] Real* operator[](int64_t row) const { return data + row * pitch; }
+  [[nodiscard]] Strided<Real> strided() const { return {data, pitch}; }
+};
+
+namespace detail {
+
+// With 4 vectors a row, this many rows leave registers for a row of B and an element of A.
+inline constexpr int kTallestTile = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 6 : 3;
+
+template <int kRows, int kVectors, class Real>
+void multiply_tile(Strided<Real> a, const Real* HWY_RESTRICT panel, int64_t depth, Rows<Real> c, bool accumulates) {
+  Vector<Real> sums[kRows][kVectors];
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) sums[i][v] = accumulates ? load(c[i] + v * kLanes<Real>) : hn::Zero(Tag<Real>());
+  }
+  for (int64_t k = 0; k < depth; ++k, panel += kVectors * kLanes<Real>) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i) {
+      const Vector<Real> element = hn::Set(Tag<Real>(), a.data[i * a.row_stride + k * a.k_stride]);
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::MulAdd(element, load(panel + v * kLanes<Real>), sums[i][v]);
+    }
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i) {
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) store(sums[i][v], c[i] + v * kLanes<Real>);
+  }
+}
+
+template <int kRows, int kVectors, class Real>
+void multiply_panel(int64_t rows, Strided<Real> a, const Real* panel, int64_t depth, Rows<Real> c, bool accumulates) {
+  for (; rows >= kRows; rows -= kRows) {
+    multiply_tile<kRows, kVectors>(a, panel, depth, c, accumulates);
+    if (rows == kRows) return;
+    a.data += kRows * a.row_stride;
+    c.data = c[kRows];
+  }
+  if constexpr (kRows > 1) multiply_panel<(kRows > 2 ? 2 : 1), kVectors>(rows, a, panel, depth, c, accumulates);
+}
+
+}  // namespace detail
+
+template <class Real>
+void multiply(int64_t rows, Strided<Real> a, const Panels<Real>& b, Rows<Real> c, bool accumulates) {
+  // So much of a panel stays in the first-level cache while all rows pass over it.
+  constexpr int64_t kDepth = 24 * 1024 / (4 * sizeof(Vector<Real>));
+  for (int64_t column = 0; column < b.n; column += b.width_at(column)) {
+    const int64_t width = b.width_at(column);
+    auto* multiply_panel = &detail::multiply_panel<detail::kTallestTile, 4, Real>;
+    if (width == 2 * kLanes<Real>) multiply_panel = &detail::multiply_panel<detail::kTallestTile, 2, Real>;
+    if (width == kLanes<Real>) multiply_panel = &detail::multiply_panel<detail::kTallestTile, 1, Real>;
+    const int64_t depth = ceil_div(b.k, ceil_div(b.k, kDepth));
+    for (int64_t k = 0; k < b.k; k += depth) {
+      multiply_panel(rows, {a.data + k * a.k_stride, a.row_stride, a.k_stride}, b.data + column * b.k + k * width,
+                     std::min(depth, b.k - k), {c.data + column, c.pitch}, accumulates || k > 0);
+    }
+  }
+}
+
+}  // namespace caulk::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,157 @@
+// Vectors of each element type, widened as they load and rounded as they store. Like every -inl file, this is
+// compiled once for each Highway target.
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "base/dtype.hpp"
+#include "base/sizes.hpp"
+
+#if defined(CAULK_CPU_SIMD_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef CAULK_CPU_SIMD_INL
+#undef CAULK_CPU_SIMD_INL
+#else
+#define CAULK_CPU_SIMD_INL
+#endif
+
+#include <hwy/contrib/math/math-inl.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace caulk::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class Real>
+using Tag = hn::ScalableTag<Real>;
+template <class Real>
+using Vector = hn::Vec<Tag<Real>>;
+template <class Real>
+inline constexpr int64_t kLanes = hn::MaxLanes(Tag<Real>());
+
+// Highway's own 16-bit conversions truncate, or lose NaN, in some targets and releases.
+struct Bits16 {
+  using Words = Vector<int32_t>;
+  using Shorts = hn::Rebind<std::uint16_t, Tag<float>>;
+
+  static HWY_INLINE Words splat(int32_t value) { return hn::Set(Tag<int32_t>(), value); }
+  static HWY_INLINE Words bits(Vector<float> x) { return hn::BitCast(Tag<int32_t>(), x); }
+  static HWY_INLINE Vector<float> real(Words x) { return hn::BitCast(Tag<float>(), x); }
+
+  static HWY_INLINE Words load(const void* from) {
+    return hn::PromoteTo(Tag<int32_t>(), hn::LoadU(Shorts(), static_cast<const std::uint16_t*>(from)));
+  }
+
+  static HWY_INLINE void store(Words magnitude, Vector<float> sign, void* to) {
+    const Words sign_bit = hn::And(hn::ShiftRight<16>(bits(sign)), splat(0x8000));
+    hn::StoreU(hn::DemoteTo(Shorts(), hn::Or(magnitude, sign_bit)), Shorts(), static_cast<std::uint16_t*>(to));
+  }
+
+  // To nearest, ties to even.
+  template <int kDropped>
+  static HWY_INLINE Words round_off(Words x) {
+    const Words odd = hn::And(hn::ShiftRight<kDropped>(x), splat(1));
+    return hn::ShiftRight<kDropped>(x + odd + splat((1 << (kDropped - 1)) - 1));
+  }
+
+  static constexpr int32_t kInfinity = 0x7F800000;
+  static constexpr int32_t kHalfRebias = (127 - 15) << 23;
+  static constexpr int32_t kHalfLeastNormal = (127 - 14) << 23;
+  static constexpr int32_t kHalfInfinity = 0x7C00;
+};
+
+HWY_INLINE Vector<float> load(const float* from) { return hn::LoadU(Tag<float>(), from); }
+HWY_INLINE Vector<double> load(const double* from) { return hn::LoadU(Tag<double>(), from); }
+HWY_INLINE Vector<float> load(const BFloat16* from) { return Bits16::real(hn::ShiftLeft<16>(Bits16::load(from))); }
+
+HWY_INLINE Vector<float> load(const Half* from) {
+  using B = Bits16;
+  const B::Words given = B::load(from);
+  const B::Words magnitude = hn::And(given, B::splat(0x7FFF));
+  const B::Words subnormal = B::bits(hn::ConvertTo(Tag<float>(), magnitude) * hn::Set(Tag<float>(), 0x1p-24F));
+  const B::Words shifted = hn::ShiftLeft<13>(magnitude);
+  const B::Words normal = hn::IfThenElse(magnitude < B::splat(B::kHalfInfinity), shifted + B::splat(B::kHalfRebias),
+                                         hn::Or(shifted, B::splat(B::kInfinity)));
+  return B::real(hn::Or(hn::IfThenElse(magnitude < B::splat(0x400), subnormal, normal),
+                        hn::ShiftLeft<16>(hn::Xor(given, magnitude))));
+}
+
+HWY_INLINE void store(Vector<float> x, float* to) { hn::StoreU(x, Tag<float>(), to); }
+HWY_INLINE void store(Vector<double> x, double* to) { hn::StoreU(x, Tag<double>(), to); }
+
+HWY_INLINE void store(Vector<float> x, BFloat16* to) {
+  using B = Bits16;
+  const B::Words magnitude = B::bits(hn::Abs(x));
+  const B::Words rounded = B::round_off<16>(hn::Min(magnitude, B::splat(B::kInfinity)));
+  B::store(hn::IfThenElse(magnitude > B::splat(B::kInfinity), B::splat(0x7FC0), rounded), x, to);
+}
+
+HWY_INLINE void store(Vector<float> x, Half* to) {
+  using B = Bits16;
+  const B::Words magnitude = B::bits(hn::Abs(x));
+  const B::Words least_normal = B::splat(B::kHalfLeastNormal);
+  const B::Words subnormal = hn::NearestInt(B::real(hn::Min(magnitude, least_normal)) * hn::Set(Tag<float>(), 0x1p24F));
+  const B::Words normal = hn::Min(B::round_off<13>(magnitude - B::splat(B::kHalfRebias)), B::splat(B::kHalfInfinity));
+  const B::Words rounded = hn::IfThenElse(magnitude < least_normal, subnormal, normal);
+  B::store(hn::IfThenElse(magnitude > B::splat(B::kInfinity), B::splat(0x7E00), rounded), x, to);
+}
+
+// The first `count` lanes, which may be all or none; the rest load as zero.
+template <class T>
+HWY_INLINE Vector<Wide<T>> load_first(const T* from, int64_t count) {
+  if (count >= kLanes<Wide<T>>) return load(from);
+  T lanes[kLanes<Wide<T>>] = {};
+  if (count > 0) std::memcpy(lanes, from, count * sizeof(T));
+  return load(lanes);
+}
+
+template <class T>
+HWY_INLINE void store_first(Vector<Wide<T>> x, T* to, int64_t count) {
+  if (count >= kLanes<Wide<T>>) return store(x, to);
+  T lanes[kLanes<Wide<T>>];
+  store(x, lanes);
+  if (count > 0) std::memcpy(to, lanes, count * sizeof(T));
+}
+
+// Converts `width` elements, and then writes zeros up to `padded_width`. Null reads as zeros.
+template <class From, class To>
+void convert_row(const From* from, int64_t width, To* to, int64_t padded_width) {
+  const int64_t given = from != nullptr ? width : 0;
+  for (int64_t i = 0; i < given; i += kLanes<Wide<To>>) store_first(load_first(from + i, given - i), to + i, given - i);
+  std::fill(to + given, to + padded_width, To{});
+}
+
+// to += from
+template <class From, class To>
+void add_row(const From* from, int64_t width, To* to) {
+  for (int64_t i = 0; i < width; i += kLanes<Wide<To>>) {
+    store_first(load_first(from + i, width - i) + load_first(to + i, width - i), to + i, width - i);
+  }
+}
+
+// For math/cells.inc. Correct to a few units in the last place, and a NaN stays one.
+template <class Real>
+struct VectorMath {
+  using Value = Vector<Real>;
+
+  static HWY_INLINE Value constant(float value) { return hn::Set(Tag<Real>(), value); }
+
+  static HWY_INLINE Value sigmoid(Value x) {
+    const Value limit = constant(std::is_same_v<Real, float> ? 80 : 700);  // keeps exp finite
+    const Value bounded = hn::Clamp(hn::IfThenZeroElse(hn::IsNaN(x), x), hn::Neg(limit), limit);
+    return keeping_nan(x, constant(1) / (constant(1) + hn::Exp(Tag<Real>(), hn::Neg(bounded))));
+  }
+
+  static HWY_INLINE Value tanh(Value x) { return keeping_nan(x, hn::Tanh(Tag<Real>(), hn::IfThenZeroElse(hn::IsNaN(x), x))); }
+  static HWY_INLINE Value relu(Value x) { return hn::IfThenZeroElse(x < constant(0), x); }
+  static HWY_INLINE Value step(Value x) { return hn::IfThenElseZero(x > constant(0), constant(1)); }
+
+ private:
+  static HWY_INLINE Value keeping_nan(Value x, Value y) { return hn::IfThenElse(hn::IsNaN(x), x, y); }
+};
+
+}  // namespace caulk::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

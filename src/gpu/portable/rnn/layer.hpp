@@ -1,0 +1,107 @@
+// All of a GPU variant but its sweeps: packing weights, the large products, and storing gradients.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "gpu/portable/device.hpp"
+#include "gpu/portable/rnn/row_kernels.hpp"
+#include "gpu/portable/rnn/weight_kernels.hpp"
+#include "gpu/portable/row_product.hpp"
+#include "ops/rnn/kernels.hpp"
+
+namespace caulk::gpu {
+
+class LayerKernels : public rnn::Kernels {
+ public:
+  [[nodiscard]] const Layout& layout(rnn::Pass pass) const final { return scratch_[pass].layout; }
+  [[nodiscard]] rnn::ChunkPreference chunk_preference() const final;
+
+  Status copy(const rnn::Run& run, const rnn::RowCopy& copy) const final;
+  Status load_weights(const rnn::Run& run, int64_t layer, std::span<const caulk_rnn_weights> weights) const override;
+  Status project_input(const rnn::Run& run, int64_t layer, int direction, rnn::ConstMatrix x,
+                       rnn::Matrix gates) const final;
+  Status recompute_slots(const rnn::Run& run, int direction, rnn::ConstMatrix h, rnn::Matrix gates) const final;
+  Status project_gradient(const rnn::Run& run, int64_t layer, int direction, rnn::ConstMatrix gates, rnn::Matrix dx,
+                          bool accumulates) const final;
+  Status correlate(const rnn::Run& run, int64_t layer, rnn::Tensor matrix, rnn::ConstMatrix gradient,
+                   rnn::ConstMatrix operand, std::byte* sums, bool accumulates) const final;
+  Status store_gradients(const rnn::Run& run, int64_t layer, std::span<const rnn::GradientSums> sums,
+                         std::span<const caulk_rnn_weight_gradients> gradients, bool accumulates) const final;
+
+ protected:
+  struct SweepNeeds {
+    bool packed_recurrent;  // or else the sweeps pack that matrix in a way of their own
+    int64_t max_steps;
+  };
+
+  LayerKernels(const GpuDevice& device, const rnn::Problem& problem, SweepNeeds needs)
+      : device_(device), problem_(problem), needs_(needs) {}
+
+  // Lays out scratch, loads kernels and plans products. A variant then adds its own.
+  Status prepare_layers();
+
+  [[nodiscard]] const GpuDevice& device() const { return device_; }
+  [[nodiscard]] const rnn::Problem& problem() const { return problem_; }
+  [[nodiscard]] Layout& growing_layout(rnn::Pass pass) { return scratch_[pass].layout; }
+
+  // What load_weights left. The biases are one gate row of Wide<T>.
+  [[nodiscard]] rnn::ConstMatrix packed(const rnn::Run& run, int64_t layer, int direction, rnn::Tensor matrix) const;
+  [[nodiscard]] const std::byte* merged_biases(const rnn::Run& run, int direction) const;
+
+  // The three products of a matrix W, with rows of operands x and of their results' gradients g.
+  enum class Form : std::uint8_t {
+    kApply,       // x W'
+    kTranspose,   // g W
+    kCorrelate,   // g' x
+  };
+  struct PlannedProduct {
+    RowProduct product;
+    Dtype output{};
+  };
+  Status plan_product(rnn::Pass pass, rnn::Extent matrix, Form form, Dtype output, int64_t max_rows,
+                      PlannedProduct* planned) const;
+  // `left` gives the number of rows.
+  Status multiply(const rnn::Run& run, const PlannedProduct& planned, rnn::ConstMatrix left, rnn::ConstMatrix right,
+                  rnn::Matrix result, bool accumulates) const;
+
+ private:
+  template <class T>
+  using PerTensor = std::array<T, rnn::kTensors.size()>;
+
+  struct PassScratch {
+    Layout layout;
+    std::array<PerTensor<Slot<std::byte>>, rnn::kMaxDirections> matrices;
+    std::array<Slot<std::byte>, rnn::kMaxDirections> biases;
+    Slot<std::byte> vendor;
+    int64_t vendor_bytes = 0;
+  };
+
+  // The first layer's input may be of another width than the rest's.
+  struct InputProducts {
+    rnn::PerPass<PlannedProduct> apply;
+    PlannedProduct transpose, correlate;
+  };
+
+  [[nodiscard]] bool packs(rnn::Pass pass, rnn::Tensor matrix) const;
+  [[nodiscard]] int64_t chunk_rows() const;
+  [[nodiscard]] int64_t vendor_bytes(rnn::Pass pass) const;
+  [[nodiscard]] const InputProducts& input_products(int64_t layer) const { return input_products_[layer == 0 ? 0 : 1]; }
+  [[nodiscard]] MatrixMove move_of(int64_t layer, rnn::Tensor matrix, const void* from, void* to) const;
+  void lay_out(rnn::Pass pass);
+  Status load_kernels();
+  Status plan_products();
+  Status map_units(const rnn::Run& run, const Kernel<UnitMap>& kernel, UnitMap map) const;
+
+  const GpuDevice& device_;
+  rnn::Problem problem_;
+  SweepNeeds needs_;
+  const Blas* blas_ = nullptr;
+  rnn::PerPass<PassScratch> scratch_;
+  RowKernels row_kernels_;
+  WeightKernels weight_kernels_;
+  std::array<InputProducts, 2> input_products_;
+  PlannedProduct recompute_, correlate_recurrent_, correlate_projection_;
+};
+
+}  // namespace caulk::gpu

@@ -1,0 +1,107 @@
+// Each thread takes a few elements of one row, straight from and to global memory, and depends on no other.
+#include "gpu/portable/rnn/row_kernels.hpp"
+
+#include "gpu/portable/elementwise.cuh"
+#include "gpu/portable/rnn/cell.cuh"
+#include "math/dropout.hpp"
+
+namespace caulk::gpu {
+namespace {
+
+using rnn::as;
+
+template <class T, class Adjust>
+CAULK_DEVICE void copy_packs(const rnn::RowCopy& p, Adjust adjust) {
+  for_each_element(p.steps * p.batch, ceil_div(p.padded_width, kCopiedElements), [&](int64_t line, int64_t pack) {
+    const int64_t step = line / p.batch;
+    const int64_t row = line % p.batch;
+    const int64_t first = pack * kCopiedElements;
+    const bool is_active = p.is_active(step, row);
+    if (!is_active && p.to.is_packed()) return;
+    std::byte* to = p.to.find(step, row);
+    if (to == nullptr) return;
+
+    const std::byte* from = is_active ? p.from.find(step, row) : nullptr;
+    Pack<T, kCopiedElements> values{};
+    if (from != nullptr && first < p.width) values = load_pack<kCopiedElements>(as<T>(from) + first, p.width - first);
+    adjust(values, step, row, first);
+    if (p.accumulates) {
+      const auto old = load_pack<kCopiedElements>(as<T>(to) + first, p.padded_width - first);
+      CAULK_UNROLL
+      for (int i = 0; i < kCopiedElements; ++i) values.at[i] = narrow<T>(widen(values.at[i]) + widen(old.at[i]));
+    }
+    store_pack(values, as<T>(to) + first, p.padded_width - first);
+  });
+}
+
+template <class T>
+CAULK_KERNEL(kElementwiseThreads) copy(CAULK_PARAMS rnn::RowCopy p) {
+  using Values = Pack<T, kCopiedElements>;
+  if (p.dropout.probability == 0) return copy_packs<T>(p, [](Values&, int64_t, int64_t, int64_t) {});
+
+  const DropoutMask mask(p.dropout, p.dropout_layer);
+  const auto scale = static_cast<Wide<T>>(p.dropout_scale);
+  copy_packs<T>(p, [&](Values& values, int64_t step, int64_t row, int64_t first) {
+    uint32_t kept = 0;
+    CAULK_UNROLL
+    for (int i = 0; i < kCopiedElements; i += DropoutMask::kGroup) {
+      kept |= mask.kept(p.first_time + step, row, (first + i) / DropoutMask::kGroup) << i;
+    }
+    CAULK_UNROLL
+    for (int i = 0; i < kCopiedElements; ++i) {
+      values.at[i] = narrow<T>((kept >> i & 1) != 0 ? widen(values.at[i]) * scale : 0);
+    }
+  });
+}
+
+template <class T, CellKind kKind>
+CAULK_KERNEL(kElementwiseThreads) spread_skipped(CAULK_PARAMS UnitMap p) {
+  for_each_element(p.to.rows, p.padded_hidden, [&](int64_t row, int64_t unit) {
+    Pack<T, slot_count(kKind)> slots{};
+    CAULK_UNROLL
+    for (int s = 0; s < gate_count(kKind); ++s) slots.at[s] = as<T>(p.from.at(row))[unit];
+    as<decltype(slots)>(p.to.at(row))[unit] = slots;
+  });
+}
+
+template <class T, CellKind kKind>
+CAULK_KERNEL(kElementwiseThreads) merge_skipped(CAULK_PARAMS UnitMap p) {
+  for_each_element(p.to.rows, p.padded_hidden, [&](int64_t row, int64_t unit) {
+    const auto slots = load_slots<T, ExactCell<T, kKind>>(p.from.at(row), unit);
+    T& result = as<T>(p.to.at(row))[unit];
+    Wide<T> sum = p.accumulates ? widen(result) : 0;
+    CAULK_UNROLL
+    for (int s = 0; s < gate_count(kKind); ++s) sum += slots.at[s];
+    result = narrow<T>(sum);
+  });
+}
+
+template <class T, CellKind kKind>
+CAULK_KERNEL(kElementwiseThreads) activate(CAULK_PARAMS UnitMap p) {
+  using Cell = ExactCell<T, kKind>;
+  for_each_element(p.to.rows, p.padded_hidden, [&](int64_t row, int64_t unit) {
+    auto slots = load_slots<T, Cell>(p.from.at(row), unit);
+    const auto biases = load_slots<Wide<T>, Cell>(p.biases, unit);
+    CAULK_UNROLL
+    for (int s = 0; s < Cell::kSlots; ++s) slots.at[s] += biases.at[s];
+    store_slots<T, Cell>(Cell::activate(slots), p.to.at(row), unit);
+  });
+}
+
+template <class T, CellKind kKind>
+RowKernels instantiate() {
+  return {kernel_of<rnn::RowCopy, copy<T>>(kElementwiseThreads),
+          kernel_of<UnitMap, spread_skipped<T, kKind>>(kElementwiseThreads),
+          kernel_of<UnitMap, merge_skipped<T, kKind>>(kElementwiseThreads),
+          kernel_of<UnitMap, activate<T, kKind>>(kElementwiseThreads)};
+}
+
+}  // namespace
+
+RowKernels row_kernels(Dtype dtype, CellKind cell) {
+  return with_type(dtype, [&]<class T>() {
+    return with_cell(cell, []<CellKind kKind>() { return instantiate<T, kKind>(); });
+  });
+}
+
+}  // namespace caulk::gpu

@@ -1,0 +1,34 @@
+// Kernels over the rows of a chunk that every GPU variant shares.
+#pragma once
+
+#include <cstddef>
+
+#include "base/dtype.hpp"
+#include "gpu/vendor/kernel.hpp"
+#include "math/cell_kind.hpp"
+#include "ops/rnn/views.hpp"
+
+namespace caulk::gpu {
+
+// How many elements of a row one thread of `copy` moves.
+inline constexpr int kCopiedElements = 8;
+
+// From one matrix of units or their slots to another; one item for each unit of each row.
+struct UnitMap {
+  rnn::ConstMatrix from;
+  rnn::Matrix to;
+  int64_t padded_hidden;
+  const std::byte* biases;  // for `activate`
+  bool accumulates;         // for `merge_skipped`
+};
+
+struct RowKernels {
+  Kernel<rnn::RowCopy> copy;
+  Kernel<UnitMap> spread_skipped;  // x into every slot that takes input
+  Kernel<UnitMap> merge_skipped;   // its transpose
+  Kernel<UnitMap> activate;
+};
+
+RowKernels row_kernels(Dtype dtype, CellKind cell);
+
+}  // namespace caulk::gpu

@@ -1,0 +1,42 @@
+// The elementwise parts of one step, which the stepwise variant launches between its products.
+#pragma once
+
+#include <cstddef>
+
+#include "base/dtype.hpp"
+#include "gpu/vendor/kernel.hpp"
+#include "math/cell_kind.hpp"
+#include "ops/rnn/views.hpp"
+
+namespace caulk::gpu {
+
+// Every kernel has one item for each padded unit of each row.
+template <class Sweep>
+struct Step {
+  Sweep sweep;
+  rnn::CellShape shape;
+  int64_t batch;
+  int64_t step;
+  // Of Wide<T>: the state, or its gradient, as the last step left it, and the result of the last product.
+  rnn::Matrix h, c;
+  rnn::ConstMatrix product;
+  // Forward only.
+  const std::byte* biases;
+  rnn::Matrix operand;  // of T: what the next product takes
+};
+
+using ForwardStep = Step<rnn::ForwardSweep>;
+using BackwardStep = Step<rnn::BackwardSweep>;
+
+template <class Params>
+struct StepKernels {
+  Kernel<Params> begin;
+  Kernel<Params> cell;
+  Kernel<Params> projection;  // forward, after the projection's product; backward, before it
+  Kernel<Params> end;
+};
+
+StepKernels<ForwardStep> forward_step_kernels(Dtype dtype, CellKind cell);
+StepKernels<BackwardStep> backward_step_kernels(Dtype dtype, CellKind cell);
+
+}  // namespace caulk::gpu

@@ -1,0 +1,139 @@
+#include "gpu/portable/rnn/stepwise.hpp"
+
+#include <span>
+#include <utility>
+
+#include "gpu/portable/rnn/layer.hpp"
+#include "gpu/portable/rnn/step_kernels.hpp"
+
+namespace caulk::gpu {
+namespace {
+
+using rnn::ConstMatrix;
+using rnn::Matrix;
+using rnn::Pass;
+using rnn::Run;
+using rnn::Tensor;
+
+class Stepwise final : public LayerKernels {
+ public:
+  Stepwise(const GpuDevice& device, const rnn::Problem& problem)
+      : LayerKernels(device, problem, {.packed_recurrent = true, .max_steps = kOverflow}),
+        forward_(forward_step_kernels(problem.dtype, problem.cell)),
+        backward_(backward_step_kernels(problem.dtype, problem.cell)) {}
+
+  Status prepare() {
+    CAULK_TRY(prepare_layers());
+    CAULK_TRY(prepare_pass(Pass::kForward, forward_, Form::kApply));
+    return problem().training ? prepare_pass(Pass::kBackward, backward_, Form::kTranspose) : Status{};
+  }
+
+  Status sweep(const Run& run, std::span<const rnn::ForwardSweep> sweeps) const override {
+    const PassPlan& plan = passes_[run.pass];
+    for (int d = 0; d < problem().directions; ++d) {
+      ForwardStep step = first_step(run, sweeps[d]);
+      step.biases = merged_biases(run, d);
+      step.operand = rows_in(run, plan.operand);
+      const auto apply = [&](const PlannedProduct& planned, Tensor matrix) {
+        return multiply(run, planned, step.operand.as_const(), packed(run, 0, d, matrix), rows_in(run, plan.product), false);
+      };
+      CAULK_TRY(launch_step(run, forward_.begin, step));
+      for (step.step = 0; step.step < step.sweep.time.steps; ++step.step) {
+        CAULK_TRY(apply(plan.recurrent, Tensor::kRecurrent));
+        CAULK_TRY(launch_step(run, forward_.cell, step));
+        if (!problem().projected) continue;
+        CAULK_TRY(apply(plan.projection, Tensor::kProjection));
+        CAULK_TRY(launch_step(run, forward_.projection, step));
+      }
+      CAULK_TRY(launch_step(run, forward_.end, step));
+    }
+    return {};
+  }
+
+  Status sweep(const Run& run, std::span<const rnn::BackwardSweep> sweeps) const override {
+    const PassPlan& plan = passes_[run.pass];
+    const int64_t dh_offset = (problem().slot_columns() + rnn::padded(problem().hidden)) * problem().element_bytes();
+    for (int d = 0; d < problem().directions; ++d) {
+      BackwardStep step = first_step(run, sweeps[d]);
+      CAULK_TRY(launch_step(run, backward_.begin, step));
+      for (step.step = step.sweep.time.steps - 1; step.step >= 0; --step.step) {
+        const ConstMatrix gradients{step.sweep.gradients.at(step.step, 0), run.batch, step.sweep.gradients.batch_stride};
+        if (problem().projected) {
+          CAULK_TRY(launch_step(run, backward_.projection, step));
+          CAULK_TRY(multiply(run, plan.projection, gradients.from_byte(dh_offset), packed(run, 0, d, Tensor::kProjection),
+                             rows_in(run, plan.product), false));
+        }
+        CAULK_TRY(launch_step(run, backward_.cell, step));
+        CAULK_TRY(multiply(run, plan.recurrent, gradients, packed(run, 0, d, Tensor::kRecurrent), step.h, true));
+      }
+      CAULK_TRY(launch_step(run, backward_.end, step));
+    }
+    return {};
+  }
+
+ private:
+  // A matrix with a row for each of the batch's.
+  struct Rows {
+    Slot<std::byte> slot;
+    int64_t pitch = 0;
+  };
+
+  struct PassPlan {
+    Rows h, c, product, operand;
+    PlannedProduct recurrent, projection;
+  };
+
+  template <class Params>
+  Status prepare_pass(Pass pass, const StepKernels<Params>& kernels, Form form) {
+    const rnn::Problem& p = problem();
+    const auto add_rows = [&](int64_t pitch) { return Rows{growing_layout(pass).add(p.max_batch, pitch), pitch}; };
+    const int64_t units = rnn::padded(p.hidden);
+    PassPlan& plan = passes_[pass];
+    plan.h = add_rows(rnn::padded(p.output) * p.wide_bytes());
+    plan.c = add_rows(units * p.wide_bytes());
+    if (pass == Pass::kForward) {
+      plan.product = add_rows(p.slot_columns() * p.wide_bytes());
+      plan.operand = add_rows(units * p.element_bytes());
+    } else if (p.projected) {
+      plan.product = add_rows(units * p.wide_bytes());
+    }
+    for (const Kernel<Params>& kernel : {kernels.begin, kernels.cell, kernels.projection, kernels.end}) {
+      CAULK_TRY(device().load(kernel));
+    }
+    CAULK_TRY(plan_product(pass, p.padded_extent(0, Tensor::kRecurrent), form, wide(p.dtype), p.max_batch, &plan.recurrent));
+    return plan_product(pass, p.padded_extent(0, Tensor::kProjection), form, wide(p.dtype), p.max_batch, &plan.projection);
+  }
+
+  static Matrix rows_in(const Run& run, const Rows& rows) { return {run.scratch[rows.slot], run.batch, rows.pitch}; }
+
+  template <class Sweep>
+  [[nodiscard]] Step<Sweep> first_step(const Run& run, const Sweep& sweep) const {
+    const PassPlan& plan = passes_[run.pass];
+    return {.sweep = sweep,
+            .shape = problem().cell_shape(),
+            .batch = run.batch,
+            .h = rows_in(run, plan.h),
+            .c = rows_in(run, plan.c),
+            .product = rows_in(run, plan.product).as_const()};
+  }
+
+  template <class Params>
+  Status launch_step(const Run& run, const Kernel<Params>& kernel, const Params& step) const {
+    return launch(kernel, device().grid_for(kernel, run.batch * step.shape.padded_hidden), run.stream, step);
+  }
+
+  StepKernels<ForwardStep> forward_;
+  StepKernels<BackwardStep> backward_;
+  rnn::PerPass<PassPlan> passes_;
+};
+
+}  // namespace
+
+Status prepare_stepwise_rnn(const Device& device, const rnn::Problem& problem, std::unique_ptr<rnn::Kernels>* kernels) {
+  auto stepwise = std::make_unique<Stepwise>(GpuDevice::of(device), problem);
+  CAULK_TRY(stepwise->prepare());
+  *kernels = std::move(stepwise);
+  return {};
+}
+
+}  // namespace caulk::gpu

@@ -1,0 +1,66 @@
+// Between the caller's weights and ours: padded, with a row for each slot of each unit. One launch serves a layer.
+#pragma once
+
+#include <cstddef>
+
+#include "base/dtype.hpp"
+#include "gpu/vendor/kernel.hpp"
+#include "math/cell_kind.hpp"
+#include "ops/rnn/views.hpp"
+
+namespace caulk::gpu {
+
+// How many elements of a matrix's row one thread moves.
+inline constexpr int kMovedElements = 8;
+// How many columns of the slot sums one block adds up.
+inline constexpr int kSummedColumns = 8;
+
+enum class RowOrder : std::uint8_t { kInputSlots, kRecurrentSlots, kPlain };
+
+// One matrix, to ours or from its gradient's sums. A gradient with no `from` is zero.
+struct MatrixMove {
+  const void* from;
+  void* to;
+  RowOrder order;
+  int64_t units;  // the caller's rows, for each gate
+  int64_t columns;
+  int64_t padded_rows, padded_columns;
+};
+
+// The grid's y axis takes the matrices, and then a bias for each direction.
+template <class BiasMove>
+struct WeightMoves {
+  CellKind cell;
+  int64_t hidden, padded_hidden;
+  int matrix_count;
+  MatrixMove matrices[3 * rnn::kMaxDirections];
+  BiasMove biases[rnn::kMaxDirections];
+};
+
+// to = input + recurrent, slot by slot, in Wide<T>.
+struct BiasMerge {
+  const void* input;
+  const void* recurrent;
+  void* to;
+};
+using WeightPacking = WeightMoves<BiasMerge>;
+
+struct BiasGradient {
+  const void* slot_sums;
+  void* input;
+  void* recurrent;
+};
+
+struct GradientStore : WeightMoves<BiasGradient> {
+  int64_t batch;
+  bool accumulates;
+};
+
+struct WeightKernels {
+  Kernel<WeightPacking> pack;
+  Kernel<GradientStore> store_gradients;
+};
+
+WeightKernels weight_kernels(Dtype dtype);
+
+}  // namespace caulk::gpu

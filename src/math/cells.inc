@@ -1,0 +1,99 @@
+// The cell equations, once, for GPU scalars and Highway vectors alike: values in, values out.
+//
+// Include math/cell_kind.hpp, and then this inside a namespace. It has no guard because Highway compiles it once
+// for each target. `Math` gives the type `Value`, with + - *, and `constant(float)`, `sigmoid`, `tanh`, `relu` and
+// `step` (1 above zero, else 0).
+
+template <CellKind kKind, class Math>
+struct Cell {
+  using Value = typename Math::Value;
+  static constexpr int kSlots = slot_count(kKind);
+  static constexpr bool kHasC = kKind == CellKind::kLstm;
+  static constexpr bool kReadsH = kKind == CellKind::kGru;  // apart from the recurrent product
+
+  struct Slots {
+    Value at[kSlots];
+  };
+
+  struct State {
+    Value h, c;
+  };
+
+  // The part of a backward step that does not depend on the gradient, so that it need not wait for it.
+  struct Slopes {
+    Slots slots;  // of c' (LSTM i, f, g) or of h' (all others) by each pre-activation
+    Value h_by_c;
+    Value carry;  // of c' by c (LSTM) or of h' by h (GRU)
+  };
+
+  struct Gradients {
+    Slots slots;
+    State previous;  // without the part of h's that comes through the recurrent product
+  };
+
+  // From pre-activations to the values that forward saves.
+  static CAULK_INLINE Slots activate(const Slots& pre) {
+    const Value* a = pre.at;
+    if constexpr (kKind == CellKind::kLstm) {
+      return {{Math::sigmoid(a[0]), Math::sigmoid(a[1]), Math::tanh(a[2]), Math::sigmoid(a[3])}};
+    } else if constexpr (kKind == CellKind::kGru) {
+      const Value r = Math::sigmoid(a[1]);
+      return {{Math::tanh(a[0] + r * a[3]), r, Math::sigmoid(a[2]), a[3]}};
+    } else if constexpr (kKind == CellKind::kTanh) {
+      return {{Math::tanh(a[0])}};
+    } else {
+      return {{Math::relu(a[0])}};
+    }
+  }
+
+  static CAULK_INLINE State advance(const Slots& active, const State& previous) {
+    if constexpr (kKind == CellKind::kLstm) {
+      const auto& [i, f, g, o] = active.at;
+      const Value c = f * previous.c + i * g;
+      return {o * Math::tanh(c), c};
+    } else if constexpr (kKind == CellKind::kGru) {
+      const auto& [n, r, z, recurrent_n] = active.at;
+      return {n + z * (previous.h - n), previous.c};
+    } else {
+      return {active.at[0], previous.c};
+    }
+  }
+
+  static CAULK_INLINE Slopes slopes(const Slots& active, const State& previous) {
+    const Value zero = Math::constant(0.0F);
+    if constexpr (kKind == CellKind::kLstm) {
+      const auto& [i, f, g, o] = active.at;
+      const Value squashed = Math::tanh(f * previous.c + i * g);
+      return {{{g * sigmoid_slope(i), previous.c * sigmoid_slope(f), i * tanh_slope(g), squashed * sigmoid_slope(o)}},
+              o * tanh_slope(squashed),
+              f};
+    } else if constexpr (kKind == CellKind::kGru) {
+      const auto& [n, r, z, recurrent_n] = active.at;
+      const Value by_n = (Math::constant(1.0F) - z) * tanh_slope(n);
+      return {{{by_n, by_n * recurrent_n * sigmoid_slope(r), (previous.h - n) * sigmoid_slope(z), by_n * r}}, zero, z};
+    } else if constexpr (kKind == CellKind::kTanh) {
+      return {{{tanh_slope(active.at[0])}}, zero, zero};
+    } else {
+      return {{{Math::step(active.at[0])}}, zero, zero};
+    }
+  }
+
+  // From the gradient of the new state to those of the pre-activations and the previous state.
+  static CAULK_INLINE Gradients retreat(const Slopes& slopes, const State& next) {
+    const Value zero = Math::constant(0.0F);
+    const Value* s = slopes.slots.at;
+    if constexpr (kKind == CellKind::kLstm) {
+      const Value dc = next.c + next.h * slopes.h_by_c;
+      return {{{dc * s[0], dc * s[1], dc * s[2], next.h * s[3]}}, {zero, dc * slopes.carry}};
+    } else if constexpr (kKind == CellKind::kGru) {
+      return {{{next.h * s[0], next.h * s[1], next.h * s[2], next.h * s[3]}}, {next.h * slopes.carry, zero}};
+    } else {
+      return {{{next.h * s[0]}}, {zero, zero}};
+    }
+  }
+
+ private:
+  // Both take the function's value, not its argument.
+  static CAULK_INLINE Value sigmoid_slope(Value y) { return y * (Math::constant(1.0F) - y); }
+  static CAULK_INLINE Value tanh_slope(Value y) { return Math::constant(1.0F) - y * y; }
+};

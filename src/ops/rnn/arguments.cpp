@@ -1,0 +1,217 @@
+#include "ops/rnn/arguments.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <type_traits>
+
+namespace caulk::rnn {
+namespace {
+
+struct Region {
+  const char* name = nullptr;
+  std::uintptr_t begin = 0;
+  int64_t bytes = 0;
+
+  [[nodiscard]] bool overlaps(const Region& other) const {
+    if (bytes == 0 || other.bytes == 0) return false;
+    return begin <= other.begin ? other.begin - begin < static_cast<uint64_t>(bytes)
+                                : begin - other.begin < static_cast<uint64_t>(other.bytes);
+  }
+};
+
+enum class Presence : std::uint8_t { kRequired, kOptional };
+
+// Buffers come first, so that every array can be checked against them.
+class Checker {
+ public:
+  template <class Args>
+  Checker(const Plan& plan, const Args& args)
+      : plan_(plan), problem_(plan.problem), steps_(args.steps), batch_(args.batch), packing_(args.packing) {}
+
+  // What forward and backward share.
+  template <class Args>
+  Status common(const Args& args, Pass pass) {
+    CAULK_TRY(size("steps", steps_, "max_steps", problem_.max_steps));
+    CAULK_TRY(size("batch", batch_, "max_batch", problem_.max_batch));
+    CAULK_TRY(buffer("workspace", args.workspace, args.workspace_bytes, plan_.workspaces[pass].bytes));
+    if (!problem_.training && args.saved != nullptr) return invalid("saved is given, but the plan is for inference");
+    CAULK_TRY(buffer("saved", args.saved, args.saved_bytes, steps_ * batch_ * problem_.saved_row_bytes()));
+    if constexpr (std::is_same_v<Args, caulk_rnn_backward_args>) {
+      if (args.deferred != nullptr || args.deferred_bytes != 0) {
+        CAULK_TRY(buffer("deferred", args.deferred, args.deferred_bytes, plan_.deferred.bytes));
+      }
+    }
+    CAULK_TRY(array("lengths", args.lengths, batch_, sizeof(int32_t)));
+    CAULK_TRY(strided("resets", args.resets, steps_, batch_, 1, 1));
+    if (is_packed()) {
+      if (args.lengths == nullptr && batch_ > 0) return invalid("packing is given, but lengths is null");
+      CAULK_TRY(check_range("packing.rows", packing_.rows, 0, kOverflow));
+      CAULK_TRY(array("packing.step_starts", packing_.step_starts, steps_, sizeof(int64_t)));
+    }
+    CAULK_TRY(dropout(args.dropout));
+    return sequence("x", args.x, problem_.input, Presence::kRequired);
+  }
+
+  template <class View>
+  Status sequence(const char* name, const View& view, int64_t width, Presence presence) const {
+    const int64_t steps = is_packed() ? std::min<int64_t>(steps_, 1) : steps_;
+    const int64_t rows = is_packed() && batch_ > 0 ? packing_.rows : batch_;
+    if (steps == 0 || rows == 0) return {};
+    if (view.data == nullptr) return presence == Presence::kOptional ? Status{} : invalid(name, " is null");
+    CAULK_TRY(strided(name, view, steps, rows, width, problem_.element_bytes()));
+    if (std::is_same_v<View, caulk_sequence> && overlaps_itself(view, steps, rows, width)) {
+      return invalid(name, " has step_stride ", view.step_stride, " and batch_stride ", view.batch_stride,
+                     ", so its rows of ", width, " elements overlap");
+    }
+    return {};
+  }
+
+  Status states(const char* h_name, const void* h, const char* c_name, const void* c) const {
+    if (c != nullptr && !problem_.has_c()) return invalid(c_name, " is given, but only an LSTM has a c");
+    const int64_t rows = checked_product(problem_.layers, problem_.directions, batch_);
+    CAULK_TRY(array(h_name, h, checked_product(rows, problem_.output), size_of(problem_.state_dtype)));
+    return array(c_name, c, checked_product(rows, problem_.hidden), size_of(problem_.state_dtype));
+  }
+
+  template <class Pointers>
+  Status tensors(const char* name, const Pointers* entries, Presence presence) const {
+    if (entries == nullptr) return presence == Presence::kOptional ? Status{} : invalid(name, " is null");
+    for (int64_t index = 0; index < problem_.layers * problem_.directions; ++index) {
+      for (const Tensor tensor : kTensors) {
+        const int64_t elements = problem_.extent(index / problem_.directions, tensor).elements();
+        const Status status = weight(member(entries[index], tensor), elements, presence);
+        if (!status.ok()) return invalid(name, "[", index, "].", name_of(tensor), last_error().c_str());
+      }
+    }
+    return {};
+  }
+
+ private:
+  [[nodiscard]] bool is_packed() const { return packing_.step_starts != nullptr; }
+
+  static Status size(const char* name, int64_t value, const char* limit_name, int64_t limit) {
+    if (value >= 0 && value <= limit) return {};
+    return invalid(name, " is ", value, ", but must be from 0 to the plan's ", limit_name, ", ", limit);
+  }
+
+  Status buffer(const char* name, const void* data, int64_t bytes, int64_t needed) {
+    if (bytes < 0) return invalid(name, "_bytes is ", bytes, ", which is negative");
+    if (needed == 0) return {};
+    CAULK_TRY(check_not_null(name, data));
+    if (bytes < needed) {
+      return fail(CAULK_INSUFFICIENT_MEMORY, name, "_bytes is ", bytes, ", but the run needs ", needed);
+    }
+    CAULK_TRY(region(name, data, needed, CAULK_ALIGNMENT));
+    buffers_[buffer_count_++] = {name, reinterpret_cast<std::uintptr_t>(data), needed};
+    return {};
+  }
+
+  Status region(const char* name, const void* data, int64_t bytes, int64_t alignment) const {
+    if (data == nullptr) return {};
+    const Region given{name, reinterpret_cast<std::uintptr_t>(data), bytes};
+    if (given.begin % alignment != 0) return invalid(name, " is not aligned to ", alignment, " bytes");
+    if (bytes == kOverflow) return invalid(name, " has an extent that overflows a 64-bit size");
+    for (const Region& other : buffers_) {
+      if (given.overlaps(other)) return invalid(name, " overlaps ", other.name);
+    }
+    return {};
+  }
+
+  Status array(const char* name, const void* data, int64_t elements, int64_t element_bytes) const {
+    return region(name, data, checked_product(elements, element_bytes), element_bytes);
+  }
+
+  template <class View>
+  Status strided(const char* name, const View& view, int64_t steps, int64_t rows, int64_t width,
+                 int64_t element_bytes) const {
+    if (view.data == nullptr || steps == 0 || rows == 0) return {};
+    if (view.step_stride < 0) return invalid(name, ".step_stride is ", view.step_stride, ", which is negative");
+    if (view.batch_stride < 0) return invalid(name, ".batch_stride is ", view.batch_stride, ", which is negative");
+    const int64_t elements =
+        checked_sum(checked_product(steps - 1, view.step_stride), checked_product(rows - 1, view.batch_stride), width);
+    return array(name, view.data, elements, element_bytes);
+  }
+
+  // Rows are apart if one axis steps over the whole of the other.
+  template <class View>
+  static bool overlaps_itself(const View& view, int64_t steps, int64_t rows, int64_t width) {
+    const auto nests = [width](int64_t inner, int64_t inner_stride, int64_t outer, int64_t outer_stride) {
+      return (inner == 1 || inner_stride >= width) && (outer == 1 || outer_stride >= (inner - 1) * inner_stride + width);
+    };
+    return !nests(rows, view.batch_stride, steps, view.step_stride) &&
+           !nests(steps, view.step_stride, rows, view.batch_stride);
+  }
+
+  // The message lacks the name, which is costly to spell and rarely needed.
+  Status weight(const void* data, int64_t elements, Presence presence) const {
+    if (elements == 0) return data == nullptr ? Status{} : invalid(" is given, but the network has none");
+    if (data == nullptr && presence == Presence::kRequired) return invalid(" is null");
+    return array("", data, elements, problem_.element_bytes());
+  }
+
+  Status dropout(const caulk_dropout& dropout) const {
+    if (!(dropout.probability >= 0 && dropout.probability <= 1)) {
+      return invalid("dropout.probability is ", dropout.probability, ", but must be from 0 to 1");
+    }
+    CAULK_TRY(check_range("dropout.first_step", dropout.first_step, 0, kOverflow - steps_));
+    CAULK_TRY(check_range("dropout.first_row", dropout.first_row, 0, (int64_t{1} << 32) - batch_));
+    CAULK_TRY(array("dropout.device_seed", dropout.device_seed, 1, sizeof(uint64_t)));
+    return array("dropout.device_offset", dropout.device_offset, 1, sizeof(uint64_t));
+  }
+
+  const Plan& plan_;
+  const Problem& problem_;
+  int64_t steps_, batch_;
+  caulk_packing packing_;
+  std::array<Region, 3> buffers_;
+  std::size_t buffer_count_ = 0;
+};
+
+Status check_apart(const char* output_name, const void* output, const char* input_name, const void* input) {
+  if (output == nullptr || output != input) return {};
+  return invalid(output_name, " is the same array as ", input_name, ", but a run does not work in place");
+}
+
+Status check_weight_gradients(const Plan& plan, const caulk_rnn_backward_args& args, Checker& checker) {
+  if (!plan.problem.training) return invalid("the plan's mode is inference, so it has no backward pass");
+  if (args.reserved != 0) return unsupported("reserved is ", args.reserved, ", but must be 0");
+  CAULK_TRY(check_range("weight_update", args.weight_update, CAULK_OVERWRITE, CAULK_ACCUMULATE));
+  CAULK_TRY(checker.common(args, Pass::kBackward));
+  return checker.tensors("weight_gradients", args.weight_gradients, Presence::kOptional);
+}
+
+}  // namespace
+
+Status check_forward(const Plan& plan, const caulk_rnn_forward_args& args) {
+  Checker checker(plan, args);
+  CAULK_TRY(checker.common(args, Pass::kForward));
+  CAULK_TRY(checker.tensors("weights", args.weights, Presence::kRequired));
+  CAULK_TRY(checker.sequence("y", args.y, plan.problem.output_width(), Presence::kRequired));
+  if (args.steps > 0 && args.batch > 0) CAULK_TRY(check_apart("y", args.y.data, "x", args.x.data));
+  CAULK_TRY(checker.states("h_initial", args.h_initial, "c_initial", args.c_initial));
+  return checker.states("h_final", args.h_final, "c_final", args.c_final);
+}
+
+Status check_backward(const Plan& plan, const caulk_rnn_backward_args& args) {
+  Checker checker(plan, args);
+  CAULK_TRY(check_weight_gradients(plan, args, checker));
+  CAULK_TRY(checker.tensors("weights", args.weights, Presence::kRequired));
+  CAULK_TRY(checker.sequence("dy", args.dy, plan.problem.output_width(), Presence::kOptional));
+  CAULK_TRY(checker.sequence("dx", args.dx, plan.problem.input, Presence::kOptional));
+  if (args.steps > 0 && args.batch > 0) {
+    CAULK_TRY(check_apart("dx", args.dx.data, "x", args.x.data));
+    CAULK_TRY(check_apart("dx", args.dx.data, "dy", args.dy.data));
+  }
+  CAULK_TRY(checker.states("dh_final", args.dh_final, "dc_final", args.dc_final));
+  return checker.states("dh_initial", args.dh_initial, "dc_initial", args.dc_initial);
+}
+
+Status check_backward_weights(const Plan& plan, const caulk_rnn_backward_args& args) {
+  Checker checker(plan, args);
+  CAULK_TRY(check_weight_gradients(plan, args, checker));
+  CAULK_TRY(check_not_null("deferred", args.deferred));
+  return check_not_null("weight_gradients", args.weight_gradients);
+}
+
+}  // namespace caulk::rnn

@@ -1,0 +1,14 @@
+// Checks a run's arguments against its plan, without reading the device's memory.
+#pragma once
+
+#include "base/status.hpp"
+#include "caulk/caulk.h"
+#include "ops/rnn/plan.hpp"
+
+namespace caulk::rnn {
+
+Status check_forward(const Plan& plan, const caulk_rnn_forward_args& args);
+Status check_backward(const Plan& plan, const caulk_rnn_backward_args& args);
+Status check_backward_weights(const Plan& plan, const caulk_rnn_backward_args& args);
+
+}  // namespace caulk::rnn

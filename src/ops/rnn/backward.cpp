@@ -1,0 +1,193 @@
+// The backward pass: from the last layer down, and within a layer chunk by chunk, a sweep and then the large
+// products that turn its gate gradients into those of the input and the weights.
+#include <cstddef>
+
+#include "ops/rnn/arguments.hpp"
+#include "ops/rnn/frame.hpp"
+#include "ops/rnn/plan.hpp"
+
+namespace caulk::rnn {
+namespace {
+
+class Backward : Frame {
+ public:
+  Backward(const Plan& plan, const caulk_rnn_backward_args& args)
+      : Frame(plan, Pass::kBackward, args),
+        args_(args),
+        deferred_(plan.deferred),
+        saved_(static_cast<const std::byte*>(args.saved)) {}
+
+  Status run_layers() const {
+    for (int64_t layer = problem.layers - 1; layer >= 0; --layer) {
+      if (run.batch > 0) {
+        CAULK_TRY(kernels.load_weights(run, layer, of_layer(args_.weights, layer)));
+        for (int64_t visit = 0; visit < chunk_count(); ++visit) {
+          CAULK_TRY(sweep_chunk(layer, visit));
+          CAULK_TRY(find_input_gradient(layer, visit));
+          CAULK_TRY(sum_weight_gradients(layer, visit));
+        }
+      }
+      CAULK_TRY(store_weight_gradients(layer));
+      if (layer > 0) CAULK_TRY(drop(layer - 1, passing_output(layer - 1)));
+    }
+    return {};
+  }
+
+  Status run_deferred_weights() const {
+    for (int64_t layer = 0; layer < problem.layers; ++layer) {
+      for (int64_t visit = 0; visit < chunk_count(); ++visit) CAULK_TRY(sum_weight_gradients(layer, visit));
+      CAULK_TRY(store_weight_gradients(layer));
+    }
+    return {};
+  }
+
+ private:
+  [[nodiscard]] ConstSeries input(int64_t layer) const {
+    return layer == 0 ? series(args_.x) : saved_output(saved_, layer - 1);
+  }
+
+  [[nodiscard]] ConstSeries output_gradient(int64_t layer, int direction) const {
+    const ConstSeries both = layer + 1 == problem.layers ? series(args_.dy) : passing_output(layer).as_const();
+    return both.from_byte(direction * problem.output * problem.element_bytes());
+  }
+
+  [[nodiscard]] ConstMatrix records(int64_t layer, int direction, const Chunk& part) const {
+    return rows_of(saved_, problem.saved_row_bytes(), part).from_byte(problem.record_offset(layer, direction));
+  }
+
+  [[nodiscard]] ConstMatrix previous_h(int64_t layer, int direction, const Chunk& part) const {
+    return records(layer, direction, part).from_byte(problem.cell_shape().record_h_offset);
+  }
+
+  [[nodiscard]] Matrix gradient_rows(int64_t layer, int direction, const Chunk& part) const {
+    if (args_.deferred == nullptr) return gate_rows(direction, part);
+    std::byte* all = Scratch(args_.deferred)[deferred_.gates];
+    return rows_of(all + entry(layer, direction) * deferred_.gate_bytes, problem.gate_row_bytes(run.pass), part);
+  }
+
+  [[nodiscard]] std::byte* slot_sums(int64_t layer, int direction) const {
+    if (args_.deferred == nullptr) return run.scratch[workspace.slot_sums[direction]];
+    return Scratch(args_.deferred)[deferred_.slot_sums] + entry(layer, direction) * deferred_.slot_sum_bytes;
+  }
+
+  [[nodiscard]] std::byte* matrix_sums(int direction, Tensor matrix) const {
+    return run.scratch[workspace.matrix_sums[direction][static_cast<std::size_t>(matrix)]];
+  }
+
+  [[nodiscard]] int64_t entry(int64_t layer, int direction) const { return layer * problem.directions + direction; }
+
+  [[nodiscard]] bool is_in_whole_words(ConstSequence dy) const {
+    const int64_t sizes = dy.step_stride | dy.batch_stride | problem.output * problem.element_bytes();
+    return (reinterpret_cast<std::uintptr_t>(dy.data) | sizes) % 4 == 0;
+  }
+
+  Status sweep_chunk(int64_t layer, int64_t visit) const {
+    if (problem.lean && has_rows()) {
+      for (int d = 0; d < problem.directions; ++d) CAULK_TRY(recompute_slots(layer, d, chunk(visit, d)));
+    }
+    PerDirection<BackwardSweep> sweeps{};
+    for (int d = 0; d < problem.directions; ++d) {
+      const Chunk part = chunk(visit, d);
+      BackwardSweep& sweep = sweeps[d];
+      sweep.time = timeline(part);
+      sweep.from = visit == 0 ? given_states(args_.dh_final, args_.dc_final, layer, d) : carried_states(d).as_const();
+      sweep.to = is_last(visit) ? given_states(args_.dh_initial, args_.dc_initial, layer, d) : carried_states(d);
+      sweep.slot_sums = slot_sums(layer, d);
+      sweep.adds_to_slot_sums = visit > 0;
+      if (!has_rows()) continue;
+      sweep.records = part.in_sweep_order(records(layer, d, part).in_steps_of(run.batch));
+      sweep.gradients = part.in_sweep_order(gradient_rows(layer, d, part).in_steps_of(run.batch));
+      sweep.slots = problem.lean ? sweep.gradients.as_const() : sweep.records;
+      const ConstSeries dy = output_gradient(layer, d);
+      if (dy.rows && (dy.is_packed() || !is_in_whole_words(dy.rows))) {
+        CAULK_TRY(gather(dy, problem.output, part, staged_output(d, part)));
+        sweep.dy = part.in_sweep_order(staged_output(d, part).as_const().in_steps_of(run.batch));
+      } else {
+        sweep.dy = part.in_sweep_order(dy.rows.from_step(part.first));
+      }
+    }
+    return kernels.sweep(run, std::span<const BackwardSweep>(sweeps).first(problem.directions));
+  }
+
+  Status recompute_slots(int64_t layer, int direction, const Chunk& part) const {
+    const Matrix gates = gradient_rows(layer, direction, part);
+    ConstMatrix x;
+    CAULK_TRY(input_rows(layer, input(layer), part, Padding::kMayHoldAnything, &x));
+    CAULK_TRY(kernels.project_input(run, layer, direction, x, gates));
+    return kernels.recompute_slots(run, direction, previous_h(layer, direction, part), gates);
+  }
+
+  Status find_input_gradient(int64_t layer, int64_t visit) const {
+    const Series dx = layer == 0 ? series(args_.dx) : passing_output(layer - 1);
+    if (!has_rows() || !dx.rows) return {};
+    const int64_t width = problem.input_width(layer);
+    for (int d = 0; d < problem.directions; ++d) {
+      const Chunk part = chunk(visit, d);
+      const ConstMatrix gates = gradient_rows(layer, d, part).as_const();
+      // Two directions take the chunks in opposite orders, and the second to reach one adds to the first.
+      const int64_t other_visit = chunk_count() - 1 - visit;
+      const bool is_second = problem.directions == 2 && (other_visit < visit || (other_visit == visit && d == 1));
+      if (const Matrix direct = in_place(dx, width, part); direct.data != nullptr) {
+        CAULK_TRY(kernels.project_gradient(run, layer, d, gates, direct, is_second));
+      } else {
+        const Matrix staged = staged_input(layer, part);
+        CAULK_TRY(kernels.project_gradient(run, layer, d, gates, staged, false));
+        CAULK_TRY(scatter(staged.as_const(), width, part, dx, is_second));
+      }
+    }
+    return {};
+  }
+
+  Status sum_weight_gradients(int64_t layer, int64_t visit) const {
+    if (args_.weight_gradients == nullptr || !has_rows()) return {};
+    for (int d = 0; d < problem.directions; ++d) {
+      const caulk_rnn_weight_gradients& wanted = args_.weight_gradients[entry(layer, d)];
+      const Chunk part = chunk(visit, d);
+      const ConstMatrix gates = gradient_rows(layer, d, part).as_const();
+      const auto correlate = [&](Tensor matrix, ConstMatrix gradient, ConstMatrix operand) {
+        return kernels.correlate(run, layer, matrix, gradient, operand, matrix_sums(d, matrix), visit > 0);
+      };
+      if (wanted.input != nullptr) {
+        ConstMatrix x;
+        CAULK_TRY(input_rows(layer, input(layer), part, Padding::kMustBeZero, &x));
+        CAULK_TRY(correlate(Tensor::kInput, gates, x));
+      }
+      if (wanted.recurrent != nullptr) CAULK_TRY(correlate(Tensor::kRecurrent, gates, previous_h(layer, d, part)));
+      if (wanted.projection != nullptr) {
+        const ConstMatrix unprojected = gates.from_byte(problem.slot_columns() * problem.element_bytes());
+        const ConstMatrix dh = unprojected.from_byte(padded(problem.hidden) * problem.element_bytes());
+        CAULK_TRY(correlate(Tensor::kProjection, dh, unprojected));
+      }
+    }
+    return {};
+  }
+
+  Status store_weight_gradients(int64_t layer) const {
+    if (args_.weight_gradients == nullptr) return {};
+    PerDirection<GradientSums> sums{};
+    for (int d = 0; d < problem.directions && has_rows(); ++d) {
+      sums[d] = {matrix_sums(d, Tensor::kInput), matrix_sums(d, Tensor::kRecurrent),
+                 matrix_sums(d, Tensor::kProjection), slot_sums(layer, d)};
+    }
+    return kernels.store_gradients(run, layer, std::span<const GradientSums>(sums).first(problem.directions),
+                                   of_layer(args_.weight_gradients, layer), args_.weight_update == CAULK_ACCUMULATE);
+  }
+
+  const caulk_rnn_backward_args& args_;
+  const DeferredLayout& deferred_;
+  const std::byte* saved_;
+};
+
+}  // namespace
+
+Status Plan::backward(const caulk_rnn_backward_args& args) const {
+  CAULK_TRY(check_backward(*this, args));
+  return on_device(*device, [&] { return Backward(*this, args).run_layers(); });
+}
+
+Status Plan::backward_weights(const caulk_rnn_backward_args& args) const {
+  CAULK_TRY(check_backward_weights(*this, args));
+  return on_device(*device, [&] { return Backward(*this, args).run_deferred_weights(); });
+}
+
+}  // namespace caulk::rnn

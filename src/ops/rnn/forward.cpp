@@ -1,0 +1,90 @@
+// The forward pass: layer by layer, and within a layer chunk by chunk, an input product and then a sweep.
+#include <cstddef>
+
+#include "ops/rnn/arguments.hpp"
+#include "ops/rnn/frame.hpp"
+#include "ops/rnn/plan.hpp"
+
+namespace caulk::rnn {
+namespace {
+
+class Forward : Frame {
+ public:
+  Forward(const Plan& plan, const caulk_rnn_forward_args& args)
+      : Frame(plan, Pass::kForward, args), args_(args), saved_(static_cast<std::byte*>(args.saved)) {}
+
+  Status run_layers() const {
+    if (run.batch == 0) return {};
+    for (int64_t layer = 0; layer < problem.layers; ++layer) {
+      CAULK_TRY(kernels.load_weights(run, layer, of_layer(args_.weights, layer)));
+      for (int64_t visit = 0; visit < chunk_count(); ++visit) CAULK_TRY(run_chunk(layer, visit));
+      if (layer + 1 < problem.layers) CAULK_TRY(drop(layer, output(layer)));
+    }
+    return {};
+  }
+
+ private:
+  [[nodiscard]] Series output(int64_t layer) const {
+    if (layer + 1 == problem.layers) return series(args_.y);
+    return problem.training ? saved_output(saved_, layer) : passing_output(layer);
+  }
+
+  [[nodiscard]] Series output(int64_t layer, int direction) const {
+    return output(layer).from_byte(direction * problem.output * problem.element_bytes());
+  }
+
+  [[nodiscard]] ConstSeries input(int64_t layer) const {
+    return layer == 0 ? series(args_.x) : output(layer - 1).as_const();
+  }
+
+  Status run_chunk(int64_t layer, int64_t visit) const {
+    PerDirection<ForwardSweep> sweeps{};
+    ConstMatrix x;
+    for (int d = 0; d < problem.directions; ++d) {
+      const Chunk part = chunk(visit, d);
+      sweeps[d] = describe_sweep(layer, visit, d);
+      if (!has_rows()) continue;
+      if (d == 0 || part.first != chunk(visit, 0).first) {
+        CAULK_TRY(input_rows(layer, input(layer), part, Padding::kMayHoldAnything, &x));
+      }
+      CAULK_TRY(kernels.project_input(run, layer, d, x, gate_rows(d, part)));
+    }
+    CAULK_TRY(kernels.sweep(run, std::span<const ForwardSweep>(sweeps).first(problem.directions)));
+
+    if (!has_rows() || !output(layer).is_packed()) return {};
+    for (int d = 0; d < problem.directions; ++d) {
+      const Chunk part = chunk(visit, d);
+      CAULK_TRY(scatter(staged_output(d, part).as_const(), problem.output, part, output(layer, d), false));
+    }
+    return {};
+  }
+
+  [[nodiscard]] ForwardSweep describe_sweep(int64_t layer, int64_t visit, int direction) const {
+    const Chunk part = chunk(visit, direction);
+    const Series y = output(layer, direction);
+    const Sequence records = rows_of(saved_, problem.saved_row_bytes(), part)
+                                 .in_steps_of(run.batch)
+                                 .from_byte(problem.record_offset(layer, direction));
+    return {.time = timeline(part),
+            .input = part.in_sweep_order(gate_rows(direction, part).in_steps_of(run.batch)).as_const(),
+            .y = part.in_sweep_order(y.is_packed() ? staged_output(direction, part).in_steps_of(run.batch)
+                                                   : y.rows.from_step(part.first)),
+            .records = part.in_sweep_order(records),
+            .from = visit == 0 ? given_states(args_.h_initial, args_.c_initial, layer, direction)
+                               : carried_states(direction).as_const(),
+            .to = is_last(visit) ? given_states(args_.h_final, args_.c_final, layer, direction)
+                                 : carried_states(direction)};
+  }
+
+  const caulk_rnn_forward_args& args_;
+  std::byte* saved_;
+};
+
+}  // namespace
+
+Status Plan::forward(const caulk_rnn_forward_args& args) const {
+  CAULK_TRY(check_forward(*this, args));
+  return on_device(*device, [&] { return Forward(*this, args).run_layers(); });
+}
+
+}  // namespace caulk::rnn

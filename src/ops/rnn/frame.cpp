@@ -1,0 +1,113 @@
+#include "ops/rnn/frame.hpp"
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+
+#include "math/dropout.hpp"
+
+namespace caulk::rnn {
+
+int64_t Frame::count_chunks() const {
+  if (!has_rows()) return 1;
+  return ceil_div(steps_, std::min(workspace.chunk_rows / run.batch, kernels.chunk_preference().steps));
+}
+
+Chunk Frame::chunk(int64_t visit, int direction) const {
+  const bool reversed = problem.is_reversed(direction);
+  const bool descends = reversed == (run.pass == Pass::kForward);
+  const int64_t steps = ceil_div(steps_, chunk_count_);
+  const int64_t first = (descends ? chunk_count_ - 1 - visit : visit) * steps;
+  return {first, std::min(steps, steps_ - first), reversed};
+}
+
+Timeline Frame::timeline(const Chunk& chunk) const {
+  return {.steps = chunk.steps,
+          .first_time = chunk.reversed ? chunk.first + chunk.steps - 1 : chunk.first,
+          .reversed = chunk.reversed,
+          .lengths = lengths_,
+          .resets = chunk.in_sweep_order(resets_.from_step(chunk.first))};
+}
+
+Series Frame::passing_output(int64_t layer) const {
+  const int64_t pitch = problem.layer_row_bytes();
+  return {{run.scratch[workspace.between_layers[layer % 2]], run.batch * pitch, pitch}};
+}
+
+Matrix Frame::gate_rows(int direction, const Chunk& chunk) const {
+  return {run.scratch[workspace.gates[direction]], chunk.steps * run.batch, problem.gate_row_bytes(run.pass)};
+}
+
+States Frame::carried_states(int direction) const {
+  return {{run.scratch[workspace.carried_h[direction]], true},
+          {problem.has_c() ? run.scratch[workspace.carried_c[direction]] : nullptr, true}};
+}
+
+// Zero unless the rows are evenly spaced, aligned and need no padding.
+int64_t Frame::even_pitch(ConstSequence rows, int64_t width, const Chunk& chunk) const {
+  const int64_t pitch = run.batch == 1 ? rows.step_stride : rows.batch_stride;
+  const bool fits = width == padded(width) && pitch >= width * problem.element_bytes() &&
+                    pitch <= std::numeric_limits<int32_t>::max();
+  const bool aligned = (reinterpret_cast<std::uintptr_t>(rows.data) | pitch) % CAULK_ALIGNMENT == 0;
+  return fits && aligned && (chunk.steps == 1 || rows.step_stride == run.batch * pitch) ? pitch : 0;
+}
+
+Status Frame::input_rows(int64_t layer, ConstSeries input, const Chunk& chunk, Padding padding,
+                         ConstMatrix* rows) const {
+  // Above the first layer, padding is our own output and so is zero.
+  const bool needs_mask = padding == Padding::kMustBeZero && layer == 0 && lengths_ != nullptr;
+  *rows = in_place(input, problem.input_width(layer), chunk);
+  if (rows->data != nullptr && !needs_mask) return {};
+  const Matrix staged = staged_input(layer, chunk);
+  *rows = staged.as_const();
+  return gather(input, problem.input_width(layer), chunk, staged);
+}
+
+Matrix Frame::staged_input(int64_t layer, const Chunk& chunk) const {
+  return {run.scratch[workspace.staging], chunk.steps * run.batch,
+          padded(problem.input_width(layer)) * problem.element_bytes()};
+}
+
+Matrix Frame::staged_output(int direction, const Chunk& chunk) const {
+  const Matrix both{run.scratch[workspace.staging], chunk.steps * run.batch, workspace.staging_row_bytes};
+  return both.from_byte(direction * padded(problem.output) * problem.element_bytes());
+}
+
+RowCopy Frame::copy_of(const Chunk& chunk, int64_t width) const {
+  RowCopy copy{};
+  copy.steps = chunk.steps;
+  copy.batch = run.batch;
+  copy.width = copy.padded_width = width;
+  copy.first_time = chunk.first;
+  copy.lengths = lengths_;
+  return copy;
+}
+
+Status Frame::gather(ConstSeries from, int64_t width, const Chunk& chunk, Matrix to) const {
+  RowCopy copy = copy_of(chunk, width);
+  copy.from = from.from_step(chunk.first);
+  copy.to = {to.in_steps_of(run.batch)};
+  copy.padded_width = padded(width);
+  return kernels.copy(run, copy);
+}
+
+Status Frame::scatter(ConstMatrix from, int64_t width, const Chunk& chunk, Series to, bool accumulates) const {
+  RowCopy copy = copy_of(chunk, width);
+  copy.from = {from.in_steps_of(run.batch)};
+  copy.to = to.from_step(chunk.first);
+  copy.accumulates = accumulates;
+  return kernels.copy(run, copy);
+}
+
+Status Frame::drop(int64_t layer, Series output) const {
+  if (dropout_.probability == 0 || !has_rows()) return {};
+  RowCopy copy = copy_of({0, steps_, false}, problem.output_width());
+  copy.from = output.as_const();
+  copy.to = output;
+  copy.dropout = dropout_;
+  copy.dropout_layer = layer;
+  copy.dropout_scale = dropout_scale(dropout_.probability);
+  return kernels.copy(run, copy);
+}
+
+}  // namespace caulk::rnn

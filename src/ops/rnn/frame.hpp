@@ -1,0 +1,143 @@
+// One run as both passes see it: its chunks of time, and where each layer's arrays lie.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "ops/rnn/plan.hpp"
+
+namespace caulk::rnn {
+
+struct Chunk {
+  int64_t first, steps;
+  bool reversed;  // of the direction that works on it
+
+  // A sequence that starts at the chunk's earliest time, renumbered in the order of the direction's steps.
+  template <class Byte>
+  [[nodiscard]] BasicSequence<Byte> in_sweep_order(BasicSequence<Byte> sequence) const {
+    if (steps == 0) return {};
+    if (!reversed) return sequence;
+    sequence = sequence.from_step(steps - 1);
+    sequence.step_stride = -sequence.step_stride;
+    return sequence;
+  }
+};
+
+// Whether x must be zero in padded steps. A product that sums over rows needs that, since 0 x NaN is NaN.
+enum class Padding : std::uint8_t { kMayHoldAnything, kMustBeZero };
+
+class Frame {
+ public:
+  template <class Args>
+  Frame(const Plan& plan, Pass pass, const Args& args)
+      : problem(plan.problem),
+        kernels(*plan.kernels),
+        workspace(plan.workspaces[pass]),
+        run{pass, Scratch(args.workspace), args.stream, args.batch},
+        steps_(args.steps),
+        lengths_(args.lengths),
+        packing_(args.packing),
+        dropout_(args.dropout),
+        resets_(strided(args.resets, 1)),
+        chunk_count_(count_chunks()) {}
+
+  const Problem& problem;
+  const Kernels& kernels;
+  const Workspace& workspace;
+  const Run run;
+
+  [[nodiscard]] bool has_rows() const { return steps_ > 0 && run.batch > 0; }
+
+  // At least one, so that a run of no steps still passes its states on.
+  [[nodiscard]] int64_t chunk_count() const { return chunk_count_; }
+  [[nodiscard]] bool is_last(int64_t visit) const { return visit == chunk_count_ - 1; }
+  // The chunk that a direction reaches on its `visit`th turn in this pass.
+  [[nodiscard]] Chunk chunk(int64_t visit, int direction) const;
+  [[nodiscard]] Timeline timeline(const Chunk& chunk) const;
+
+  // One layer's entries of an array with one for each layer and direction.
+  template <class Entry>
+  [[nodiscard]] std::span<const Entry> of_layer(const Entry* entries, int64_t layer) const {
+    return {entries + layer * problem.directions, static_cast<std::size_t>(problem.directions)};
+  }
+
+  // The caller's x, y or a gradient of one.
+  template <class View>
+  [[nodiscard]] auto series(const View& view) const {
+    const auto rows = strided(view, problem.element_bytes());
+    return BasicSeries<std::remove_pointer_t<decltype(rows.data)>>{rows, packing_};
+  }
+
+  // The chunk's rows of a dense array over the whole run.
+  template <class Byte>
+  [[nodiscard]] BasicMatrix<Byte> rows_of(Byte* array, int64_t row_bytes, const Chunk& chunk) const {
+    return {array + chunk.first * run.batch * row_bytes, chunk.steps * run.batch, row_bytes};
+  }
+
+  // Where a layer's output, or its gradient, passes to a neighbour: in the saved array, or in the workspace.
+  template <class Byte>
+  [[nodiscard]] BasicSeries<Byte> saved_output(Byte* saved, int64_t layer) const {
+    const int64_t pitch = problem.saved_row_bytes();
+    return {BasicSequence<Byte>{saved, run.batch * pitch, pitch}.from_byte(problem.saved_output_offset(layer))};
+  }
+  [[nodiscard]] Series passing_output(int64_t layer) const;
+
+  [[nodiscard]] Matrix gate_rows(int direction, const Chunk& chunk) const;
+
+  // One layer's and direction's part of the caller's states, and the states that pass between chunks.
+  template <class Void>
+  [[nodiscard]] auto given_states(Void* h, Void* c, int64_t layer, int direction) const {
+    using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
+    const int64_t rows_before = (layer * problem.directions + direction) * run.batch;
+    const auto part = [&](Void* all, int64_t width) -> BasicState<Byte> {
+      if (all == nullptr) return {};
+      return {static_cast<Byte*>(all) + rows_before * width * size_of(problem.state_dtype),
+              problem.state_dtype != problem.dtype};
+    };
+    return BasicStates<Byte>{part(h, problem.output), part(c, problem.hidden)};
+  }
+  [[nodiscard]] States carried_states(int direction) const;
+
+  // The chunk's rows of a series as a product can take them where they lie; otherwise a matrix with no data.
+  template <class Byte>
+  [[nodiscard]] BasicMatrix<Byte> in_place(BasicSeries<Byte> series, int64_t width, const Chunk& chunk) const {
+    const BasicSequence<Byte> rows = series.from_step(chunk.first).rows;
+    const int64_t pitch = series.is_packed() ? 0 : even_pitch(rows.as_const(), width, chunk);
+    return {pitch != 0 ? rows.data : nullptr, chunk.steps * run.batch, pitch};
+  }
+
+  // The chunk's rows of a layer's input, in place or else copied to the staging area.
+  Status input_rows(int64_t layer, ConstSeries input, const Chunk& chunk, Padding padding, ConstMatrix* rows) const;
+
+  // The staging area holds either rows of a layer's input, or rows of each direction's output.
+  [[nodiscard]] Matrix staged_input(int64_t layer, const Chunk& chunk) const;
+  [[nodiscard]] Matrix staged_output(int direction, const Chunk& chunk) const;
+  Status gather(ConstSeries from, int64_t width, const Chunk& chunk, Matrix to) const;
+  Status scatter(ConstMatrix from, int64_t width, const Chunk& chunk, Series to, bool accumulates) const;
+
+  // Applies a layer's mask to its whole output, or to the gradient of that, in place.
+  Status drop(int64_t layer, Series output) const;
+
+ private:
+  // The stride of an axis with one entry is never used, so it is not checked and may overflow.
+  template <class View>
+  [[nodiscard]] auto strided(const View& view, int64_t element_bytes) const {
+    using Byte = std::conditional_t<std::is_same_v<View, caulk_sequence>, std::byte, const std::byte>;
+    if (view.data == nullptr || !has_rows()) return BasicSequence<Byte>{};
+    return BasicSequence<Byte>{static_cast<Byte*>(view.data), checked_product(view.step_stride, element_bytes),
+                               checked_product(view.batch_stride, element_bytes)};
+  }
+
+  [[nodiscard]] int64_t count_chunks() const;
+  [[nodiscard]] int64_t even_pitch(ConstSequence rows, int64_t width, const Chunk& chunk) const;
+  [[nodiscard]] RowCopy copy_of(const Chunk& chunk, int64_t width) const;
+
+  int64_t steps_;
+  const int32_t* lengths_;
+  caulk_packing packing_;
+  caulk_dropout dropout_;
+  ConstSequence resets_;
+  int64_t chunk_count_;
+};
+
+}  // namespace caulk::rnn

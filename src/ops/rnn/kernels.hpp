@@ -1,0 +1,93 @@
+// What a back end does for the layer driver. One object is one variant, prepared for one problem.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "base/device.hpp"
+#include "base/layout.hpp"
+#include "base/status.hpp"
+#include "ops/rnn/problem.hpp"
+#include "ops/rnn/views.hpp"
+
+namespace caulk::rnn {
+
+struct Run {
+  Pass pass;
+  Scratch scratch;
+  caulk_stream stream;
+  int64_t batch;
+};
+
+// One direction's gradients, summed in Wide<T> so that chunks add up without loss. Null stands for zero.
+struct GradientSums {
+  const std::byte* input;  // these three have their matrix's padded extent
+  const std::byte* recurrent;
+  const std::byte* projection;
+  const std::byte* slots;  // BackwardSweep::slot_sums
+
+  [[nodiscard]] const std::byte* of(Tensor matrix) const {
+    if (matrix == Tensor::kInput) return input;
+    return matrix == Tensor::kRecurrent ? recurrent : projection;
+  }
+};
+
+// How many steps a chunk should have, if a cap does not ask for fewer.
+struct ChunkPreference {
+  int64_t bytes;  // of gate rows
+  int64_t steps;
+
+  [[nodiscard]] int64_t steps_for(const Problem& problem) const;
+};
+
+// The order of the columns in a gate row, and so in a record's slots, is the back end's own. All its variants
+// share it. No matrix given to these functions is empty; a sweep may have no steps.
+class Kernels {
+ public:
+  Kernels() = default;
+  Kernels(const Kernels&) = delete;
+  Kernels& operator=(const Kernels&) = delete;
+  virtual ~Kernels() = default;
+
+  // The variant's own scratch. The driver's follows it.
+  [[nodiscard]] virtual const Layout& layout(Pass pass) const = 0;
+  [[nodiscard]] virtual ChunkPreference chunk_preference() const = 0;
+
+  virtual Status copy(const Run& run, const RowCopy& copy) const = 0;
+
+  // Packs a layer's weights, one entry a direction, into scratch for the functions below.
+  virtual Status load_weights(const Run& run, int64_t layer, std::span<const caulk_rnn_weights> weights) const = 0;
+
+  // gates = x W_input', or x in every gate where the layer skips its input.
+  virtual Status project_input(const Run& run, int64_t layer, int direction, ConstMatrix x, Matrix gates) const = 0;
+
+  // For the lean mode: gates = activate(gates + h W_recurrent' + biases).
+  virtual Status recompute_slots(const Run& run, int direction, ConstMatrix h, Matrix gates) const = 0;
+
+  // One sweep for each direction.
+  virtual Status sweep(const Run& run, std::span<const ForwardSweep> sweeps) const = 0;
+  virtual Status sweep(const Run& run, std::span<const BackwardSweep> sweeps) const = 0;
+
+  // The transpose of project_input.
+  virtual Status project_gradient(const Run& run, int64_t layer, int direction, ConstMatrix gates, Matrix dx,
+                                  bool accumulates) const = 0;
+
+  // sums = gradient' operand, for the matrix whose product takes `operand` and whose result has `gradient`.
+  virtual Status correlate(const Run& run, int64_t layer, Tensor matrix, ConstMatrix gradient, ConstMatrix operand,
+                           std::byte* sums, bool accumulates) const = 0;
+
+  // Rounds the sums into the caller's tensors, one entry a direction.
+  virtual Status store_gradients(const Run& run, int64_t layer, std::span<const GradientSums> sums,
+                                 std::span<const caulk_rnn_weight_gradients> gradients, bool accumulates) const = 0;
+};
+
+// A row of a back end's table. `prepare` refuses a problem with CAULK_UNSUPPORTED and the reason. The device is
+// of the table's back end, is current, and outlives the kernels.
+struct Variant {
+  const char* name;
+  Status (*prepare)(const Device& device, const Problem& problem, std::unique_ptr<Kernels>* kernels);
+};
+
+}  // namespace caulk::rnn

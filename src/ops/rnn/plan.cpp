@@ -1,0 +1,139 @@
+#include "ops/rnn/plan.hpp"
+
+#include <algorithm>
+#include <ranges>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace caulk::rnn {
+namespace {
+
+Workspace lay_out(const Problem& problem, Pass pass, Layout layout, int64_t chunk_steps) {
+  Workspace workspace;
+  workspace.chunk_rows = chunk_steps * problem.max_batch;
+  workspace.staging_row_bytes =
+      std::max(padded(problem.input), problem.directions * padded(problem.output)) * problem.element_bytes();
+  workspace.staging = layout.add(workspace.chunk_rows, workspace.staging_row_bytes);
+
+  const int64_t carried_rows = chunk_steps < problem.max_steps ? problem.max_batch : 0;
+  for (int d = 0; d < problem.directions; ++d) {
+    workspace.gates[d] = layout.add(workspace.chunk_rows, problem.gate_row_bytes(pass));
+    workspace.carried_h[d] = layout.add(carried_rows, problem.output, problem.wide_bytes());
+    workspace.carried_c[d] = layout.add(carried_rows, problem.has_c() ? problem.hidden : 0, problem.wide_bytes());
+    if (pass == Pass::kForward) continue;
+    workspace.slot_sums[d] = layout.add(problem.max_batch, problem.slot_columns(), problem.wide_bytes());
+    for (const Tensor matrix : kMatrices) {
+      workspace.matrix_sums[d][static_cast<std::size_t>(matrix)] =
+          layout.add(problem.most_padded_elements(matrix), problem.wide_bytes());
+    }
+  }
+
+  // In training, forward keeps what passes between layers in the saved array.
+  if (pass == Pass::kBackward || !problem.training) {
+    for (int64_t i = 0; i < std::min<int64_t>(problem.layers - 1, 2); ++i) {
+      workspace.between_layers[i] = layout.add(problem.max_steps, problem.max_batch, problem.layer_row_bytes());
+    }
+  }
+  workspace.bytes = layout.bytes();
+  return workspace;
+}
+
+// The longest chunks that meet the cap or, if none do, the smallest workspace there can be.
+Workspace fit_workspace(const Problem& problem, const Kernels& kernels, Pass pass) {
+  const auto with_steps = [&](int64_t steps) { return lay_out(problem, pass, kernels.layout(pass), steps); };
+  const auto fits = [&](int64_t steps) { return with_steps(steps).bytes <= problem.max_scratch_bytes; };
+  const int64_t preferred = kernels.chunk_preference().steps_for(problem);
+  if (fits(preferred)) return with_steps(preferred);
+  int64_t enough = 1;
+  int64_t too_many = preferred;
+  while (too_many - enough > 1) {
+    const int64_t middle = enough + (too_many - enough) / 2;
+    (fits(middle) ? enough : too_many) = middle;
+  }
+  // One chunk carries no state, so it can be the smaller.
+  return std::ranges::min(with_steps(enough), with_steps(preferred), {}, &Workspace::bytes);
+}
+
+DeferredLayout lay_out_deferred(const Problem& problem) {
+  DeferredLayout deferred;
+  deferred.gate_bytes =
+      checked_product(problem.max_steps, problem.max_batch, problem.gate_row_bytes(Pass::kBackward));
+  deferred.slot_sum_bytes = checked_product(problem.max_batch, problem.slot_columns(), problem.wide_bytes());
+  Layout layout;
+  deferred.gates = layout.add(problem.layers, problem.directions, deferred.gate_bytes);
+  deferred.slot_sums = layout.add(problem.layers, problem.directions, deferred.slot_sum_bytes);
+  deferred.bytes = layout.bytes();
+  return deferred;
+}
+
+Status lay_out_memory(Plan& plan) {
+  const Problem& problem = plan.problem;
+  plan.workspaces.forward = fit_workspace(problem, *plan.kernels, Pass::kForward);
+  if (problem.training) {
+    plan.workspaces.backward = fit_workspace(problem, *plan.kernels, Pass::kBackward);
+    plan.deferred = lay_out_deferred(problem);
+  }
+  const int64_t needed = std::max(plan.workspaces.forward.bytes, plan.workspaces.backward.bytes);
+  if (std::max(needed, plan.deferred.bytes) == kOverflow) {
+    return invalid("the scratch for max_steps ", problem.max_steps, " and max_batch ", problem.max_batch,
+                   " overflows a 64-bit size");
+  }
+  if (needed > problem.max_scratch_bytes) {
+    return fail(CAULK_INSUFFICIENT_MEMORY, "max_scratch_bytes is ", problem.max_scratch_bytes,
+                ", but the plan needs at least ", needed);
+  }
+  return {};
+}
+
+Status prepare(const Variant& variant, const Problem& problem, Plan& plan) {
+  const Status status = variant.prepare(*plan.device, problem, &plan.kernels);
+  if (status.code == CAULK_UNSUPPORTED) {
+    return unsupported("variant ", variant.name, " refuses the problem: ", last_error().c_str());
+  }
+  return status.ok() ? lay_out_memory(plan) : status;
+}
+
+Status try_variant(const Variant& variant, Plan& plan) {
+  plan.variant = variant.name;
+  const Status status = prepare(variant, plan.problem, plan);
+  if (status.code != CAULK_INSUFFICIENT_MEMORY) return status;
+  // A variant may spend part of the cap on speed. Shown the tightest cap there is, it takes only what it must.
+  Problem frugal = plan.problem;
+  frugal.max_scratch_bytes = 1;
+  return prepare(variant, frugal, plan);
+}
+
+Status force_variant(std::span<const Variant> variants, std::string_view name, Plan& plan) {
+  std::string known;
+  for (const Variant& variant : variants) {
+    if (name == variant.name) return try_variant(variant, plan);
+    known += known.empty() ? variant.name : std::string(", ") + variant.name;
+  }
+  return invalid("variant is \"", name.substr(0, 100), "\", but this back end has ", known);
+}
+
+}  // namespace
+
+int64_t ChunkPreference::steps_for(const Problem& problem) const {
+  const int64_t step_bytes =
+      checked_product(problem.max_batch, problem.directions, problem.gate_row_bytes(Pass::kForward));
+  return std::clamp<int64_t>(bytes / step_bytes, 1, std::min(steps, problem.max_steps));
+}
+
+Status Plan::make(std::shared_ptr<const Device> device, std::span<const Variant> variants,
+                  const caulk_rnn_desc& desc, Plan* plan) {
+  CAULK_TRY(Problem::from(desc, &plan->problem));
+  plan->device = std::move(device);
+  return on_device(*plan->device, [&] {
+    if (desc.variant != nullptr) return force_variant(variants, desc.variant, *plan);
+    Status status;
+    for (const Variant& variant : variants) {
+      status = try_variant(variant, *plan);
+      if (status.code != CAULK_UNSUPPORTED) break;
+    }
+    return status;
+  });
+}
+
+}  // namespace caulk::rnn

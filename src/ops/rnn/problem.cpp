@@ -1,0 +1,148 @@
+#include "ops/rnn/problem.hpp"
+
+#include <algorithm>
+
+namespace caulk::rnn {
+namespace {
+
+// Under these limits an offset within a row fits 32 bits, as does every extent given to a vendor's product.
+constexpr int64_t kMaxWidth = int64_t{1} << 24;
+constexpr int64_t kMaxBatch = int64_t{1} << 30;
+constexpr int64_t kMaxLayers = int64_t{1} << 10;
+
+Status check_known(const char* field, int32_t value, int32_t last) {
+  if (value >= 0 && value <= last) return {};
+  return invalid(field, " is ", value, ", which is unknown: the values are 0 to ", last);
+}
+
+Dtype dtype_or(caulk_dtype given, Dtype fallback) {
+  return given == CAULK_DTYPE_DEFAULT ? fallback : static_cast<Dtype>(given);
+}
+
+}  // namespace
+
+const char* name_of(Tensor tensor) {
+  constexpr std::array kNames{"input", "recurrent", "input_bias", "recurrent_bias", "projection"};
+  return kNames[static_cast<std::size_t>(tensor)];
+}
+
+Status Network::from(const caulk_rnn_desc& desc, Network* network) {
+  CAULK_TRY(check_known("cell", desc.cell, CAULK_RNN_RELU));
+  CAULK_TRY(check_known("dtype", desc.dtype, CAULK_F64));
+  CAULK_TRY(check_known("state_dtype", desc.state_dtype, CAULK_F64));
+  CAULK_TRY(check_known("direction", desc.direction, CAULK_RNN_BIDIRECTIONAL));
+  CAULK_TRY(check_known("bias", desc.bias, CAULK_RNN_NO_BIAS));
+  CAULK_TRY(check_known("input", desc.input, CAULK_RNN_SKIP_INPUT));
+  CAULK_TRY(check_range("input_size", desc.input_size, 1, kMaxWidth));
+  CAULK_TRY(check_range("hidden_size", desc.hidden_size, 1, kMaxWidth));
+  CAULK_TRY(check_range("projection_size", desc.projection_size, 0, desc.hidden_size));
+  CAULK_TRY(check_range("layers", desc.layers, 1, kMaxLayers));
+  if (desc.projection_size != 0 && desc.cell != CAULK_RNN_LSTM) {
+    return invalid("projection_size is ", desc.projection_size, ", but only an LSTM has a projection");
+  }
+  if (desc.input == CAULK_RNN_SKIP_INPUT && desc.input_size != desc.hidden_size) {
+    return invalid("input_size is ", desc.input_size, ", but skip input needs it to equal hidden_size, ",
+                   desc.hidden_size);
+  }
+  const Dtype dtype = dtype_or(desc.dtype, Dtype::kF32);
+  const Dtype state_dtype = dtype_or(desc.state_dtype, dtype);
+  if (state_dtype != dtype && state_dtype != wide(dtype)) {
+    return invalid("state_dtype is ", name_of(state_dtype), " in a network of ", name_of(dtype),
+                   ", but must be the network's type, or fp32 in a 16-bit network");
+  }
+  *network = {.cell = static_cast<CellKind>(desc.cell),
+              .dtype = dtype,
+              .state_dtype = state_dtype,
+              .input = desc.input_size,
+              .hidden = desc.hidden_size,
+              .output = desc.projection_size != 0 ? desc.projection_size : desc.hidden_size,
+              .layers = desc.layers,
+              .directions = desc.direction == CAULK_RNN_BIDIRECTIONAL ? 2 : 1,
+              .reverse_only = desc.direction == CAULK_RNN_REVERSE,
+              .projected = desc.projection_size != 0,
+              .biased = desc.bias == CAULK_RNN_WITH_BIAS,
+              .skips_input = desc.input == CAULK_RNN_SKIP_INPUT};
+  const int64_t layer_elements = network->most_padded_elements(Tensor::kInput) +
+                                 network->most_padded_elements(Tensor::kRecurrent) +
+                                 network->most_padded_elements(Tensor::kProjection) + 2 * network->slot_columns();
+  if (checked_product(layer_elements, desc.layers, network->directions, size_of(dtype)) == kOverflow) {
+    return invalid("the weights of ", desc.layers, " layers with hidden_size ", desc.hidden_size,
+                   " overflow a 64-bit size");
+  }
+  return {};
+}
+
+Extent Network::extent(int64_t layer, Tensor tensor) const {
+  const int64_t gate_rows = gate_count(cell) * hidden;
+  switch (tensor) {
+    case Tensor::kInput: return {skips(layer) ? 0 : gate_rows, input_width(layer)};
+    case Tensor::kRecurrent: return {gate_rows, output};
+    case Tensor::kProjection: return {projected ? output : 0, hidden};
+    case Tensor::kInputBias:
+    case Tensor::kRecurrentBias: break;
+  }
+  return {biased ? gate_rows : 0, 1};
+}
+
+Extent Network::padded_extent(int64_t layer, Tensor matrix) const {
+  const Extent given = extent(layer, matrix);
+  const int64_t rows = matrix == Tensor::kProjection ? padded(output) : slot_columns();
+  return {given.rows == 0 ? 0 : rows, padded(given.columns)};
+}
+
+int64_t Network::most_padded_elements(Tensor matrix) const {
+  return std::max(padded_extent(0, matrix).elements(), padded_extent(layers - 1, matrix).elements());
+}
+
+Status Problem::from(const caulk_rnn_desc& desc, Problem* problem) {
+  CAULK_TRY(Network::from(desc, problem));
+  CAULK_TRY(check_known("mode", desc.mode, CAULK_RNN_TRAINING_LEAN));
+  CAULK_TRY(check_known("math", desc.math, CAULK_MATH_ALLOW_TF32));
+  CAULK_TRY(check_range("max_steps", desc.max_steps, 1, kOverflow));
+  CAULK_TRY(check_range("max_batch", desc.max_batch, 1, kMaxBatch));
+  CAULK_TRY(check_range("max_scratch_bytes", desc.max_scratch_bytes, 0, kOverflow));
+  problem->training = desc.mode != CAULK_RNN_INFERENCE;
+  problem->lean = desc.mode == CAULK_RNN_TRAINING_LEAN;
+  problem->allows_tf32 = desc.math == CAULK_MATH_ALLOW_TF32 && problem->dtype == Dtype::kF32;
+  problem->max_steps = desc.max_steps;
+  problem->max_batch = desc.max_batch;
+  problem->max_scratch_bytes = desc.max_scratch_bytes != 0 ? desc.max_scratch_bytes : kOverflow;
+  const int64_t widest_row = std::max({problem->saved_row_bytes(), problem->layer_row_bytes(),
+                                       padded(problem->input) * problem->element_bytes()});
+  if (checked_product(desc.max_steps, desc.max_batch, widest_row) == kOverflow) {
+    return invalid("max_steps ", desc.max_steps, " times max_batch ", desc.max_batch, " rows of ", widest_row,
+                   " bytes overflow a 64-bit size");
+  }
+  return {};
+}
+
+CellShape Problem::cell_shape() const {
+  const int64_t c_offset = lean ? 0 : slot_columns() * element_bytes();
+  const int64_t h_offset = c_offset + (has_c() ? padded(hidden) * wide_bytes() : 0);
+  return {.hidden = static_cast<int32_t>(hidden),
+          .output = static_cast<int32_t>(output),
+          .padded_hidden = static_cast<int32_t>(padded(hidden)),
+          .padded_output = static_cast<int32_t>(padded(output)),
+          .record_c_offset = static_cast<int32_t>(c_offset),
+          .record_h_offset = static_cast<int32_t>(h_offset),
+          .records_slots = !lean,
+          .projected = projected};
+}
+
+int64_t Problem::record_offset(int64_t layer, int direction) const {
+  const int64_t record_bytes = cell_shape().record_h_offset + padded(output) * element_bytes();
+  return (layer * directions + direction) * record_bytes;
+}
+
+int64_t Problem::saved_output_offset(int64_t layer) const {
+  return record_offset(layers, 0) + layer * layer_row_bytes();
+}
+
+int64_t Problem::saved_row_bytes() const { return training ? saved_output_offset(layers - 1) : 0; }
+
+int64_t Problem::gate_row_bytes(Pass pass) const {
+  const bool extended = projected && pass == Pass::kBackward;
+  return (slot_columns() + (extended ? padded(hidden) + padded(output) : 0)) * element_bytes();
+}
+
+}  // namespace caulk::rnn

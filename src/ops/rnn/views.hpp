@@ -1,0 +1,172 @@
+// What the layer driver hands to kernels: plain values that point into memory that someone else owns.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/inline.hpp"
+#include "base/sizes.hpp"
+#include "caulk/caulk.h"
+
+namespace caulk::rnn {
+
+inline constexpr int kMaxDirections = 2;
+
+// A [steps, batch] array of rows, or none if `data` is null. Strides count bytes; a step's may be negative.
+template <class Byte>
+struct BasicSequence {
+  Byte* data = nullptr;
+  int64_t step_stride = 0, batch_stride = 0;
+
+  CAULK_INLINE explicit operator bool() const { return data != nullptr; }
+
+  [[nodiscard]] CAULK_INLINE Byte* at(int64_t step, int64_t row) const {
+    return data + step * step_stride + row * batch_stride;
+  }
+  [[nodiscard]] BasicSequence from_byte(int64_t offset) const {
+    return {data != nullptr ? data + offset : nullptr, step_stride, batch_stride};
+  }
+  [[nodiscard]] BasicSequence from_step(int64_t step) const { return from_byte(step * step_stride); }
+  [[nodiscard]] BasicSequence<const std::byte> as_const() const { return {data, step_stride, batch_stride}; }
+};
+using Sequence = BasicSequence<std::byte>;
+using ConstSequence = BasicSequence<const std::byte>;
+
+template <class T>
+CAULK_INLINE T* as(std::byte* bytes) {
+  return reinterpret_cast<T*>(bytes);
+}
+template <class T>
+CAULK_INLINE const T* as(const std::byte* bytes) {
+  return reinterpret_cast<const T*>(bytes);
+}
+
+// A sequence as the caller may hold it: strided, or packed if `packing` says so.
+template <class Byte>
+struct BasicSeries {
+  BasicSequence<Byte> rows;
+  caulk_packing packing{};
+
+  [[nodiscard]] CAULK_INLINE bool is_packed() const { return packing.step_starts != nullptr; }
+
+  // Null where a packed position lies outside the array.
+  [[nodiscard]] CAULK_INLINE Byte* find(int64_t step, int64_t row) const {
+    if (!is_packed()) return rows.at(step, row);
+    const uint64_t position = static_cast<uint64_t>(packing.step_starts[step]) + static_cast<uint64_t>(row);
+    return position < static_cast<uint64_t>(packing.rows) ? rows.at(0, static_cast<int64_t>(position)) : nullptr;
+  }
+  [[nodiscard]] BasicSeries from_byte(int64_t offset) const { return {rows.from_byte(offset), packing}; }
+  [[nodiscard]] BasicSeries from_step(int64_t step) const {
+    if (is_packed()) return {rows, {packing.step_starts + step, packing.rows}};
+    return {rows.from_step(step), packing};
+  }
+  [[nodiscard]] BasicSeries<const std::byte> as_const() const { return {rows.as_const(), packing}; }
+};
+using Series = BasicSeries<std::byte>;
+using ConstSeries = BasicSeries<const std::byte>;
+
+// Evenly spaced rows of a padded width, each aligned to CAULK_ALIGNMENT: what a product takes.
+template <class Byte>
+struct BasicMatrix {
+  Byte* data = nullptr;
+  int64_t rows = 0;
+  int64_t pitch = 0;  // bytes
+
+  [[nodiscard]] CAULK_INLINE Byte* at(int64_t row) const { return data + row * pitch; }
+  [[nodiscard]] BasicMatrix from_byte(int64_t offset) const { return {data + offset, rows, pitch}; }
+  [[nodiscard]] BasicSequence<Byte> in_steps_of(int64_t batch) const { return {data, batch * pitch, pitch}; }
+  [[nodiscard]] BasicMatrix<const std::byte> as_const() const { return {data, rows, pitch}; }
+};
+using Matrix = BasicMatrix<std::byte>;
+using ConstMatrix = BasicMatrix<const std::byte>;
+
+// A dense [batch, width] state or gradient of one. Null reads as zero and is not written.
+template <class Byte>
+struct BasicState {
+  Byte* data = nullptr;
+  bool is_wide = false;  // holds Wide<T> and not T
+};
+
+template <class Byte>
+struct BasicStates {
+  BasicState<Byte> h, c;
+  [[nodiscard]] BasicStates<const std::byte> as_const() const {
+    return {{h.data, h.is_wide}, {c.data, c.is_wide}};
+  }
+};
+using States = BasicStates<std::byte>;
+using ConstStates = BasicStates<const std::byte>;
+
+// A record is all that backward needs of one step of one row: the activated slots (unless lean), then c as the
+// step found it (LSTM only, Wide<T>), then h as the step found it, which is zero in a padded step.
+struct CellShape {
+  int32_t hidden, output;
+  int32_t padded_hidden, padded_output;
+  int32_t record_c_offset, record_h_offset;  // bytes
+  bool records_slots;
+  bool projected;
+};
+
+// The steps of one sweep, numbered in the order in which forward takes them. Every sequence in a sweep is
+// numbered so too, and so kernels know nothing of directions or chunks.
+struct Timeline {
+  int64_t steps;
+  int64_t first_time;  // of step 0, in the caller's sequence
+  bool reversed;
+  const int32_t* lengths;
+  ConstSequence resets;
+
+  // A padded step passes the state on, and its output and gradients are zero.
+  [[nodiscard]] CAULK_INLINE bool is_active(int64_t step, int64_t row) const {
+    return lengths == nullptr || (reversed ? first_time - step : first_time + step) < lengths[row];
+  }
+
+  // Whether the state becomes zero at a boundary; boundary k, from 0 to `steps`, lies just before step k.
+  [[nodiscard]] CAULK_INLINE bool is_cut(int64_t boundary, int64_t row) const {
+    const int64_t step = reversed ? boundary - 1 : boundary;
+    return resets && step >= 0 && step < steps && is_active(step, row) && *resets.at(step, row) != std::byte{0};
+  }
+};
+
+struct ForwardSweep {
+  Timeline time;
+  ConstSequence input;  // gate rows: the input product, without bias
+  Sequence y;
+  Sequence records;  // none in inference
+  ConstStates from;
+  States to;  // may be `from`
+};
+
+// Takes the steps from last to first.
+struct BackwardSweep {
+  Timeline time;
+  ConstSequence records;
+  ConstSequence slots;  // activated; either the start of `records`, or the same rows as `gradients`
+  ConstSequence dy;     // none for zero; its rows are whole, aligned 4-byte words
+  Sequence gradients;   // gate rows
+  ConstStates from;
+  States to;  // may be `from`
+  // [batch, slot columns] of Wide<T>. Only the sum of its rows is defined: the sum of all rows of `gradients`.
+  std::byte* slot_sums;
+  bool adds_to_slot_sums;
+};
+
+// to = from, row by row; zero beyond `width`, and zero in a padded step unless `to` is packed.
+struct RowCopy {
+  ConstSeries from;
+  Series to;  // may be `from`
+  int64_t steps, batch;
+  int64_t width, padded_width;
+  int64_t first_time;
+  const int32_t* lengths;
+  bool accumulates;  // to += from
+  caulk_dropout dropout;
+  int64_t dropout_layer;
+  double dropout_scale;
+
+  [[nodiscard]] CAULK_INLINE bool is_active(int64_t step, int64_t row) const {
+    return lengths == nullptr || first_time + step < lengths[row];
+  }
+};
+
+}  // namespace caulk::rnn

@@ -1,0 +1,203 @@
+// Every variant, forced by name, against the reference and against finite differences.
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
+
+#include "support/numbers.hpp"
+#include "support/rnn_test.hpp"
+
+namespace caulk::test {
+namespace {
+
+class Accuracy : public RnnTest {};
+
+TEST_P(Accuracy, EveryCellAndType) {
+  for (const caulk_rnn_cell cell : kCells) {
+    for (const caulk_dtype dtype : kDtypes) {
+      for (const caulk_rnn_mode mode : {CAULK_RNN_INFERENCE, CAULK_RNN_TRAINING, CAULK_RNN_TRAINING_LEAN}) {
+        const Scenario s{.cell = cell, .dtype = dtype, .input = 19, .hidden = 37, .steps = 11, .batch = 5, .mode = mode};
+        if (accepts(s)) check(s);
+      }
+    }
+  }
+}
+
+TEST_P(Accuracy, HiddenSizesAroundEachTile) {
+  for (const int64_t tile : {16, 32, 64, 96, 128, 192, 256, 320, 384, 448, 512}) {
+    for (const int64_t hidden : {tile - 1, tile, tile + 1}) {
+      Scenario s{.dtype = best_dtype(), .input = 16, .hidden = hidden, .steps = 3, .batch = 3};
+      if ((tile > 128 && is_slow()) || !accepts(s)) continue;
+      check(s);
+    }
+  }
+}
+
+TEST_P(Accuracy, BatchSizesAroundEachTile) {
+  for (const int64_t tile : {2, 4, 8, 16, 96}) {
+    for (const int64_t batch : {tile - 1, tile, tile + 1}) check({.dtype = best_dtype(), .hidden = 20, .batch = batch});
+  }
+}
+
+// The tuned kernels are compiled apart for each cell, type, size and height of tile.
+TEST_P(Accuracy, EveryTunedKernel) {
+  if (!is_real_gpu() || accepts({.dtype = CAULK_F32})) GTEST_SKIP() << "not a tuned variant";
+  for (const caulk_rnn_cell cell : kCells) {
+    for (const caulk_dtype dtype : {CAULK_F16, CAULK_BF16}) {
+      for (const int64_t hidden : {31, 64, 90, 128, 190, 256, 317, 384, 445, 512}) {
+        for (const int64_t batch : {3, hidden <= 128 ? 541 : 181}) {
+          const Scenario s{.cell = cell, .dtype = dtype, .hidden = hidden, .steps = 5, .batch = batch, .distinct_rows = 3};
+          if (accepts(s)) check(s);
+        }
+      }
+    }
+  }
+}
+
+// From one team with half a tile to more teams, with several tiles each, than the GPU holds at once.
+TEST_P(Accuracy, BatchesThatFillTheGpu) {
+  if (!is_real_gpu()) GTEST_SKIP() << "needs a GPU";
+  for (const int64_t hidden : {100, 256, 500}) {
+    for (const int64_t batch : {33, 70, 131, 290, 523, 1201}) {
+      Scenario s{.dtype = CAULK_F16, .hidden = hidden, .steps = 10, .batch = batch, .distinct_rows = 5};
+      s.direction = batch % 2 == 0 ? CAULK_RNN_BIDIRECTIONAL : CAULK_RNN_FORWARD;
+      for (int64_t row = 0; row < batch; ++row) s.lengths.push_back(static_cast<int>(10 - row % 5 * 2));
+      for (int64_t i = 0; i < s.steps * batch; ++i) s.resets.push_back((i / batch + i % batch % 5) % 7 == 0 ? 1 : 0);
+      if (accepts(s)) check(s);
+    }
+  }
+}
+
+TEST_P(Accuracy, LongSequencesDoNotDrift) {
+  check({.dtype = best_dtype(), .hidden = 16, .steps = is_slow() ? 200 : 2100, .batch = 2, .direction = CAULK_RNN_BIDIRECTIONAL});
+}
+
+TEST_P(Accuracy, SaturatedGatesStayFinite) {
+  for (const caulk_rnn_cell cell : {CAULK_RNN_LSTM, CAULK_RNN_GRU, CAULK_RNN_TANH}) {
+    const Scenario s{.cell = cell, .dtype = best_dtype(), .input = 1, .mode = CAULK_RNN_INFERENCE};
+    Inputs inputs = draw_inputs(s);
+    inputs.x[0] = 60000;
+    inputs.x[4] = -60000;
+    inputs.x[8] = INFINITY;
+    expect_close(run(s, inputs), run_reference(s, inputs), s.tolerance());
+  }
+}
+
+TEST_P(Accuracy, ANanStaysInItsRow) {
+  for (const caulk_rnn_cell cell : kCells) {
+    const Scenario s{.cell = cell, .dtype = best_dtype(), .batch = 6};
+    Inputs inputs = draw_inputs(s);
+    const Results clean = run(s, inputs);
+    inputs.x[(1 * s.batch + 2) * s.input] = NAN;  // step 1 of row 2
+    const Results dirty = run(s, inputs);
+    for (int64_t i = 0; i < s.steps * s.batch * s.hidden; ++i) {
+      const bool is_reached = i / s.hidden % s.batch == 2 && i / s.hidden / s.batch >= 1;
+      EXPECT_TRUE(is_reached ? std::isnan(dirty.at("y")[i]) : dirty.at("y")[i] == clean.at("y")[i]) << cell << " " << i;
+    }
+    for (int64_t i = 0; i < s.steps * s.batch * s.input; ++i) {
+      EXPECT_TRUE(i / s.input % s.batch == 2 || dirty.at("dx")[i] == clean.at("dx")[i]) << cell << " " << i;
+    }
+  }
+}
+
+// A ReLU with no weights but x's passes each value through a conversion to fp32 and back.
+TEST_P(Accuracy, SixteenBitValuesConvertAndRoundExactly) {
+  for (const caulk_dtype dtype : {CAULK_F16, CAULK_BF16}) {
+    const Format16 format = dtype == CAULK_F16 ? kHalfFormat : kBFloat16Format;
+    const int64_t count = format.infinity() / (is_slow() ? 8 : 1);
+    Scenario s{.cell = CAULK_RNN_RELU, .dtype = dtype, .input = 16, .hidden = 16, .steps = 1, .batch = count / 16,
+               .mode = CAULK_RNN_INFERENCE, .skips_input = true, .has_initial_states = false};
+    Inputs inputs = draw_inputs(s);
+    for (int64_t i = 0; i < count; ++i) inputs.x[i] = decode16(format, static_cast<std::uint16_t>(is_slow() ? 8 * i + i % 8 : i));
+    for (const double bias : {0.0, 0x1p-8, 0.375}) {
+      inputs.weights[0][kInputBias] = Values(16, bias);
+      inputs.weights[0][kRecurrentBias] = Values(16);
+      Values expected = inputs.x;
+      for (double& value : expected) value = rounded(dtype, rounded(CAULK_F32, value + bias));
+      const Values y = run(s, inputs).at("y");
+      // Tensor cores may flush what is subnormal in fp32.
+      const int64_t first = dtype == CAULK_BF16 && is_real_gpu() ? 128 : 0;
+      EXPECT_TRUE(std::equal(y.begin() + first, y.end(), expected.begin() + first)) << dtype << " " << bias;
+    }
+  }
+}
+
+using Runner = std::function<Results(const Inputs&)>;
+
+double dot(const Values& a, const Values& b) {
+  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0, std::plus(), [](double x, double y) { return std::isnan(x) ? 0 : x * y; });
+}
+
+// Moves each input a little along the sign of its gradient, and compares the change of sum(dy y + dh h + dc c).
+void expect_gradients_match_differences(const Scenario& s, const Runner& run, double step, double tolerance) {
+  SCOPED_TRACE(s);
+  Inputs inputs = draw_inputs(s);
+  const Results gradients = run(inputs);
+  const auto loss = [&] {
+    Results r = run(inputs);
+    return dot(inputs.dy, r["y"]) + dot(inputs.dh_final, r["h_final"]) + dot(inputs.dc_final, r["c_final"]);
+  };
+  const auto check_input = [&](const std::string& name, Values& values) {
+    if (values.empty()) return;
+    const Values original = values;
+    double measured = 0;
+    double predicted = 0;
+    for (const double sign : {1.0, -1.0}) {
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        values[i] = rounded(s.dtype, original[i] + sign * std::copysign(step, gradients.at(name)[i]));
+      }
+      measured += sign * loss();
+      predicted += sign * dot(values, gradients.at(name));
+    }
+    values = original;
+    EXPECT_GT(predicted, 0) << name;
+    EXPECT_NEAR(measured, predicted, tolerance * predicted) << name;
+  };
+  check_input("dx", inputs.x);
+  check_input("dh_initial", inputs.h_initial);
+  check_input("dc_initial", inputs.c_initial);
+  for (int64_t entry = 0; entry < s.entries(); ++entry) {
+    for (int t = 0; t < kTensorCount; ++t) check_input(gradient_name(entry, static_cast<Tensor>(t)), inputs.weights[entry][t]);
+  }
+}
+
+Scenario with_every_option(caulk_rnn_cell cell, caulk_dtype dtype) {
+  return {.cell = cell, .dtype = dtype, .projection = cell == CAULK_RNN_LSTM ? 4 : 0, .layers = 2,
+          .direction = CAULK_RNN_BIDIRECTIONAL, .lengths = {4, 2, 3}, .resets = {0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0},
+          .dropout = {.probability = 0.25, .seed = 7}};
+}
+
+// The step balances the type's rounding against the curvature, and the tolerance is what that leaves.
+TEST_P(Accuracy, GradientsMatchFiniteDifferences) {
+  const auto check_type = [&](const Scenario& s, double step, double tolerance) {
+    if (accepts(s)) expect_gradients_match_differences(s, [&](const Inputs& inputs) { return run(s, inputs); }, step, tolerance);
+  };
+  for (const caulk_rnn_cell cell : kCells) check_type(with_every_option(cell, CAULK_F64), 1e-6, 1e-7);
+  for (const caulk_rnn_cell cell : {CAULK_RNN_LSTM, CAULK_RNN_GRU, CAULK_RNN_TANH}) {
+    check_type({.cell = cell, .dtype = CAULK_F32}, 0x1p-10, 1e-3);
+    check_type({.cell = cell, .dtype = CAULK_F16}, 0x1p-6, 2e-2);
+    check_type({.cell = cell, .dtype = CAULK_BF16}, 0x1p-4, 1e-1);
+  }
+}
+
+CAULK_TEST_ON(every_variant, Accuracy);
+
+TEST(Reference, GradientsMatchFiniteDifferences) {
+  for (const caulk_rnn_cell cell : kCells) {
+    for (const bool skips_input : {false, true}) {
+      Scenario s = with_every_option(cell, CAULK_F64);
+      s.input = s.hidden;
+      s.skips_input = skips_input;
+      expect_gradients_match_differences(s, [&](const Inputs& inputs) { return run_reference(s, inputs); }, 1e-6, 1e-7);
+    }
+  }
+}
+
+TEST(Reference, PhiloxGivesThePublishedWords) {
+  EXPECT_THAT(reference_philox({}, {}), testing::ElementsAre(0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8));
+  EXPECT_THAT(reference_philox({0x243f6a88, 0x85a308d3, 0x13198a2e, 0x03707344}, {0xa4093822, 0x299f31d0}),
+              testing::ElementsAre(0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1));
+}
+
+}  // namespace
+}  // namespace caulk::test

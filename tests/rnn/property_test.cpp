@@ -1,0 +1,104 @@
+// Seeded draws from the whole space of options, on every variant, against the reference.
+#include <algorithm>
+#include <functional>
+#include <initializer_list>
+#include <random>
+
+#include "support/rnn_test.hpp"
+
+namespace caulk::test {
+namespace {
+
+class Dice {
+ public:
+  explicit Dice(std::uint64_t seed) : random_(seed) {}
+
+  std::uint64_t bits() { return random_(); }
+  int64_t below(int64_t limit) { return static_cast<int64_t>(random_() % limit); }
+  bool one_in(int64_t odds) { return below(odds) == 0; }
+
+  template <class T>
+  T pick(std::initializer_list<T> choices) {
+    return choices.begin()[below(std::ssize(choices))];
+  }
+
+  // Below, at or above one of the tiles.
+  int64_t near(std::initializer_list<int64_t> tiles) { return pick(tiles) + below(3) - 1; }
+
+ private:
+  std::mt19937_64 random_;
+};
+
+void draw_network(Dice& dice, bool is_large, Scenario& s) {
+  s.cell = kCells[dice.below(5) % 4];
+  s.dtype = kDtypes[dice.below(4)];
+  s.hidden = is_large ? dice.near({96, 128, 192, 256, 384, 511}) : dice.near({2, 4, 8, 16, 32, 64});
+  s.skips_input = dice.one_in(6);
+  s.input = s.skips_input ? s.hidden : dice.near({2, 8, 16, 32});
+  s.projection = s.cell == CAULK_RNN_LSTM && dice.one_in(3) ? 1 + dice.below(s.hidden) : 0;
+  s.layers = 1 + dice.below(is_large ? 2 : 4);
+  s.direction = dice.pick({CAULK_RNN_FORWARD, CAULK_RNN_REVERSE, CAULK_RNN_BIDIRECTIONAL});
+  s.mode = dice.pick({CAULK_RNN_INFERENCE, CAULK_RNN_TRAINING, CAULK_RNN_TRAINING, CAULK_RNN_TRAINING_LEAN});
+  s.biased = !dice.one_in(4);
+  s.wide_states = dice.one_in(3);
+  s.allows_tf32 = dice.one_in(4);
+}
+
+void draw_batch(Dice& dice, bool is_large, Scenario& s) {
+  s.steps = dice.one_in(25) ? 0 : dice.near({2, 4, 8});
+  s.batch = dice.one_in(25) ? 0 : dice.near({2, 4, 8, is_large ? 4 : 16});
+  s.arrangement = dice.pick({Arrangement::kTimeMajor, Arrangement::kBatchMajor, Arrangement::kGapped, Arrangement::kPacked});
+  if (s.arrangement == Arrangement::kPacked || dice.one_in(2)) {
+    for (int64_t row = 0; row < s.batch; ++row) s.lengths.push_back(static_cast<int>(dice.below(s.steps + 4) - 1));
+  }
+  if (s.arrangement == Arrangement::kPacked) std::ranges::sort(s.lengths, std::greater());
+  if (dice.one_in(3)) {
+    for (int64_t i = 0; i < s.steps * s.batch; ++i) s.resets.push_back(dice.one_in(4) ? dice.pick<std::uint8_t>({1, 2, 255}) : 0);
+  }
+  if (dice.one_in(2)) {
+    s.dropout = {.probability = dice.pick({0.1, 0.3, 0.5, 1.0}),
+                 .seed = dice.bits(),
+                 .offset = dice.bits(),
+                 .first_step = dice.pick<int64_t>({0, 3, (int64_t{1} << 32) - 2}),
+                 .first_row = dice.below(3)};
+    s.seed_on_device = dice.one_in(2);
+  }
+}
+
+void draw_call(Dice& dice, Scenario& s) {
+  s.has_initial_states = !dice.one_in(3);
+  s.has_final_gradients = !dice.one_in(3);
+  s.has_dy = !dice.one_in(6);
+  s.spare_steps = dice.pick({0, 0, 1, 40});
+  s.spare_batch = dice.pick({0, 0, 1, 9});
+  s.accumulates = dice.one_in(3);
+  s.defers_weights = dice.one_in(4);
+  s.unwanted = dice.one_in(3) ? static_cast<std::uint32_t>(dice.bits()) : 0;
+}
+
+class Property : public RnnTest {
+ protected:
+  void check_draws(std::uint64_t first_seed, int count, bool is_large) {
+    constexpr double kTypicalMagnitude = 0.25;
+    for (std::uint64_t seed = first_seed; count > 0 && !HasFailure(); ++seed) {
+      Dice dice(seed);
+      Scenario s{.seed = seed};
+      draw_network(dice, is_large, s);
+      draw_batch(dice, is_large, s);
+      draw_call(dice, s);
+      if (!accepts(s)) continue;
+      if (dice.one_in(3)) s.max_scratch_bytes = least_scratch(s) + dice.below(4) * s.batch * s.hidden * 24;
+      check(s, kTypicalMagnitude);
+      --count;
+    }
+  }
+};
+
+TEST_P(Property, SmallNetworksMatchTheReference) { check_draws(1000 * GetParam().device, is_slow() ? 100 : 300, false); }
+
+TEST_P(Property, LargeNetworksMatchTheReference) { check_draws(5000 + 1000 * GetParam().device, is_slow() ? 2 : 20, true); }
+
+CAULK_TEST_ON(every_variant, Property);
+
+}  // namespace
+}  // namespace caulk::test

@@ -1,0 +1,263 @@
+#include "support/reference.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+#include <vector>
+
+namespace caulk::test {
+namespace {
+
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+void add(Values& to, const Values& values) {
+  for (std::size_t i = 0; i < to.size(); ++i) to[i] += values[i];
+}
+
+// bias + matrix x
+Values affine(const Values& matrix, const Values& bias, const Values& x) {
+  Values result = bias.empty() ? Values(matrix.size() / x.size()) : bias;
+  const double* weight = matrix.data();
+  for (double& sum : result) {
+    double dot = 0;
+    for (const double value : x) dot += *weight++ * value;
+    sum += dot;
+  }
+  return result;
+}
+
+// Returns the gradient of affine's x, and adds `copies` times those of its matrix and bias.
+Values affine_backward(const Values& matrix, const Values& x, const Values& gradient, double copies, Values& d_matrix,
+                       Values& d_bias) {
+  Values dx(x.size());
+  for (std::size_t i = 0; i < gradient.size(); ++i) {
+    const double g = gradient[i];
+    if (!d_bias.empty()) d_bias[i] += copies * g;
+    if (matrix.empty()) {
+      dx[i % x.size()] += g;
+      continue;
+    }
+    const double* row = &matrix[i * x.size()];
+    double* d_row = &d_matrix[i * x.size()];
+    for (std::size_t j = 0; j < x.size(); ++j) dx[j] += g * row[j];
+    for (std::size_t j = 0; j < x.size(); ++j) d_row[j] += copies * g * x[j];
+  }
+  return dx;
+}
+
+struct State {
+  Values h, c;
+  void clear() { *this = {Values(h.size()), Values(c.size())}; }
+};
+
+// One step of one layer and direction, remembered for backward.
+class Step {
+ public:
+  Step(const Scenario& s, const Tensors& w, Values x, State& state)
+      : s_(s), w_(w), x_(std::move(x)), before_(state), from_h_(affine(w[kRecurrentMatrix], w[kRecurrentBias], state.h)) {
+    if (w[kInputMatrix].empty()) {
+      from_x_ = w[kInputBias].empty() ? Values(from_h_.size()) : w[kInputBias];
+      for (std::size_t i = 0; i < from_x_.size(); ++i) from_x_[i] += x_[i % x_.size()];
+    } else {
+      from_x_ = affine(w[kInputMatrix], w[kInputBias], x_);
+    }
+    for (int64_t u = 0; u < s.hidden; ++u) {
+      if (s.cell == CAULK_RNN_LSTM) {
+        state.c[u] = sigmoid(sum(1, u)) * before_.c[u] + sigmoid(sum(0, u)) * std::tanh(sum(2, u));
+        out_.push_back(sigmoid(sum(3, u)) * std::tanh(state.c[u]));
+      } else if (s.cell == CAULK_RNN_GRU) {
+        out_.push_back((1 - sigmoid(sum(1, u))) * new_gate(u) + sigmoid(sum(1, u)) * before_.h[u]);
+      } else {
+        out_.push_back(s.cell == CAULK_RNN_TANH ? std::tanh(sum(0, u)) : std::max(sum(0, u), 0.0));
+      }
+    }
+    c_ = state.c;
+    state.h = s.projection != 0 ? affine(w[kProjection], {}, out_) : out_;
+  }
+
+  // Takes `d` back over this step, and returns the gradient of x.
+  Values backward(State& d, double copies, Tensors& dw) const {
+    Values no_bias;
+    const Values d_out = s_.projection != 0 ? affine_backward(w_[kProjection], out_, d.h, copies, dw[kProjection], no_bias) : d.h;
+    const int64_t n = s_.hidden;
+    Values d_from_x(from_x_.size());
+    d.h.assign(d.h.size(), 0);
+    for (int64_t u = 0; u < n; ++u) {
+      if (s_.cell == CAULK_RNN_LSTM) {
+        const double i = sigmoid(sum(0, u));
+        const double f = sigmoid(sum(1, u));
+        const double o = sigmoid(sum(3, u));
+        const double dc = d.c[u] + d_out[u] * o / std::pow(std::cosh(c_[u]), 2);
+        d_from_x[u] = dc * std::tanh(sum(2, u)) * i * (1 - i);
+        d_from_x[n + u] = dc * before_.c[u] * f * (1 - f);
+        d_from_x[2 * n + u] = dc * i / std::pow(std::cosh(sum(2, u)), 2);
+        d_from_x[3 * n + u] = d_out[u] * std::tanh(c_[u]) * o * (1 - o);
+        d.c[u] = dc * f;
+      } else if (s_.cell == CAULK_RNN_GRU) {
+        const double r = sigmoid(sum(0, u));
+        const double z = sigmoid(sum(1, u));
+        d_from_x[2 * n + u] = d_out[u] * (1 - z) * (1 - new_gate(u) * new_gate(u));
+        d_from_x[u] = d_from_x[2 * n + u] * from_h_[2 * n + u] * r * (1 - r);
+        d_from_x[n + u] = d_out[u] * (before_.h[u] - new_gate(u)) * z * (1 - z);
+        d.h[u] = d_out[u] * z;
+      } else if (s_.cell == CAULK_RNN_TANH) {
+        d_from_x[u] = d_out[u] / std::pow(std::cosh(sum(0, u)), 2);
+      } else {
+        d_from_x[u] = sum(0, u) > 0 ? d_out[u] : 0;
+      }
+    }
+    Values d_from_h = d_from_x;
+    for (int64_t u = 0; u < n && s_.cell == CAULK_RNN_GRU; ++u) d_from_h[2 * n + u] *= sigmoid(sum(0, u));
+    add(d.h, affine_backward(w_[kRecurrentMatrix], before_.h, d_from_h, copies, dw[kRecurrentMatrix], dw[kRecurrentBias]));
+    return affine_backward(w_[kInputMatrix], x_, d_from_x, copies, dw[kInputMatrix], dw[kInputBias]);
+  }
+
+ private:
+  [[nodiscard]] double sum(int64_t gate, int64_t u) const { return from_x_[gate * s_.hidden + u] + from_h_[gate * s_.hidden + u]; }
+  [[nodiscard]] double new_gate(int64_t u) const {
+    return std::tanh(from_x_[2 * s_.hidden + u] + sigmoid(sum(0, u)) * from_h_[2 * s_.hidden + u]);
+  }
+
+  const Scenario& s_;
+  const Tensors& w_;
+  Values x_;
+  State before_;
+  Values from_h_, from_x_, out_, c_;
+};
+
+// One row of the batch, as if it were run alone, and stored for every row that repeats it.
+class Row {
+  using Sequence = std::vector<Values>;
+
+ public:
+  Row(const Scenario& s, const Inputs& in, int64_t row, int64_t period, Results& results)
+      : s_(s), in_(in), row_(row), period_(period), length_(s.length(row)), results_(results), tape_(s.entries()) {}
+
+  void forward() {
+    Sequence x = sequence(in_.x, s_.input);
+    for (int64_t layer = 0; layer < s_.layers; ++layer) {
+      Sequence y(length_);
+      for (int64_t entry = layer * s_.directions(); entry < (layer + 1) * s_.directions(); ++entry) {
+        State state{get(in_.h_initial, entry, s_.output()), get(in_.c_initial, entry, s_.c_width())};
+        for (int64_t i = 0; i < length_; ++i) {
+          const int64_t t = time_of(entry, i);
+          if (resets(t) && !is_reversed(entry)) state.clear();
+          const Step step(s_, in_.weights[entry], x[t], state);
+          if (s_.mode != CAULK_RNN_INFERENCE) tape_[entry].push_back(step);
+          y[t].insert(y[t].end(), state.h.begin(), state.h.end());
+          if (resets(t) && is_reversed(entry)) state.clear();
+        }
+        put("h_final", entry, state.h);
+        put("c_final", entry, state.c);
+      }
+      x = layer + 1 < s_.layers ? dropped(layer, y) : y;
+    }
+    for (int64_t t = 0; t < length_; ++t) put("y", t, x[t]);
+  }
+
+  void backward(std::vector<Tensors>& dw) {
+    const int64_t copies = (s_.batch - row_ + period_ - 1) / period_;
+    Sequence dy = sequence(in_.dy, s_.output_width());
+    for (int64_t layer = s_.layers - 1; layer >= 0; --layer) {
+      Sequence dx(length_, Values(s_.columns(layer, kInputMatrix)));
+      for (int64_t entry = layer * s_.directions(); entry < (layer + 1) * s_.directions(); ++entry) {
+        State d{get(in_.dh_final, entry, s_.output()), get(in_.dc_final, entry, s_.c_width())};
+        for (int64_t i = length_ - 1; i >= 0; --i) {
+          const int64_t t = time_of(entry, i);
+          if (resets(t) && is_reversed(entry)) d.clear();
+          add(d.h, Values(dy[t].begin() + entry % s_.directions() * s_.output(), dy[t].end()));
+          add(dx[t], tape_[entry][i].backward(d, static_cast<double>(copies), dw[entry]));
+          if (resets(t) && !is_reversed(entry)) d.clear();
+        }
+        put("dh_initial", entry, d.h);
+        put("dc_initial", entry, d.c);
+      }
+      dy = layer > 0 ? dropped(layer - 1, dx) : dx;
+    }
+    for (int64_t t = 0; t < length_; ++t) put("dx", t, dy[t]);
+  }
+
+ private:
+  [[nodiscard]] bool is_reversed(int64_t entry) const { return s_.direction == CAULK_RNN_REVERSE || entry % s_.directions() == 1; }
+  [[nodiscard]] int64_t time_of(int64_t entry, int64_t i) const { return is_reversed(entry) ? length_ - 1 - i : i; }
+  [[nodiscard]] bool resets(int64_t t) const { return !s_.resets.empty() && s_.resets[t * s_.batch + row_] != 0; }
+
+  [[nodiscard]] Values get(const Values& array, int64_t outer, int64_t width) const {
+    if (array.empty()) return Values(width);
+    const auto first = array.begin() + (outer * s_.batch + row_) * width;
+    return {first, first + width};
+  }
+
+  [[nodiscard]] Sequence sequence(const Values& array, int64_t width) const {
+    Sequence steps;
+    for (int64_t t = 0; t < length_; ++t) steps.push_back(get(array, t, width));
+    return steps;
+  }
+
+  void put(const char* name, int64_t outer, const Values& values) {
+    for (int64_t row = row_; row < s_.batch; row += period_) {
+      std::ranges::copy(values, results_[name].begin() + (outer * s_.batch + row) * std::ssize(values));
+    }
+  }
+
+  // By the rule in docs/rnn.md.
+  [[nodiscard]] Sequence dropped(int64_t layer, Sequence steps) const {
+    const caulk_dropout& d = s_.dropout;
+    if (d.probability == 0) return steps;
+    const auto word = [](std::uint64_t value, int index = 0) { return static_cast<std::uint32_t>(value >> (32 * index)); };
+    const auto key = reference_philox({word(d.offset), word(d.offset, 1), word(layer), 0}, {word(d.seed), word(d.seed, 1)});
+    for (int64_t t = 0; t < length_; ++t) {
+      for (std::size_t j = 0; j < steps[t].size(); ++j) {
+        const auto draw = reference_philox(
+            {word(j / 4), word(d.first_row + row_), word(d.first_step + t), word(d.first_step + t, 1)}, {key[0], key[1]});
+        steps[t][j] = draw[j % 4] >= std::floor(std::ldexp(d.probability, 32)) ? steps[t][j] / (1 - d.probability) : 0;
+      }
+    }
+    return steps;
+  }
+
+  const Scenario& s_;
+  const Inputs& in_;
+  int64_t row_, period_, length_;
+  Results& results_;
+  std::vector<std::vector<Step>> tape_;
+};
+
+}  // namespace
+
+std::array<std::uint32_t, 4> reference_philox(std::array<std::uint32_t, 4> counter, std::array<std::uint32_t, 2> key) {
+  for (std::uint32_t round = 0; round < 10; ++round) {
+    const auto [a, b, c, d] = counter;
+    const auto high = [](std::uint64_t x, std::uint64_t y) { return static_cast<std::uint32_t>(x * y >> 32); };
+    counter = {high(c, 3449720151U) ^ b ^ (key[0] + round * 2654435769U), c * 3449720151U,
+               high(a, 3528531795U) ^ d ^ (key[1] + round * 3144134277U), a * 3528531795U};
+  }
+  return counter;
+}
+
+Results run_reference(const Scenario& s, const Inputs& inputs) {
+  const bool trains = s.mode != CAULK_RNN_INFERENCE;
+  Results results;
+  results["y"].resize(s.steps * s.batch * s.output_width());
+  results["dx"].resize(trains ? s.steps * s.batch * s.input : 0);
+  for (const char* name : {"h_final", "dh_initial"}) results[name].resize(s.entries() * s.batch * s.output());
+  for (const char* name : {"c_final", "dc_initial"}) results[name].resize(s.entries() * s.batch * s.c_width());
+
+  std::vector<Tensors> dw = inputs.old_gradients;
+  dw.resize(s.entries());
+  for (int64_t entry = 0; entry < s.entries(); ++entry) {
+    for (int t = 0; t < kTensorCount; ++t) dw[entry][t].resize(inputs.weights[entry][t].size());
+  }
+  const int64_t period = s.distinct_rows != 0 ? std::min(s.distinct_rows, s.batch) : s.batch;
+  for (int64_t index = 0; index < period; ++index) {
+    Row row(s, inputs, index, period, results);
+    row.forward();
+    if (trains) row.backward(dw);
+  }
+  for (int64_t entry = 0; entry < s.entries(); ++entry) {
+    for (int t = 0; t < kTensorCount; ++t) results[gradient_name(entry, static_cast<Tensor>(t))] = dw[entry][t];
+  }
+  return results;
+}
+
+}  // namespace caulk::test

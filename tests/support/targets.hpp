@@ -1,0 +1,44 @@
+// Tests that run once for each device, or for each variant of each, walking the library's own tables.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "caulk/caulk.hpp"
+
+namespace caulk::test {
+
+struct Target {
+  std::string name;
+  caulk_backend backend;
+  int device;
+  std::string variant;  // empty for the plan's own choice
+};
+
+inline void PrintTo(const Target& target, std::ostream* out) { *out << target.name; }  // NOLINT: GoogleTest's name
+
+// A back end with no device has one entry, whose tests are skipped.
+std::vector<Target> every_device();
+std::vector<Target> every_variant();
+
+class TargetTest : public testing::TestWithParam<Target> {
+ protected:
+  void SetUp() override;
+
+  [[nodiscard]] const Context& context() const { return *context_; }
+  [[nodiscard]] static const char* variant() { return GetParam().variant.empty() ? nullptr : GetParam().variant.c_str(); }
+  [[nodiscard]] static bool is_real_gpu();
+  // Sizes must stay small where this is set.
+  [[nodiscard]] static bool is_slow();
+
+ private:
+  std::unique_ptr<Context> context_;
+};
+
+}  // namespace caulk::test
+
+#define CAULK_TEST_ON(targets, Suite) \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::ValuesIn(::caulk::test::targets()), testing::PrintToStringParamName())
