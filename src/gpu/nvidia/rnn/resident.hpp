@@ -1,0 +1,80 @@
+// The host's view of the resident kernels, which keep the recurrent weights on chip for a whole sweep.
+//
+// A team, which is one block or one cluster, takes some tiles of 4 or 8 rows through every step. Teams never wait
+// for each other.
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+#include "base/dtype.hpp"
+#include "gpu/vendor/kernel.hpp"
+#include "math/cell_kind.hpp"
+#include "ops/rnn/views.hpp"
+
+namespace caulk::gpu::nvidia {
+
+// A sweep keeps its lengths and resets in shared memory, a few bytes a step.
+inline constexpr int kMaxSweepSteps = 1024;
+inline constexpr int kMaxBlockUnits = 128;
+inline constexpr int kMaxClusterUnits = 512;
+
+// The grid's x axis takes the teams, and its y axis the directions.
+template <class Sweep>
+struct SweepParams {
+  Sweep sweeps[rnn::kMaxDirections];
+  const std::byte* fragments[rnn::kMaxDirections];
+  const std::byte* biases[rnn::kMaxDirections];  // forward only
+  rnn::CellShape shape;
+  int batch;
+  int tiles;  // of a team
+};
+
+// How a kernel wants the recurrent matrix cut into mma fragments; product.cuh explains the words.
+struct FragmentOrder {
+  bool transposed;  // for backward
+  int rows_per_thread;
+  int blocks, warps;
+  int bands, spans;  // of a warp
+
+  [[nodiscard]] CAULK_INLINE int lane_fragments() const { return blocks * warps * bands * spans * 2 * 32; }
+  [[nodiscard]] int64_t bytes() const { return int64_t{16} * lane_fragments(); }
+};
+
+template <class Sweep>
+struct SweepKernel {
+  Kernel<SweepParams<Sweep>> kernel;
+  FragmentOrder order;
+  int max_tiles;
+
+  [[nodiscard]] int tile_rows() const { return 4 * order.rows_per_thread; }
+};
+
+// Tiles of 4 rows have less to do in a step; tiles of 8 need half as many teams.
+template <class Sweep>
+struct SweepKernels {
+  SweepKernel<Sweep> short_tiles, tall_tiles;
+};
+
+struct ResidentKernels {
+  SweepKernels<rnn::ForwardSweep> forward;
+  SweepKernels<rnn::BackwardSweep> backward;
+};
+
+// Each gives the smallest of its family that holds `hidden` units, for a 16-bit type.
+ResidentKernels block_kernels(Dtype dtype, CellKind cell, int64_t hidden);
+ResidentKernels cluster_kernels(Dtype dtype, CellKind cell, int64_t hidden);       // 8 warps a block
+ResidentKernels wide_cluster_kernels(Dtype dtype, CellKind cell, int64_t hidden);  // 4, in twice the blocks
+
+// One item for each lane's part of each fragment; the grid's y axis takes the directions.
+struct FragmentPacking {
+  const void* from[rnn::kMaxDirections];
+  std::byte* to[rnn::kMaxDirections];
+  FragmentOrder order;
+  CellKind cell;
+  int hidden;
+};
+
+Kernel<FragmentPacking> fragment_packing_kernel();
+
+}  // namespace caulk::gpu::nvidia

@@ -1,0 +1,159 @@
+#include "gpu/nvidia/rnn/variants.hpp"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "gpu/nvidia/rnn/resident.hpp"
+#include "gpu/portable/rnn/layer.hpp"
+
+namespace caulk::gpu::nvidia {
+namespace {
+
+using rnn::Pass;
+using rnn::Run;
+
+// One pass's kernels, and how a batch is shared out among their teams.
+template <class Sweep>
+class Teams {
+ public:
+  struct Assignment {
+    const SweepKernel<Sweep>& sweep;
+    int tiles;
+    int64_t teams;
+  };
+
+  explicit Teams(const SweepKernels<Sweep>& kernels) : kernels_(kernels) {}
+
+  Status load(const GpuDevice& device, int directions) {
+    int resident = device.facts().multiprocessors;
+    for (KernelEntry* kernel : {&kernels_.short_tiles.kernel, &kernels_.tall_tiles.kernel}) {
+      const bool is_cluster = kernel->cluster_blocks > 1;
+      // Two blocks on one multiprocessor would make their whole clusters wait, while others stand idle.
+      if (is_cluster) kernel->shared_bytes = std::max(kernel->shared_bytes, device.facts().max_shared_bytes / 2 + 1);
+      CAULK_TRY(device.load(*kernel));
+      if (is_cluster) CAULK_TRY(vendor::count_resident_clusters(*kernel, &resident));
+      if (resident == 0) return unsupported("the device cannot run a cluster of ", kernel->cluster_blocks, " blocks");
+    }
+    at_once_ = std::max(resident / directions, 1);
+    return {};
+  }
+
+  // The least work for a team, given that all should run at once; failing that, in as few rounds as can be.
+  [[nodiscard]] Assignment assign(int64_t batch) const {
+    const int64_t short_teams = ceil_div(batch, kernels_.short_tiles.tile_rows());
+    if (short_teams <= at_once_) return {kernels_.short_tiles, 1, short_teams};
+    const SweepKernel<Sweep>& tall = kernels_.tall_tiles;
+    const int64_t all_tiles = ceil_div(batch, tall.tile_rows());
+    const int64_t rounds = ceil_div(all_tiles, at_once_ * tall.max_tiles);
+    const int64_t tiles = ceil_div(all_tiles, at_once_ * rounds);
+    return {tall, static_cast<int>(tiles), ceil_div(all_tiles, tiles)};
+  }
+
+  [[nodiscard]] int64_t fragment_bytes() const { return kernels_.tall_tiles.order.bytes(); }
+
+ private:
+  SweepKernels<Sweep> kernels_;
+  int64_t at_once_ = 1;  // teams of one direction
+};
+
+class Resident final : public LayerKernels {
+ public:
+  Resident(const GpuDevice& device, const rnn::Problem& problem, const ResidentKernels& kernels)
+      : LayerKernels(device, problem, {.packed_recurrent = false, .max_steps = kMaxSweepSteps}),
+        forward_(kernels.forward),
+        backward_(kernels.backward) {}
+
+  Status prepare() {
+    CAULK_TRY(prepare_pass(Pass::kForward, forward_));
+    if (problem().training) CAULK_TRY(prepare_pass(Pass::kBackward, backward_));
+    CAULK_TRY(device().load(pack_));
+    return prepare_layers();
+  }
+
+  Status load_weights(const Run& run, int64_t layer, std::span<const caulk_rnn_weights> weights) const override {
+    CAULK_TRY(LayerKernels::load_weights(run, layer, weights));
+    FragmentPacking packing{.order = run.pass == Pass::kForward ? forward_.assign(run.batch).sweep.order
+                                                                : backward_.assign(run.batch).sweep.order,
+                            .cell = problem().cell,
+                            .hidden = static_cast<int>(problem().hidden)};
+    for (int d = 0; d < problem().directions; ++d) {
+      packing.from[d] = weights[d].recurrent;
+      packing.to[d] = run.scratch[fragments_[run.pass][d]];
+    }
+    const Grid grid = device().grid_for(pack_, packing.order.lane_fragments(), problem().directions);
+    return launch(pack_, grid, run.stream, packing);
+  }
+
+  Status sweep(const Run& run, std::span<const rnn::ForwardSweep> sweeps) const override {
+    return launch_sweeps(run, forward_, sweeps);
+  }
+  Status sweep(const Run& run, std::span<const rnn::BackwardSweep> sweeps) const override {
+    return launch_sweeps(run, backward_, sweeps);
+  }
+
+ private:
+  template <class Sweep>
+  Status prepare_pass(Pass pass, Teams<Sweep>& teams) {
+    for (int d = 0; d < problem().directions; ++d) fragments_[pass][d] = growing_layout(pass).add(teams.fragment_bytes());
+    return teams.load(device(), problem().directions);
+  }
+
+  template <class Sweep>
+  Status launch_sweeps(const Run& run, const Teams<Sweep>& teams, std::span<const Sweep> sweeps) const {
+    const auto assignment = teams.assign(run.batch);
+    SweepParams<Sweep> params{
+        .shape = problem().cell_shape(), .batch = static_cast<int>(run.batch), .tiles = assignment.tiles};
+    for (int d = 0; d < problem().directions; ++d) {
+      params.sweeps[d] = sweeps[d];
+      params.fragments[d] = run.scratch[fragments_[run.pass][d]];
+      params.biases[d] = merged_biases(run, d);
+    }
+    const auto& kernel = assignment.sweep.kernel;
+    return launch(kernel, {assignment.teams * kernel.cluster_blocks, problem().directions}, run.stream, params);
+  }
+
+  Teams<rnn::ForwardSweep> forward_;
+  Teams<rnn::BackwardSweep> backward_;
+  Kernel<FragmentPacking> pack_ = fragment_packing_kernel();
+  rnn::PerPass<std::array<Slot<std::byte>, rnn::kMaxDirections>> fragments_;
+};
+
+struct Family {
+  ResidentKernels (*kernels)(Dtype dtype, CellKind cell, int64_t hidden);
+  int max_units;
+  int least_architecture;
+};
+
+Status prepare(const Family& family, const GpuDevice& device, const rnn::Problem& problem,
+               std::unique_ptr<rnn::Kernels>* kernels) {
+  if (problem.element_bytes() != 2) return unsupported("it takes fp16 and bf16, and dtype is ", name_of(problem.dtype));
+  if (problem.projected) return unsupported("it has no projection");
+  if (problem.hidden > family.max_units) {
+    return unsupported("it takes hidden_size up to ", family.max_units, ", and that is ", problem.hidden);
+  }
+  if (device.facts().architecture < family.least_architecture) {
+    return unsupported("it needs sm_", family.least_architecture, ", and the device is sm_", device.facts().architecture);
+  }
+  auto resident = std::make_unique<Resident>(device, problem, family.kernels(problem.dtype, problem.cell, problem.hidden));
+  CAULK_TRY(resident->prepare());
+  *kernels = std::move(resident);
+  return {};
+}
+
+}  // namespace
+
+Status prepare_block_rnn(const Device& device, const rnn::Problem& problem, std::unique_ptr<rnn::Kernels>* kernels) {
+  return prepare({block_kernels, kMaxBlockUnits, 80}, GpuDevice::of(device), problem, kernels);
+}
+
+Status prepare_cluster_rnn(const Device& device, const rnn::Problem& problem, std::unique_ptr<rnn::Kernels>* kernels) {
+  return prepare({cluster_kernels, kMaxClusterUnits, 90}, GpuDevice::of(device), problem, kernels);
+}
+
+Status prepare_wide_cluster_rnn(const Device& device, const rnn::Problem& problem,
+                                std::unique_ptr<rnn::Kernels>* kernels) {
+  return prepare({wide_cluster_kernels, kMaxClusterUnits, 90}, GpuDevice::of(device), problem, kernels);
+}
+
+}  // namespace caulk::gpu::nvidia
