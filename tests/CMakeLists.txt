@@ -1,18 +1,33 @@
 # The same tests are linked twice: over libcaulk, and over the portable GPU code running on a simulated device.
 
 add_library(caulk_test_suite OBJECT
+  api/context_test.cpp
   rnn/accuracy_test.cpp
+  rnn/contract_test.cpp
+  rnn/errors_test.cpp
+  rnn/flat_test.cpp
   rnn/property_test.cpp
+  rnn/sequences_test.cpp
   support/guarded.cpp
   support/reference.cpp
   support/rig.cpp
   support/scenario.cpp)
 target_include_directories(caulk_test_suite PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(caulk_test_suite PUBLIC GTest::gmock GTest::gtest_main)
+target_link_libraries(caulk_test_suite PUBLIC GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
 
-add_executable(caulk_tests support/targets.cpp)
+add_executable(caulk_tests api/guard_test.cpp support/targets.cpp)
 target_compile_definitions(caulk_tests PRIVATE CAULK_TEST_SIMULATION=false)
 target_link_libraries(caulk_tests PRIVATE caulk_test_suite caulk)
+if(CAULK_WITH_CUDA)
+  target_sources(caulk_tests PRIVATE cuda/streams_test.cpp)
+  target_link_libraries(caulk_tests PRIVATE CUDA::cudart_static)
+endif()
+
+add_executable(caulk_plain_c_test api/plain_c_test.c)
+set_target_properties(caulk_plain_c_test PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+target_compile_options(caulk_plain_c_test PRIVATE -pedantic-errors)
+target_link_libraries(caulk_plain_c_test PRIVATE caulk m)
+add_test(NAME PlainC COMMAND caulk_plain_c_test)
 
 set(portable_kernels
   ${PROJECT_SOURCE_DIR}/src/gpu/portable/rnn/row_kernels.cu

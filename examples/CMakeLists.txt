@@ -1,0 +1,2 @@
+add_executable(char_lstm char_lstm/main.cpp)
+target_link_libraries(char_lstm PRIVATE caulk::caulk)

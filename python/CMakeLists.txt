@@ -1,0 +1,22 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS module.cpp)
+target_link_libraries(_core PRIVATE caulk::caulk)
+set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
+
+if(SKBUILD)
+  install(TARGETS _core caulk LIBRARY DESTINATION caulk)
+else()
+  # The package as it would be installed, for PYTHONPATH, so that testing it needs no second build of the kernels.
+  set(package ${CMAKE_CURRENT_BINARY_DIR}/caulk)
+  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+  file(MAKE_DIRECTORY ${package})
+  file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/caulk caulk/*)
+  list(REMOVE_ITEM entries __pycache__)
+  foreach(entry IN LISTS entries)
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/caulk/${entry} ${package}/${entry} SYMBOLIC)
+  endforeach()
+endif()

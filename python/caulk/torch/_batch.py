@@ -1,0 +1,71 @@
+"""Where the steps and rows of a module's input lie, whichever form it came in."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
+
+
+class Batch(NamedTuple):
+    """Its tensors are on the input's device."""
+
+    steps: int
+    rows: int
+    batch_first: bool = False
+    lengths: Tensor | None = None  # [B] of int32
+    resets: Tensor | None = None  # [T, B] of bool
+    step_starts: Tensor | None = None  # [T] of int64, for packed input
+
+    def strides(self, sequence: Tensor) -> tuple[int, int]:
+        """From step to step and from row to row, of a tensor that is laid out like the input."""
+        if self.step_starts is not None:
+            return 0, sequence.stride(0)
+        outer, inner, _ = sequence.stride()
+        return (inner, outer) if self.batch_first else (outer, inner)
+
+
+def padded_batch(x: Tensor, batch_first: bool, lengths: Tensor | None, resets: Tensor | None) -> Batch:
+    steps, rows = (x.shape[1], x.shape[0]) if batch_first else x.shape[:2]
+    if steps == 0:
+        raise RuntimeError("input has no steps: expected sequence length to be larger than 0")
+    if lengths is not None:
+        lengths = _lengths_on(x.device, lengths, steps, rows)
+    if resets is not None:
+        resets = _resets_on(x, resets)
+        resets = resets.t() if batch_first else resets
+    return Batch(steps, rows, batch_first, lengths, resets)
+
+
+def packed_batch(packed: PackedSequence, resets: Tensor | None) -> Batch:
+    x, sizes = packed.data, packed.batch_sizes
+    if x.dim() != 2:
+        raise RuntimeError(f"packed input must have 2 dimensions, got {x.dim()}")
+    if len(sizes) == 0 or int(sizes.sum()) != len(x) or int(sizes[-1]) < 0 or bool((sizes.diff() > 0).any()):
+        raise RuntimeError(f"packed input's batch_sizes must not increase, and must add up to its {len(x)} rows")
+    steps, rows = len(sizes), int(sizes[0])
+    row_numbers = torch.arange(rows, device=sizes.device)
+    lengths = torch.searchsorted(-sizes, -row_numbers, out_int32=True).to(x.device)
+    starts = (sizes.cumsum(0) - sizes).to(x.device)
+    if resets is not None:
+        # Past a row's length this picks another row's flag, which is ignored.
+        resets = _resets_on(x, resets)[(starts[:, None] + row_numbers.to(x.device)).clamp(max=len(x) - 1)]
+    return Batch(steps, rows, False, lengths, resets, starts)
+
+
+def _lengths_on(device: torch.device, lengths: Tensor, steps: int, rows: int) -> Tensor:
+    if lengths.is_floating_point() or lengths.is_complex() or lengths.dtype == torch.bool:
+        raise RuntimeError(f"lengths must hold integers, got {lengths.dtype}")
+    if lengths.shape != (rows,):
+        raise RuntimeError(f"lengths must have shape ({rows},), got {tuple(lengths.shape)}")
+    if lengths.dtype == torch.int64:
+        lengths = lengths.clamp(0, steps)  # so that narrowing cannot wrap
+    return lengths.to(device, torch.int32).contiguous()
+
+
+def _resets_on(x: Tensor, resets: Tensor) -> Tensor:
+    if resets.dtype != torch.bool:
+        raise RuntimeError(f"resets must hold bool, got {resets.dtype}")
+    if resets.shape != x.shape[:-1]:
+        raise RuntimeError(f"resets must have shape {tuple(x.shape[:-1])}, got {tuple(resets.shape)}")
+    return resets.to(x.device)

@@ -1,0 +1,119 @@
+// What only a real GPU can show: graphs, streams, and device memory.
+#include <cuda_runtime.h>
+
+#include <memory>
+#include <vector>
+
+#include "support/rnn_test.hpp"
+
+namespace caulk::test {
+namespace {
+
+using Stream = Guard<cudaStream_t, cudaStreamDestroy>;
+
+Stream make_stream() {
+  Stream stream;
+  EXPECT_EQ(cudaStreamCreateWithFlags(stream.put(), cudaStreamNonBlocking), cudaSuccess);
+  return stream;
+}
+
+void enqueue(const RnnPlan& plan, Rig& rig, const Stream& stream) {
+  rig.forward.stream = rig.backward.stream = stream.get();
+  plan.forward(rig.forward);
+  plan.backward(rig.backward);
+}
+
+class Streams : public RnnTest {
+  void SetUp() override {
+    RnnTest::SetUp();
+    if (!IsSkipped() && !is_real_gpu()) GTEST_SKIP() << "needs a GPU";
+  }
+};
+
+// A capture fails if anything in it allocates or waits.
+TEST_P(Streams, AFirstRunCanBeCapturedAndEachReplayReadsTheSeed) {
+  Scenario s{.dtype = best_dtype(), .hidden = 40, .layers = 2, .steps = 3, .direction = CAULK_RNN_BIDIRECTIONAL,
+             .lengths = {2, 1, 3}, .dropout = {.probability = 0.5, .seed = 1}, .seed_on_device = true};
+  const Inputs inputs = draw_inputs(s);
+  Rig rig(context(), variant(), s, inputs);
+  const Stream stream = make_stream();
+  Guard<cudaGraph_t, cudaGraphDestroy> graph;
+  Guard<cudaGraphExec_t, cudaGraphExecDestroy> replay;
+  ASSERT_EQ(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal), cudaSuccess);
+  enqueue(rig.plan, rig, stream);
+  ASSERT_EQ(cudaStreamEndCapture(stream.get(), graph.put()), cudaSuccess);
+  ASSERT_EQ(cudaGraphInstantiate(replay.put(), graph.get()), cudaSuccess);
+
+  auto* seed = const_cast<std::uint64_t*>(rig.forward.dropout.device_seed);
+  for (s.dropout.seed = 1; s.dropout.seed < 4; ++s.dropout.seed) {
+    ASSERT_EQ(cudaMemcpyAsync(seed, &s.dropout.seed, sizeof(*seed), cudaMemcpyHostToDevice, stream.get()), cudaSuccess);
+    ASSERT_EQ(cudaGraphLaunch(replay.get(), stream.get()), cudaSuccess);
+    ASSERT_EQ(cudaStreamSynchronize(stream.get()), cudaSuccess);
+    EXPECT_EQ(rig.results(), run(s, inputs));
+    expect_close(rig.results(), run_reference(s, inputs), s.tolerance());
+  }
+}
+
+TEST_P(Streams, OnePlanServesManyAtOnce) {
+  Scenario s{.dtype = CAULK_F16, .hidden = 500, .steps = 100, .batch = 24};
+  if (!accepts(s)) s.hidden = 120;
+  const Inputs inputs = draw_inputs(s);
+  const RnnPlan plan(context(), s.desc(variant()));
+  std::vector<std::unique_ptr<Rig>> rigs(6);
+  std::vector<Stream> streams(rigs.size());
+  for (auto& rig : rigs) rig = std::make_unique<Rig>(context(), variant(), s, inputs);
+  for (Stream& stream : streams) stream = make_stream();
+  for (std::size_t i = 0; i < 5 * rigs.size(); ++i) enqueue(plan, *rigs[i % rigs.size()], streams[i % rigs.size()]);
+  ASSERT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+  const Results alone = run(s, inputs);
+  for (const auto& rig : rigs) EXPECT_TRUE(rig->results() == alone);
+}
+
+// Only a rise in every one of several rounds counts, since other processes share the figure.
+TEST_P(Streams, DeviceMemoryStaysFlatAsTheStepsVary) {
+  const Scenario s{.dtype = best_dtype(), .layers = 2, .steps = 6, .dropout = {.probability = 0.5}};
+  Rig rig(context(), variant(), s, draw_inputs(s));
+  const Stream stream = make_stream();
+  const auto free_after = [&](int calls) {
+    for (int i = 0; i < calls; ++i) {
+      rig.forward.steps = rig.backward.steps = 1 + i % s.steps;
+      enqueue(rig.plan, rig, stream);
+    }
+    std::size_t free = 0;
+    std::size_t total = 0;
+    EXPECT_EQ(cudaStreamSynchronize(stream.get()), cudaSuccess);
+    EXPECT_EQ(cudaMemGetInfo(&free, &total), cudaSuccess);
+    return free;
+  };
+  bool was_flat = false;
+  for (int round = 0; round < 3 && !was_flat; ++round) {
+    const std::size_t before = free_after(12);
+    was_flat = free_after(5000) >= before;
+  }
+  EXPECT_TRUE(was_flat);
+}
+
+CAULK_TEST_ON(every_variant, Streams);
+
+class Selection : public RnnTest {};
+
+TEST_P(Selection, SixteenBitNetworksUpTo512UnitsGetTunedKernelsWhateverTheOptions) {
+  if (!is_real_gpu()) GTEST_SKIP() << "needs a GPU";
+  cudaDeviceProp device{};
+  ASSERT_EQ(cudaGetDeviceProperties(&device, 0), cudaSuccess);
+  if (device.major != 9) GTEST_SKIP() << "needs compute capability 9";
+  for (const caulk_rnn_cell cell : kCells) {
+    for (const int64_t hidden : {1, 33, 128, 129, 511, 512}) {
+      for (const int64_t batch : {1, 100, 100000}) {
+        const Scenario s{.cell = cell, .dtype = CAULK_BF16, .hidden = hidden, .layers = 2, .steps = 9999, .batch = batch,
+                         .direction = CAULK_RNN_BIDIRECTIONAL, .mode = CAULK_RNN_TRAINING_LEAN};
+        EXPECT_THAT(RnnPlan(context(), s.desc(nullptr)).info().variant, testing::StartsWith("tensor_")) << s;
+      }
+    }
+  }
+}
+
+CAULK_TEST_ON(every_device, Selection);
+
+}  // namespace
+}  // namespace caulk::test
