@@ -87,7 +87,8 @@ double Array::relative_error(const Context& context, const Array& expected) cons
   std::array<double, 2> sums{};
   Buffer device_sums(context, sizeof(sums));
   device_sums.write(std::as_bytes(std::span(sums)));
-  sum_squares<<<kBlocks, kThreads>>>({data(), dtype_, elements()}, {expected.data(), expected.dtype_, elements()},
+  sum_squares<<<kBlocks, kThreads>>>({data(), dtype_, elements()},
+                                     {expected.data(), expected.dtype_, elements()},
                                      static_cast<double*>(device_sums.data()));
   finish();
   device_sums.read(std::as_writable_bytes(std::span(sums)));

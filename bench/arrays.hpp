@@ -35,7 +35,9 @@ class Array {
   // Normwise; NaN if this holds one.
   [[nodiscard]] double relative_error(const Context& context, const Array& expected) const;
 
-  [[nodiscard]] std::byte* at(int64_t element) const { return static_cast<std::byte*>(data()) + element * bytes_of(dtype_); }
+  [[nodiscard]] std::byte* at(int64_t element) const {
+    return static_cast<std::byte*>(data()) + element * bytes_of(dtype_);
+  }
   [[nodiscard]] void* data() const { return buffer_.data(); }
   [[nodiscard]] int64_t elements() const { return buffer_.bytes() / bytes_of(dtype_); }
 

@@ -39,15 +39,16 @@ void CudnnRnn::for_each_piece(const Buffer& weights, Body body) const {
   for (int id = 0; id < 2 * shape_.gates(); ++id) {
     void* matrix = nullptr;
     void* bias = nullptr;
-    check_cudnn(cudnnGetRNNWeightParams(handle_, rnn_.get(), 0, weights.bytes(), weights.data(), id, matrix_shape.get(),
-                                        &matrix, bias_shape.get(), &bias));
-    body(CAULK_RNN_INPUT_MATRIX + id / shape_.gates(), id % shape_.gates(), matrix, shape_.hidden * shape_.hidden);
+    check_cudnn(cudnnGetRNNWeightParams(handle_, rnn_.get(), 0, weights.bytes(), weights.data(), id,
+                                        matrix_shape.get(), &matrix, bias_shape.get(), &bias));
+    body(CAULK_RNN_INPUT_MATRIX + id / shape_.gates(), id % shape_.gates(), matrix,
+         shape_.hidden * shape_.hidden);
     body(CAULK_RNN_INPUT_BIAS + id / shape_.gates(), id % shape_.gates(), bias, shape_.hidden);
   }
 }
 
-CudnnRnn::CudnnRnn(const Cudnn& cudnn, const Context& context, const Shape& shape, cudnnRNNAlgo_t algorithm, bool trains,
-                   const Inputs& in, const Outputs& out)
+CudnnRnn::CudnnRnn(const Cudnn& cudnn, const Context& context, const Shape& shape, cudnnRNNAlgo_t algorithm,
+                   bool trains, const Inputs& in, const Outputs& out)
     : handle_(cudnn.get()),
       shape_(shape),
       mode_(trains ? CUDNN_FWD_MODE_TRAINING : CUDNN_FWD_MODE_INFERENCE),
@@ -59,7 +60,8 @@ CudnnRnn::CudnnRnn(const Cudnn& cudnn, const Context& context, const Shape& shap
   std::size_t workspace_bytes = 0;
   std::size_t reserve_bytes = 0;
   check_cudnn(cudnnGetRNNWeightSpaceSize(handle_, rnn_.get(), &weight_bytes));
-  check_cudnn(cudnnGetRNNTempSpaceSizes(handle_, rnn_.get(), mode_, sequence_.get(), &workspace_bytes, &reserve_bytes));
+  check_cudnn(cudnnGetRNNTempSpaceSizes(handle_, rnn_.get(), mode_, sequence_.get(), &workspace_bytes,
+                                        &reserve_bytes));
   weights_ = Buffer(context, static_cast<int64_t>(weight_bytes));
   gradients_ = Buffer(context, static_cast<int64_t>(weight_bytes));
   workspace_ = Buffer(context, static_cast<int64_t>(workspace_bytes));
@@ -67,8 +69,8 @@ CudnnRnn::CudnnRnn(const Cudnn& cudnn, const Context& context, const Shape& shap
 
   const RnnFlatLayout flat(shape.desc(CAULK_RNN_INFERENCE));
   for_each_piece(weights_, [&](int tensor, int gate, void* place, int64_t elements) {
-    check_cuda(cudaMemcpy(place, in.weights.at(flat.locate({0, 0, tensor, gate}).offset), elements * bytes_of(shape.dtype),
-                          cudaMemcpyDeviceToDevice));
+    check_cuda(cudaMemcpy(place, in.weights.at(flat.locate({0, 0, tensor, gate}).offset),
+                          elements * bytes_of(shape.dtype), cudaMemcpyDeviceToDevice));
   });
 }
 
@@ -82,16 +84,16 @@ void CudnnRnn::describe(cudnnRNNAlgo_t algorithm) {
   check_cudnn(cudnnCreateDropoutDescriptor(dropout_.put()));
   check_cudnn(cudnnSetDropoutDescriptor(dropout_.get(), handle_, 0, nullptr, 0, 0));
   check_cudnn(cudnnCreateRNNDescriptor(rnn_.put()));
-  check_cudnn(cudnnSetRNNDescriptor_v8(rnn_.get(), algorithm, kModes[shape_.cell], CUDNN_RNN_DOUBLE_BIAS, CUDNN_UNIDIRECTIONAL,
-                                       CUDNN_LINEAR_INPUT, type, shape_.dtype == CAULK_F64 ? type : CUDNN_DATA_FLOAT,
-                                       math_type(shape_), hidden, hidden, hidden, 1, dropout_.get(),
-                                       CUDNN_RNN_PADDED_IO_DISABLED));
+  check_cudnn(cudnnSetRNNDescriptor_v8(
+      rnn_.get(), algorithm, kModes[shape_.cell], CUDNN_RNN_DOUBLE_BIAS, CUDNN_UNIDIRECTIONAL,
+      CUDNN_LINEAR_INPUT, type, shape_.dtype == CAULK_F64 ? type : CUDNN_DATA_FLOAT, math_type(shape_),
+      hidden, hidden, hidden, 1, dropout_.get(), CUDNN_RNN_PADDED_IO_DISABLED));
 
   const std::vector<int> lengths(batch, steps);
   lengths_.write(std::as_bytes(std::span(lengths)));
   check_cudnn(cudnnCreateRNNDataDescriptor(sequence_.put()));
-  check_cudnn(cudnnSetRNNDataDescriptor(sequence_.get(), type, CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED, steps, batch, hidden,
-                                        lengths.data(), nullptr));
+  check_cudnn(cudnnSetRNNDataDescriptor(sequence_.get(), type, CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED, steps,
+                                        batch, hidden, lengths.data(), nullptr));
 
   const std::array extents{1, batch, hidden};
   const std::array strides{batch * hidden, hidden, 1};
@@ -102,27 +104,28 @@ void CudnnRnn::describe(cudnnRNNAlgo_t algorithm) {
 void CudnnRnn::run(cudaStream_t stream) const {
   const auto* lengths = static_cast<const int*>(lengths_.data());
   check_cudnn(cudnnSetStream(handle_, stream));
-  check_cudnn(cudnnRNNForward(handle_, rnn_.get(), mode_, lengths, sequence_.get(), in_.x.data(), sequence_.get(), out_.y.data(),
-                              state_.get(), in_.h.data(), out_.h.data(), state_.get(), in_.c.data(), out_.c.data(),
-                              weights_.bytes(), weights_.data(), workspace_.bytes(), workspace_.data(), reserve_.bytes(),
-                              reserve_.data()));
+  check_cudnn(cudnnRNNForward(handle_, rnn_.get(), mode_, lengths, sequence_.get(), in_.x.data(),
+                              sequence_.get(), out_.y.data(), state_.get(), in_.h.data(), out_.h.data(),
+                              state_.get(), in_.c.data(), out_.c.data(), weights_.bytes(), weights_.data(),
+                              workspace_.bytes(), workspace_.data(), reserve_.bytes(), reserve_.data()));
   if (mode_ == CUDNN_FWD_MODE_INFERENCE) return;
-  check_cudnn(cudnnRNNBackwardData_v8(handle_, rnn_.get(), lengths, sequence_.get(), out_.y.data(), in_.dy.data(),
-                                      sequence_.get(), out_.dx.data(), state_.get(), in_.h.data(), in_.dh.data(), out_.dh.data(),
-                                      state_.get(), in_.c.data(), in_.dc.data(), out_.dc.data(), weights_.bytes(),
-                                      weights_.data(), workspace_.bytes(), workspace_.data(), reserve_.bytes(), reserve_.data()));
+  check_cudnn(cudnnRNNBackwardData_v8(
+      handle_, rnn_.get(), lengths, sequence_.get(), out_.y.data(), in_.dy.data(), sequence_.get(),
+      out_.dx.data(), state_.get(), in_.h.data(), in_.dh.data(), out_.dh.data(), state_.get(), in_.c.data(),
+      in_.dc.data(), out_.dc.data(), weights_.bytes(), weights_.data(), workspace_.bytes(), workspace_.data(),
+      reserve_.bytes(), reserve_.data()));
   // cuDNN only adds to weight gradients.
   check_cuda(cudaMemsetAsync(gradients_.data(), 0, gradients_.bytes(), stream));
-  check_cudnn(cudnnRNNBackwardWeights_v8(handle_, rnn_.get(), CUDNN_WGRAD_MODE_ADD, lengths, sequence_.get(), in_.x.data(),
-                                         state_.get(), in_.h.data(), sequence_.get(), out_.y.data(), gradients_.bytes(),
-                                         gradients_.data(), workspace_.bytes(), workspace_.data(), reserve_.bytes(),
-                                         reserve_.data()));
+  check_cudnn(cudnnRNNBackwardWeights_v8(
+      handle_, rnn_.get(), CUDNN_WGRAD_MODE_ADD, lengths, sequence_.get(), in_.x.data(), state_.get(),
+      in_.h.data(), sequence_.get(), out_.y.data(), gradients_.bytes(), gradients_.data(), workspace_.bytes(),
+      workspace_.data(), reserve_.bytes(), reserve_.data()));
 }
 
 void CudnnRnn::collect_weight_gradients() const {
   for_each_piece(gradients_, [&](int tensor, int gate, void* place, int64_t elements) {
-    check_cuda(cudaMemcpy(out_.weight_gradients[tensor].at(gate * elements), place, elements * bytes_of(shape_.dtype),
-                          cudaMemcpyDeviceToDevice));
+    check_cuda(cudaMemcpy(out_.weight_gradients[tensor].at(gate * elements), place,
+                          elements * bytes_of(shape_.dtype), cudaMemcpyDeviceToDevice));
   });
 }
 

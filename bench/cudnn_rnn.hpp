@@ -26,8 +26,8 @@ class Cudnn {
 
 class CudnnRnn {
  public:
-  CudnnRnn(const Cudnn& cudnn, const Context& context, const Shape& shape, cudnnRNNAlgo_t algorithm, bool trains,
-           const Inputs& in, const Outputs& out);
+  CudnnRnn(const Cudnn& cudnn, const Context& context, const Shape& shape, cudnnRNNAlgo_t algorithm,
+           bool trains, const Inputs& in, const Outputs& out);
 
   void run(cudaStream_t stream) const;
   // From cuDNN's buffer to the outputs, which is no part of the time.

@@ -1,5 +1,5 @@
-// The headline suite: caulk beside cuDNN's fastest algorithm, both replayed as graphs on the same inputs, and both
-// checked against cuDNN in double. docs/performance.md has the method and the current results.
+// The headline suite: caulk beside cuDNN's fastest algorithm, both replayed as graphs on the same inputs, and
+// both checked against cuDNN in double. docs/performance.md has the method and the current results.
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <array>
@@ -28,17 +28,19 @@ constexpr double kMostStrictError = 1e-5;
 constexpr double kMostPeerError = 0.1;
 
 struct Options {
-  std::vector<Sizes> sizes{{64, 1, 1000},    {64, 64, 256},  {128, 1, 1000},  {128, 32, 256},
-                           {128, 1024, 128}, {256, 16, 150}, {256, 64, 150},  {256, 256, 365},
-                           {384, 512, 500},  {512, 1, 256},  {512, 32, 256},  {512, 128, 25},
+  std::vector<Sizes> sizes{{64, 1, 1000},    {64, 64, 256},   {128, 1, 1000},  {128, 32, 256},
+                           {128, 1024, 128}, {256, 16, 150},  {256, 64, 150},  {256, 256, 365},
+                           {384, 512, 500},  {512, 1, 256},   {512, 32, 256},  {512, 128, 25},
                            {768, 16, 1024},  {1024, 32, 256}, {1024, 128, 25}, {2048, 32, 25}};
   std::vector<std::string> types{"fp16", "bf16"};
   std::string cell = "lstm";
   std::string json;
 };
 
-const std::map<std::string, caulk_dtype> kTypes{{"fp16", CAULK_F16}, {"bf16", CAULK_BF16}, {"fp32", CAULK_F32}, {"tf32", CAULK_F32}};
-const std::map<std::string, caulk_rnn_cell> kCells{{"lstm", CAULK_RNN_LSTM}, {"gru", CAULK_RNN_GRU}, {"tanh", CAULK_RNN_TANH}};
+const std::map<std::string, caulk_dtype> kTypes{
+    {"fp16", CAULK_F16}, {"bf16", CAULK_BF16}, {"fp32", CAULK_F32}, {"tf32", CAULK_F32}};
+const std::map<std::string, caulk_rnn_cell> kCells{
+    {"lstm", CAULK_RNN_LSTM}, {"gru", CAULK_RNN_GRU}, {"tanh", CAULK_RNN_TANH}};
 const std::map<std::string, cudnnRNNAlgo_t> kAlgorithms{{"standard", CUDNN_RNN_ALGO_STANDARD},
                                                         {"static", CUDNN_RNN_ALGO_PERSIST_STATIC},
                                                         {"small_h", CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H}};
@@ -57,7 +59,10 @@ class Suite {
     const Outputs expected = in_double(shape, inputs);
     std::vector<Json> rows;
     for (const bool trains : {false, true}) {
-      Json row{{"hidden", shape.hidden}, {"batch", shape.batch}, {"steps", shape.steps}, {"mode", trains ? "training" : "inference"}};
+      Json row{{"hidden", shape.hidden},
+               {"batch", shape.batch},
+               {"steps", shape.steps},
+               {"mode", trains ? "training" : "inference"}};
       row["caulk"] = measure_caulk(shape, trains, inputs, expected);
       row["cudnn"] = measure_cudnn(shape, trains, inputs, expected);
       compare(shape, row);
@@ -80,13 +85,18 @@ class Suite {
 
   Json measure_caulk(const Shape& shape, bool trains, const Inputs& inputs, const Outputs& expected) {
     const Outputs outputs(context_, shape);
-    CaulkRnn rnn(context_, shape, shape.desc(trains ? CAULK_RNN_TRAINING : CAULK_RNN_INFERENCE), inputs, outputs);
+    CaulkRnn rnn(context_, shape, shape.desc(trains ? CAULK_RNN_TRAINING : CAULK_RNN_INFERENCE), inputs,
+                 outputs);
     const double time = timer_.microseconds([&](cudaStream_t stream) { rnn.run(stream); });
-    return {{"name", rnn.variant()}, {"microseconds", time}, {"bytes", rnn.bytes()}, {"errors", outputs.errors(context_, expected, trains)}};
+    return {{"name", rnn.variant()},
+            {"microseconds", time},
+            {"bytes", rnn.bytes()},
+            {"errors", outputs.errors(context_, expected, trains)}};
   }
 
   // Every algorithm that gives a right answer, fastest first.
-  std::vector<Json> measure_cudnn(const Shape& shape, bool trains, const Inputs& inputs, const Outputs& expected) {
+  std::vector<Json> measure_cudnn(const Shape& shape, bool trains, const Inputs& inputs,
+                                  const Outputs& expected) {
     std::vector<Json> results;
     for (const auto& [name, algorithm] : kAlgorithms) {
       try {
@@ -96,7 +106,8 @@ class Suite {
         if (trains) rnn.collect_weight_gradients();
         const Errors errors = outputs.errors(context_, expected, trains);
         if (all_within(errors, kMostPeerError)) {
-          results.push_back({{"name", name}, {"microseconds", time}, {"bytes", rnn.bytes()}, {"errors", errors}});
+          results.push_back(
+              {{"name", name}, {"microseconds", time}, {"bytes", rnn.bytes()}, {"errors", errors}});
         } else {
           std::printf("cuDNN's %s algorithm gave a wrong answer in %.0f us\n", name.c_str(), time);
         }
@@ -104,7 +115,8 @@ class Suite {
         continue;
       }
     }
-    std::sort(results.begin(), results.end(), [](const Json& a, const Json& b) { return a.at("microseconds") < b.at("microseconds"); });
+    std::sort(results.begin(), results.end(),
+              [](const Json& a, const Json& b) { return a.at("microseconds") < b.at("microseconds"); });
     return results;
   }
 
@@ -118,7 +130,8 @@ class Suite {
     row["speedup"] = peer["microseconds"].get<double>() / ours["microseconds"].get<double>();
     row["error"] = std::ranges::max_element(errors, {}, &Errors::value_type::second)->second;
     row["error_ratio"] = std::ranges::max_element(ratios, {}, &Errors::value_type::second)->second;
-    row["accurate"] = bytes_of(shape.dtype) == 2 ? all_within(ratios, kMostErrorRatio) : all_within(errors, is_strict ? kMostStrictError : 0x1p-8);
+    row["accurate"] = bytes_of(shape.dtype) == 2 ? all_within(ratios, kMostErrorRatio)
+                                                 : all_within(errors, is_strict ? kMostStrictError : 0x1p-8);
   }
 
   Context context_{CAULK_BACKEND_CUDA};
@@ -129,10 +142,12 @@ class Suite {
 void print_row(const Json& row) {
   const auto text = [](const Json& value) { return value.get<std::string>(); };
   const Json& peer = row["cudnn"][0];
-  std::printf("%4d %5d %5d  %-4s %-9s %9.1f %-19s %9.1f %-8s %6.2fx  %7.1e %5.2f %s\n", row["hidden"].get<int>(),
-              row["batch"].get<int>(), row["steps"].get<int>(), text(row["type"]).c_str(), text(row["mode"]).c_str(),
-              row["caulk"]["microseconds"].get<double>(), text(row["caulk"]["name"]).c_str(), peer["microseconds"].get<double>(),
-              text(peer["name"]).c_str(), row["speedup"].get<double>(), row["error"].get<double>(), row["error_ratio"].get<double>(),
+  std::printf("%4d %5d %5d  %-4s %-9s %9.1f %-19s %9.1f %-8s %6.2fx  %7.1e %5.2f %s\n",
+              row["hidden"].get<int>(), row["batch"].get<int>(), row["steps"].get<int>(),
+              text(row["type"]).c_str(), text(row["mode"]).c_str(),
+              row["caulk"]["microseconds"].get<double>(), text(row["caulk"]["name"]).c_str(),
+              peer["microseconds"].get<double>(), text(peer["name"]).c_str(), row["speedup"].get<double>(),
+              row["error"].get<double>(), row["error_ratio"].get<double>(),
               row["accurate"].get<bool>() ? "" : "INACCURATE");
   std::fflush(stdout);
 }
@@ -150,15 +165,22 @@ double mean_speedup(const Json& rows, const std::string& type, const char* mode,
 
 int run(const Options& options) {
   Suite suite;
-  Json report{{"device", suite.device_name()}, {"caulk", caulk_version()}, {"cudnn", cudnnGetVersion()}, {"cell", options.cell}};
-  std::printf("%s, cuDNN %zu. Error is the largest normwise error of any result; ratio the largest to cuDNN's.\n",
-              suite.device_name().c_str(), cudnnGetVersion());
-  std::printf("   H     B     T  type mode       caulk us variant              cuDNN us          speedup    error ratio\n");
+  Json report{{"device", suite.device_name()},
+              {"caulk", caulk_version()},
+              {"cudnn", cudnnGetVersion()},
+              {"cell", options.cell}};
+  std::printf(
+      "%s, cuDNN %zu. Error is the largest normwise error of any result; ratio the largest to cuDNN's.\n",
+      suite.device_name().c_str(), cudnnGetVersion());
+  std::printf(
+      "   H     B     T  type mode       caulk us variant              cuDNN us          speedup    error "
+      "ratio\n");
   bool is_accurate = true;
   for (const std::string& type : options.types) {
     for (const auto& [hidden, batch, steps] : options.sizes) {
       const caulk_math math = type == "tf32" ? CAULK_MATH_ALLOW_TF32 : CAULK_MATH_STRICT;
-      for (Json& row : suite.measure({hidden, batch, steps, 1, kCells.at(options.cell), kTypes.at(type), math})) {
+      for (Json& row :
+           suite.measure({hidden, batch, steps, 1, kCells.at(options.cell), kTypes.at(type), math})) {
         row["type"] = type;
         print_row(row);
         is_accurate = is_accurate && row["accurate"].get<bool>();
@@ -170,8 +192,10 @@ int run(const Options& options) {
     for (const char* mode : {"inference", "training"}) {
       const double tuned = mean_speedup(report["rows"], type, mode, kLargestTuned);
       const double all = mean_speedup(report["rows"], type, mode, INT32_MAX);
-      std::printf("geometric mean, %s %-9s: %.2fx with H up to %ld, %.2fx over all\n", type.c_str(), mode, tuned, kLargestTuned, all);
-      report["geometric_means"].push_back({{"type", type}, {"mode", mode}, {"hidden_up_to_512", tuned}, {"all", all}});
+      std::printf("geometric mean, %s %-9s: %.2fx with H up to %ld, %.2fx over all\n", type.c_str(), mode,
+                  tuned, kLargestTuned, all);
+      report["geometric_means"].push_back(
+          {{"type", type}, {"mode", mode}, {"hidden_up_to_512", tuned}, {"all", all}});
     }
   }
   if (!options.json.empty() && !(std::ofstream(options.json) << report.dump(1) << std::endl)) {
@@ -186,7 +210,8 @@ int run(const Options& options) {
 int main(int argc, char** argv) try {
   using namespace caulk::bench;
   Options options;
-  CLI::App app("Times caulk beside cuDNN's fastest algorithm, and fails if it is less accurate than it should be.");
+  CLI::App app(
+      "Times caulk beside cuDNN's fastest algorithm, and fails if it is less accurate than it should be.");
   app.add_option("--shape", options.sizes, "H B T, in place of the headline suite; may be repeated");
   app.add_option("--type", options.types, "By default fp16 and bf16")->check(CLI::IsMember(kTypes));
   app.add_option("--cell", options.cell, "By default lstm")->check(CLI::IsMember(kCells));

@@ -38,8 +38,9 @@ void measure(const Context& context, const Shape& shape, caulk_rnn_mode mode) {
   const Buffer device_resets = upload(context, resets);
 
   const double plain = time_with(context, shape, mode, nullptr);
-  std::printf("%4ld %4ld %5ld %2ld  %-4s %-4s %-9s %9.1f", shape.hidden, shape.batch, shape.steps, shape.layers,
-              shape.cell == CAULK_RNN_LSTM ? "LSTM" : "GRU", shape.dtype == CAULK_F16 ? "fp16" : "fp32",
+  std::printf("%4ld %4ld %5ld %2ld  %-4s %-4s %-9s %9.1f", shape.hidden, shape.batch, shape.steps,
+              shape.layers, shape.cell == CAULK_RNN_LSTM ? "LSTM" : "GRU",
+              shape.dtype == CAULK_F16 ? "fp16" : "fp32",
               mode == CAULK_RNN_INFERENCE ? "inference" : "training", plain);
   for (const Option& option : std::vector<Option>{
            [&](auto& args) { args.lengths = static_cast<const std::int32_t*>(device_lengths.data()); },
@@ -58,10 +59,12 @@ void measure(const Context& context, const Shape& shape, caulk_rnn_mode mode) {
 int main() try {
   using namespace caulk::bench;
   const caulk::Context context(CAULK_BACKEND_CUDA);
-  std::printf("%s\n   H    B     T  L  cell type mode       plain us  lengths   resets  dropout   10 x T\n", context.device_name().c_str());
+  std::printf("%s\n   H    B     T  L  cell type mode       plain us  lengths   resets  dropout   10 x T\n",
+              context.device_name().c_str());
   for (const Shape& shape : {Shape{128, 32, 256, 3}, Shape{256, 64, 150, 3}, Shape{64, 16, 1000, 1},
                              Shape{128, 32, 256, 3, CAULK_RNN_GRU}, Shape{256, 64, 150, 3, CAULK_RNN_GRU},
-                             Shape{128, 32, 256, 3, CAULK_RNN_LSTM, CAULK_F32}, Shape{256, 64, 150, 3, CAULK_RNN_LSTM, CAULK_F32}}) {
+                             Shape{128, 32, 256, 3, CAULK_RNN_LSTM, CAULK_F32},
+                             Shape{256, 64, 150, 3, CAULK_RNN_LSTM, CAULK_F32}}) {
     for (const caulk_rnn_mode mode : {CAULK_RNN_INFERENCE, CAULK_RNN_TRAINING}) measure(context, shape, mode);
   }
   return 0;

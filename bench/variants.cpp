@@ -1,4 +1,5 @@
-// Each variant's time and bytes on the shapes given, or its reason for refusing: what selection is tuned from.
+// Each variant's time and bytes on the shapes given, or its reason for refusing: what selection is tuned
+// from.
 #include <CLI/CLI.hpp>
 #include <array>
 #include <cstdio>
@@ -22,7 +23,9 @@ int main(int argc, char** argv) try {
   const caulk::Context context(CAULK_BACKEND_CUDA);
   const Timer timer;
   if (variants.empty()) variants = context.rnn_variants();
-  std::printf("   H     B     T  variant             inference us      MB  training us      MB      lean us      MB\n");
+  std::printf(
+      "   H     B     T  variant             inference us      MB  training us      MB      lean us      "
+      "MB\n");
   for (const auto& [hidden, batch, steps] : sizes) {
     const Shape shape{hidden, batch, steps};
     const Inputs inputs(context, shape);
@@ -38,7 +41,8 @@ int main(int argc, char** argv) try {
         CaulkRnn rnn(context, shape, desc, inputs, outputs);
         const Work work = [&](cudaStream_t stream) { rnn.run(stream); };
         if (once) timer.run(work);
-        std::printf(" %12.1f %7.1f", once ? 0 : timer.microseconds(work), static_cast<double>(rnn.bytes()) / 1e6);
+        std::printf(" %12.1f %7.1f", once ? 0 : timer.microseconds(work),
+                    static_cast<double>(rnn.bytes()) / 1e6);
       }
       std::printf("\n");
     }

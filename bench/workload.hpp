@@ -60,7 +60,8 @@ struct Inputs {
   }
 
   void assign(const Inputs& other) {
-    for (const auto member : {&Inputs::x, &Inputs::h, &Inputs::c, &Inputs::weights, &Inputs::dy, &Inputs::dh, &Inputs::dc}) {
+    for (const auto member :
+         {&Inputs::x, &Inputs::h, &Inputs::c, &Inputs::weights, &Inputs::dy, &Inputs::dh, &Inputs::dc}) {
       (this->*member).assign(other.*member);
     }
   }
@@ -81,7 +82,8 @@ struct Outputs {
         dh(context, s.dtype, s.h_elements()),
         dc(context, s.dtype, s.c_elements()) {
     for (int tensor = 0; tensor < 4; ++tensor) {
-      weight_gradients[tensor] = Array(context, s.dtype, s.gates() * s.hidden * (tensor < CAULK_RNN_INPUT_BIAS ? s.hidden : 1));
+      weight_gradients[tensor] =
+          Array(context, s.dtype, s.gates() * s.hidden * (tensor < CAULK_RNN_INPUT_BIAS ? s.hidden : 1));
     }
   }
 
@@ -98,7 +100,8 @@ struct Outputs {
     compare("dh_initial", dh, expected.dh);
     compare("dc_initial", dc, expected.dc);
     constexpr std::array kNames{"d_input", "d_recurrent", "d_input_bias", "d_recurrent_bias"};
-    for (int tensor = 0; tensor < 4; ++tensor) compare(kNames[tensor], weight_gradients[tensor], expected.weight_gradients[tensor]);
+    for (int tensor = 0; tensor < 4; ++tensor)
+      compare(kNames[tensor], weight_gradients[tensor], expected.weight_gradients[tensor]);
     return errors;
   }
 };
@@ -106,9 +109,11 @@ struct Outputs {
 // A whole call: packing, the input product and the recurrence, and in training every gradient.
 class CaulkRnn {
  public:
-  CaulkRnn(const Context& context, const Shape& s, const caulk_rnn_desc& desc, const Inputs& in, const Outputs& out)
+  CaulkRnn(const Context& context, const Shape& s, const caulk_rnn_desc& desc, const Inputs& in,
+           const Outputs& out)
       : plan_(context, desc),
-        workspace_(context, std::max(plan_.info().forward_workspace_bytes, plan_.info().backward_workspace_bytes)),
+        workspace_(context,
+                   std::max(plan_.info().forward_workspace_bytes, plan_.info().backward_workspace_bytes)),
         saved_(context, plan_.saved_bytes(s.steps, s.batch)),
         upper_gradients_(context, s.dtype, in.weights.elements()),
         weights_(RnnFlatLayout(desc).weights(in.weights.data())),

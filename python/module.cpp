@@ -1,4 +1,5 @@
-// caulk._core: the C++ owners, with arrays given as addresses. The Python side checks that they are what they claim.
+// caulk._core: the C++ owners, with arrays given as addresses. The Python side checks that they are what they
+// claim.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
@@ -38,7 +39,8 @@ template <class Entry>
 std::vector<Entry> entries(const std::vector<Tensors>& addresses) {
   std::vector<Entry> all;
   all.reserve(addresses.size());
-  for (const Tensors& a : addresses) all.push_back({pointer(a[0]), pointer(a[1]), pointer(a[2]), pointer(a[3]), pointer(a[4])});
+  for (const Tensors& a : addresses)
+    all.push_back({pointer(a[0]), pointer(a[1]), pointer(a[2]), pointer(a[3]), pointer(a[4])});
   return all;
 }
 
@@ -95,33 +97,38 @@ void bind_call(nb::module_& m) {
   nb::class_<RnnCall>(m, "RnnCall")
       .def(
           "__init__",
-          [](RnnCall* self, Address stream, std::int64_t steps, std::int64_t batch, const std::vector<Tensors>& weights, Sequence x,
-             Address lengths, Sequence resets, Sized packing, double dropout, Address seed, Sized saved, Sized workspace) {
-            new (self) RnnCall{stream, steps, batch, entries<caulk_rnn_weights>(weights), x, lengths, resets, packing, dropout, seed, saved, workspace};
+          [](RnnCall* self, Address stream, std::int64_t steps, std::int64_t batch,
+             const std::vector<Tensors>& weights, Sequence x, Address lengths, Sequence resets, Sized packing,
+             double dropout, Address seed, Sized saved, Sized workspace) {
+            new (self) RnnCall{stream,  steps,   batch,  entries<caulk_rnn_weights>(weights),
+                               x,       lengths, resets, packing,
+                               dropout, seed,    saved,  workspace};
           },
-          nb::kw_only(), "stream"_a, "steps"_a, "batch"_a, "weights"_a, "x"_a, "lengths"_a, "resets"_a, "packing"_a, "dropout"_a,
-          "seed"_a, "saved"_a, "workspace"_a);
+          nb::kw_only(), "stream"_a, "steps"_a, "batch"_a, "weights"_a, "x"_a, "lengths"_a, "resets"_a,
+          "packing"_a, "dropout"_a, "seed"_a, "saved"_a, "workspace"_a);
 }
 
-void make_plan(caulk::RnnPlan* self, const caulk::Context& context, caulk_rnn_cell cell, caulk_dtype dtype, caulk_dtype state_dtype,
-               caulk_rnn_mode mode, bool bidirectional, bool bias, bool allow_tf32, std::int64_t input_size,
-               std::int64_t hidden_size, std::int64_t projection_size, std::int64_t layers, std::int64_t max_steps,
-               std::int64_t max_batch, std::int64_t max_scratch_bytes, const std::optional<std::string>& variant) {
-  new (self) caulk::RnnPlan(context, {.cell = cell,
-                                      .dtype = dtype,
-                                      .mode = mode,
-                                      .direction = bidirectional ? CAULK_RNN_BIDIRECTIONAL : CAULK_RNN_FORWARD,
-                                      .input_size = input_size,
-                                      .hidden_size = hidden_size,
-                                      .projection_size = projection_size,
-                                      .layers = layers,
-                                      .max_steps = max_steps,
-                                      .max_batch = max_batch,
-                                      .bias = bias ? CAULK_RNN_WITH_BIAS : CAULK_RNN_NO_BIAS,
-                                      .state_dtype = state_dtype,
-                                      .math = allow_tf32 ? CAULK_MATH_ALLOW_TF32 : CAULK_MATH_STRICT,
-                                      .max_scratch_bytes = max_scratch_bytes,
-                                      .variant = variant ? variant->c_str() : nullptr});
+void make_plan(caulk::RnnPlan* self, const caulk::Context& context, caulk_rnn_cell cell, caulk_dtype dtype,
+               caulk_dtype state_dtype, caulk_rnn_mode mode, bool bidirectional, bool bias, bool allow_tf32,
+               std::int64_t input_size, std::int64_t hidden_size, std::int64_t projection_size,
+               std::int64_t layers, std::int64_t max_steps, std::int64_t max_batch,
+               std::int64_t max_scratch_bytes, const std::optional<std::string>& variant) {
+  new (self)
+      caulk::RnnPlan(context, {.cell = cell,
+                               .dtype = dtype,
+                               .mode = mode,
+                               .direction = bidirectional ? CAULK_RNN_BIDIRECTIONAL : CAULK_RNN_FORWARD,
+                               .input_size = input_size,
+                               .hidden_size = hidden_size,
+                               .projection_size = projection_size,
+                               .layers = layers,
+                               .max_steps = max_steps,
+                               .max_batch = max_batch,
+                               .bias = bias ? CAULK_RNN_WITH_BIAS : CAULK_RNN_NO_BIAS,
+                               .state_dtype = state_dtype,
+                               .math = allow_tf32 ? CAULK_MATH_ALLOW_TF32 : CAULK_MATH_STRICT,
+                               .max_scratch_bytes = max_scratch_bytes,
+                               .variant = variant ? variant->c_str() : nullptr});
 }
 
 void forward(const caulk::RnnPlan& plan, const RnnCall& call, Sequence y, States initial, States final) {
@@ -132,8 +139,8 @@ void forward(const caulk::RnnPlan& plan, const RnnCall& call, Sequence y, States
                                                      .c_final = pointer(final[1])}));
 }
 
-void backward(const caulk::RnnPlan& plan, const RnnCall& call, Sequence dy, States d_final, Sequence dx, States d_initial,
-              const std::vector<Tensors>& d_weights) {
+void backward(const caulk::RnnPlan& plan, const RnnCall& call, Sequence dy, States d_final, Sequence dx,
+              States d_initial, const std::vector<Tensors>& d_weights) {
   const auto gradients = entries<caulk_rnn_weight_gradients>(d_weights);
   plan.backward(call.completed(caulk_rnn_backward_args{.dy = view<caulk_const_sequence>(dy),
                                                        .dh_final = pointer(d_final[0]),
@@ -148,15 +155,18 @@ void bind_plan(nb::module_& m) {
   using caulk::RnnPlan;
   const nb::call_guard<nb::gil_scoped_release> without_gil;
   nb::class_<RnnPlan>(m, "RnnPlan")
-      .def("__init__", make_plan, "context"_a, nb::kw_only(), "cell"_a, "dtype"_a, "state_dtype"_a, "mode"_a, "bidirectional"_a,
-           "bias"_a, "allow_tf32"_a, "input_size"_a, "hidden_size"_a, "projection_size"_a, "layers"_a, "max_steps"_a,
-           "max_batch"_a, "max_scratch_bytes"_a, "variant"_a.none())
+      .def("__init__", make_plan, "context"_a, nb::kw_only(), "cell"_a, "dtype"_a, "state_dtype"_a, "mode"_a,
+           "bidirectional"_a, "bias"_a, "allow_tf32"_a, "input_size"_a, "hidden_size"_a, "projection_size"_a,
+           "layers"_a, "max_steps"_a, "max_batch"_a, "max_scratch_bytes"_a, "variant"_a.none())
       .def_prop_ro("variant", [](const RnnPlan& plan) { return plan.info().variant; })
-      .def_prop_ro("forward_workspace_bytes", [](const RnnPlan& plan) { return plan.info().forward_workspace_bytes; })
-      .def_prop_ro("backward_workspace_bytes", [](const RnnPlan& plan) { return plan.info().backward_workspace_bytes; })
+      .def_prop_ro("forward_workspace_bytes",
+                   [](const RnnPlan& plan) { return plan.info().forward_workspace_bytes; })
+      .def_prop_ro("backward_workspace_bytes",
+                   [](const RnnPlan& plan) { return plan.info().backward_workspace_bytes; })
       .def_prop_ro("saved_row_bytes", [](const RnnPlan& plan) { return plan.info().saved_row_bytes; })
       .def("forward", forward, "call"_a, "y"_a, "initial"_a, "final"_a, without_gil)
-      .def("backward", backward, "call"_a, "dy"_a, "d_final"_a, "dx"_a, "d_initial"_a, "d_weights"_a, without_gil);
+      .def("backward", backward, "call"_a, "dy"_a, "d_final"_a, "dx"_a, "d_initial"_a, "d_weights"_a,
+           without_gil);
 }
 
 }  // namespace

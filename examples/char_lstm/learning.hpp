@@ -12,7 +12,8 @@ namespace example {
 
 class Parameters {
  public:
-  Parameters(std::size_t count, float bound, std::mt19937& random) : values_(count), mean_(count), square_(count) {
+  Parameters(std::size_t count, float bound, std::mt19937& random)
+      : values_(count), mean_(count), square_(count) {
     std::uniform_real_distribution<float> uniform(-bound, bound);
     for (float& value : values_) value = uniform(random);
   }
@@ -23,7 +24,8 @@ class Parameters {
     constexpr float kMeanDecay = 0.9F;
     constexpr float kSquareDecay = 0.99F;
     ++updates_;
-    const float size = rate * std::sqrt(1 - std::pow(kSquareDecay, updates_)) / (1 - std::pow(kMeanDecay, updates_));
+    const float size =
+        rate * std::sqrt(1 - std::pow(kSquareDecay, updates_)) / (1 - std::pow(kMeanDecay, updates_));
     for (std::size_t i = 0; i < values_.size(); ++i) {
       mean_[i] += (1 - kMeanDecay) * (gradient[i] - mean_[i]);
       square_[i] += (1 - kSquareDecay) * (gradient[i] * gradient[i] - square_[i]);
@@ -53,11 +55,14 @@ class Readout {
     return p;
   }
 
-  // Takes one step on the mean cross-entropy of the rows of `h`, which it returns, and gives that of `h` in `dh`.
-  double learn(const std::vector<float>& h, const std::vector<int>& targets, float rate, std::vector<float>& dh) {
+  // Takes one step on the mean cross-entropy of the rows of `h`, which it returns, and gives that of `h` in
+  // `dh`.
+  double learn(const std::vector<float>& h, const std::vector<int>& targets, float rate,
+               std::vector<float>& dh) {
     const auto rows = static_cast<float>(targets.size());
     std::vector<float> by_symbol(hidden_ * symbols_);
-    for (std::size_t i = 0; i < by_symbol.size(); ++i) by_symbol[i] = weights_.values()[i % hidden_ * symbols_ + i / hidden_];
+    for (std::size_t i = 0; i < by_symbol.size(); ++i)
+      by_symbol[i] = weights_.values()[i % hidden_ * symbols_ + i / hidden_];
     std::vector<float> gradient(weights_.values().size());
     dh.assign(h.size(), 0);
     double loss = 0;
@@ -67,10 +72,12 @@ class Readout {
       loss -= std::log(error[targets[row]]) / rows;
       error[targets[row]] -= 1;
       for (std::size_t unit = 0; unit <= hidden_; ++unit) {
-        add_scaled((unit < hidden_ ? state[unit] : 1) / rows, error.data(), std::span(gradient).subspan(unit * symbols_, symbols_));
+        add_scaled((unit < hidden_ ? state[unit] : 1) / rows, error.data(),
+                   std::span(gradient).subspan(unit * symbols_, symbols_));
       }
       for (std::size_t symbol = 0; symbol < symbols_; ++symbol) {
-        add_scaled(error[symbol] / rows, &by_symbol[symbol * hidden_], std::span(dh).subspan(row * hidden_, hidden_));
+        add_scaled(error[symbol] / rows, &by_symbol[symbol * hidden_],
+                   std::span(dh).subspan(row * hidden_, hidden_));
       }
     }
     weights_.descend(gradient, rate);

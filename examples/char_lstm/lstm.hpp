@@ -1,5 +1,5 @@
-// An LSTM layer on a device, for a program that keeps its own numbers on the host. This is all that the example
-// does with caulk: plan once, give the plan the memory it asks for, and run.
+// An LSTM layer on a device, for a program that keeps its own numbers on the host. This is all that the
+// example does with caulk: plan once, give the plan the memory it asks for, and run.
 #pragma once
 
 #include <algorithm>
@@ -24,15 +24,18 @@ class DeviceArray {
   void write(const Floats& values) {
     if (!is_bf16_) return buffer_.write(std::as_bytes(std::span(values)));
     std::vector<std::uint16_t> halves(values.size());
-    std::ranges::transform(values, halves.begin(), [](float value) { return (std::bit_cast<std::uint32_t>(value) + 0x8000) >> 16; });
+    std::ranges::transform(values, halves.begin(),
+                           [](float value) { return (std::bit_cast<std::uint32_t>(value) + 0x8000) >> 16; });
     buffer_.write(std::as_bytes(std::span(halves)));
   }
 
   [[nodiscard]] Floats read() const {
     Floats values(elements_);
     std::vector<std::uint16_t> halves(is_bf16_ ? elements_ : 0);
-    buffer_.read(is_bf16_ ? std::as_writable_bytes(std::span(halves)) : std::as_writable_bytes(std::span(values)));
-    std::ranges::transform(halves, values.begin(), [](std::uint32_t half) { return std::bit_cast<float>(half << 16); });
+    buffer_.read(is_bf16_ ? std::as_writable_bytes(std::span(halves))
+                          : std::as_writable_bytes(std::span(values)));
+    std::ranges::transform(halves, values.begin(),
+                           [](std::uint32_t half) { return std::bit_cast<float>(half << 16); });
     return values;
   }
 
@@ -51,7 +54,8 @@ class Lstm {
       : desc_(desc),
         plan_(context, desc),
         layout_(desc),
-        workspace_(context, std::max(plan_.info().forward_workspace_bytes, plan_.info().backward_workspace_bytes)),
+        workspace_(context,
+                   std::max(plan_.info().forward_workspace_bytes, plan_.info().backward_workspace_bytes)),
         saved_(context, plan_.saved_bytes(desc.max_steps, desc.max_batch)),
         weights_(context, desc.dtype, layout_.elements()),
         gradients_(context, desc.dtype, layout_.elements()),
@@ -86,7 +90,8 @@ class Lstm {
     return y_.read();
   }
 
-  // From the gradient of the last output to that of the weights. Backward does not need y, so dy takes its place.
+  // From the gradient of the last output to that of the weights. Backward does not need y, so dy takes its
+  // place.
   Floats backward(const Floats& dy) {
     y_.write(dy);
     const std::vector<caulk_rnn_weights> weights = layout_.weights(weights_.data());

@@ -95,24 +95,29 @@ class Model {
 void run(const std::string& path, int updates) {
   const Text text = read_text(path, kMostSymbols);
   if (std::ssize(text.symbols) <= kSteps) {
-    throw std::runtime_error(path + " has " + std::to_string(text.symbols.size()) + " characters, and training needs more than " +
-                             std::to_string(kSteps));
+    throw std::runtime_error(path + " has " + std::to_string(text.symbols.size()) +
+                             " characters, and training needs more than " + std::to_string(kSteps));
   }
   const bool has_gpu = caulk::device_count(CAULK_BACKEND_CUDA) > 0;
   if (!has_gpu) std::printf("No GPU: %s.\n", caulk_last_error());
   const caulk::Context context(has_gpu ? CAULK_BACKEND_CUDA : CAULK_BACKEND_CPU);
-  std::printf("Training an LSTM of %ld units in %s on the %s: %zu characters, %zu symbols.\n\n", kHidden, has_gpu ? "bf16" : "fp32",
-              context.device_name().c_str(), text.symbols.size(), text.alphabet.size());
+  std::printf("Training an LSTM of %ld units in %s on the %s: %zu characters, %zu symbols.\n\n", kHidden,
+              has_gpu ? "bf16" : "fp32", context.device_name().c_str(), text.symbols.size(),
+              text.alphabet.size());
 
   Model model(context, has_gpu ? CAULK_BF16 : CAULK_F32, text);
   const auto start = std::chrono::steady_clock::now();
-  const auto elapsed = [start] { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start); };
+  const auto elapsed = [start] {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start);
+  };
   std::vector<double> losses;
   for (int update = 1; update <= updates && elapsed() < kTimeLimit; ++update) {
-    const float rate = 0.01F * std::min(1.0F, 3 * (1.01F - static_cast<float>(update) / static_cast<float>(updates)));
+    const float rate =
+        0.01F * std::min(1.0F, 3 * (1.01F - static_cast<float>(update) / static_cast<float>(updates)));
     losses.push_back(model.learn(update - 1, rate));
     if (update != 1 && update % std::max(updates / 10, 1) != 0) continue;
-    std::printf("update %4d of %d   loss %.3f   %5.1f s\n", update, updates, losses.back(), elapsed().count());
+    std::printf("update %4d of %d   loss %.3f   %5.1f s\n", update, updates, losses.back(),
+                elapsed().count());
     std::fflush(stdout);
   }
   const double seconds = elapsed().count();
@@ -124,8 +129,8 @@ void run(const std::string& path, int updates) {
   std::printf("speed:  %.0f characters a second through the LSTM, forward and backward; %.0f with the rest\n",
               characters / lstm.seconds_running(), characters / seconds);
   std::printf("kernel: %s\n", lstm.variant());
-  std::printf("bytes:  %ld of workspace and %ld saved for backward, both allocated by this program\n", lstm.workspace_bytes(),
-              lstm.saved_bytes());
+  std::printf("bytes:  %ld of workspace and %ld saved for backward, both allocated by this program\n",
+              lstm.workspace_bytes(), lstm.saved_bytes());
 }
 
 }  // namespace
@@ -139,7 +144,8 @@ int main(int argc, char** argv) try {
     const auto [stop, error] = std::from_chars(words[1].data(), end, updates);
     if (stop != end || error != std::errc()) updates = 0;
   }
-  if (words.empty() || words.size() > 2 || updates < 1) throw std::runtime_error("usage: char_lstm TEXT_FILE [UPDATES]");
+  if (words.empty() || words.size() > 2 || updates < 1)
+    throw std::runtime_error("usage: char_lstm TEXT_FILE [UPDATES]");
   example::run(words[0], updates);
   return 0;
 } catch (const std::exception& error) {

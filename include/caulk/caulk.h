@@ -4,8 +4,8 @@
  * needs. A run takes pointers, byte counts and a stream; it allocates nothing and never waits for the device.
  * Every object may be used from several threads at once, and objects may be destroyed in any order.
  *
- * A struct that begins with `struct_size` can grow: zero it, set `struct_size` to its `sizeof`, and fill in what
- * you need. Zero is the default of every option. Sizes and strides are literal.
+ * A struct that begins with `struct_size` can grow: zero it, set `struct_size` to its `sizeof`, and fill in
+ * what you need. Zero is the default of every option. Sizes and strides are literal.
  */
 #ifndef CAULK_CAULK_H
 #define CAULK_CAULK_H
@@ -19,7 +19,8 @@
 extern "C" {
 #endif
 
-/* ---- Errors ---------------------------------------------------------------------------------------------- */
+/* ---- Errors ----------------------------------------------------------------------------------------------
+ */
 
 typedef int32_t caulk_status;
 enum {
@@ -37,7 +38,8 @@ CAULK_API const char* caulk_last_error(void);
 /* "major.minor.patch" */
 CAULK_API const char* caulk_version(void);
 
-/* ---- Contexts -------------------------------------------------------------------------------------------- */
+/* ---- Contexts --------------------------------------------------------------------------------------------
+ */
 
 typedef int32_t caulk_backend;
 enum { CAULK_BACKEND_CPU = 0, CAULK_BACKEND_CUDA = 1 };
@@ -67,22 +69,24 @@ CAULK_API void caulk_context_destroy(caulk_context* context);
 /* Valid while the context is. */
 CAULK_API caulk_status caulk_context_device_name(const caulk_context* context, const char** name);
 
-/* ---- Buffers, for programs with no allocator of their own. The library never makes one by itself. --------- */
+/* ---- Buffers, for programs with no allocator of their own. The library never makes one by itself. ---------
+ */
 
 typedef struct caulk_buffer caulk_buffer;
 
 /* Uninitialised memory on the context's device, aligned to 256 bytes. */
-CAULK_API caulk_status caulk_buffer_create(const caulk_context* context, int64_t bytes, caulk_buffer** buffer);
+CAULK_API caulk_status caulk_buffer_create(const caulk_context* context, int64_t bytes,
+                                           caulk_buffer** buffer);
 CAULK_API void caulk_buffer_destroy(caulk_buffer* buffer);
 
 /* Null for a null or empty buffer. */
 CAULK_API void* caulk_buffer_data(const caulk_buffer* buffer);
 
 /* Copy from or to host memory after the stream's earlier work, and wait for the copy. */
-CAULK_API caulk_status caulk_buffer_write(caulk_buffer* buffer, int64_t offset, const void* host, int64_t bytes,
-                                          caulk_stream stream);
-CAULK_API caulk_status caulk_buffer_read(const caulk_buffer* buffer, int64_t offset, void* host, int64_t bytes,
-                                         caulk_stream stream);
+CAULK_API caulk_status caulk_buffer_write(caulk_buffer* buffer, int64_t offset, const void* host,
+                                          int64_t bytes, caulk_stream stream);
+CAULK_API caulk_status caulk_buffer_read(const caulk_buffer* buffer, int64_t offset, void* host,
+                                         int64_t bytes, caulk_stream stream);
 
 /* ---- Recurrent networks: the description ------------------------------------------------------------------
  * T steps, B rows, I inputs, H hidden units, L layers, D directions, G gates.
@@ -138,7 +142,8 @@ typedef struct caulk_rnn_desc {
   const char* variant;       /* forces a variant by name; null takes the first that accepts the problem */
 } caulk_rnn_desc;
 
-/* ---- Recurrent networks: plans --------------------------------------------------------------------------- */
+/* ---- Recurrent networks: plans ---------------------------------------------------------------------------
+ */
 
 typedef struct caulk_rnn_plan caulk_rnn_plan;
 
@@ -168,8 +173,9 @@ CAULK_API void caulk_rnn_plan_destroy(caulk_rnn_plan* plan);
 CAULK_API caulk_status caulk_rnn_plan_get_info(const caulk_rnn_plan* plan, caulk_rnn_plan_info* info);
 
 /* ---- Recurrent networks: runs -----------------------------------------------------------------------------
- * Pointers are to the device's memory, except `weights` and `weight_gradients`, which are host arrays of L x D
- * entries, layer by layer, the forward direction first. The structs without a `struct_size` never change. */
+ * Pointers are to the device's memory, except `weights` and `weight_gradients`, which are host arrays of L x
+ * D entries, layer by layer, the forward direction first. The structs without a `struct_size` never change.
+ */
 
 /* A [T, B, width] array whose last axis is contiguous. Strides count elements. */
 typedef struct caulk_sequence {
@@ -184,7 +190,8 @@ typedef struct caulk_const_sequence {
   int64_t batch_stride;
 } caulk_const_sequence;
 
-/* One layer and direction: dense, row-major, gate after gate, as in PyTorch. What the network lacks is null. */
+/* One layer and direction: dense, row-major, gate after gate, as in PyTorch. What the network lacks is null.
+ */
 typedef struct caulk_rnn_weights {
   const void* input;          /* [G H, I] in the first layer, [G H, D P] above it */
   const void* recurrent;      /* [G H, P] */
@@ -203,8 +210,8 @@ typedef struct caulk_rnn_weight_gradients {
 } caulk_rnn_weight_gradients;
 
 /* PyTorch's packed form, for x, y and their gradients; it needs `lengths` too. Step t of row b lies at
- * (step_starts[t] + b) * batch_stride, and `step_stride` is unused. A position outside 0..rows-1 reads as zero
- * and is not written. */
+ * (step_starts[t] + b) * batch_stride, and `step_stride` is unused. A position outside 0..rows-1 reads as
+ * zero and is not written. */
 typedef struct caulk_packing {
   const int64_t* step_starts; /* [T]; null for strided arrays */
   int64_t rows;
@@ -286,13 +293,14 @@ typedef struct caulk_rnn_backward_args {
 CAULK_API caulk_status caulk_rnn_forward(const caulk_rnn_plan* plan, const caulk_rnn_forward_args* args);
 CAULK_API caulk_status caulk_rnn_backward(const caulk_rnn_plan* plan, const caulk_rnn_backward_args* args);
 
-/* The weight gradients of an earlier caulk_rnn_backward by this plan that was given `deferred`. Takes the same
- * arguments, and ignores the weights and every gradient but `weight_gradients`. */
+/* The weight gradients of an earlier caulk_rnn_backward by this plan that was given `deferred`. Takes the
+ * same arguments, and ignores the weights and every gradient but `weight_gradients`. */
 CAULK_API caulk_status caulk_rnn_backward_weights(const caulk_rnn_plan* plan,
                                                   const caulk_rnn_backward_args* args);
 
 /* ---- Recurrent networks: all weights in one flat buffer ---------------------------------------------------
- * These read only the network from a description: its cell, types, sizes, layers, direction, bias and input. */
+ * These read only the network from a description: its cell, types, sizes, layers, direction, bias and input.
+ */
 
 typedef int32_t caulk_rnn_flat_layout;
 enum {

@@ -26,10 +26,44 @@ class Context:
     def rnn_variants(self) -> list[str]: ...
 
 class RnnCall:
-    def __init__(self, *, stream: int, steps: int, batch: int, weights: Sequence[Sequence[int]], x: _Sequence, lengths: int, resets: _Sequence, packing: _Pair, dropout: float, seed: int, saved: _Pair, workspace: _Pair) -> None: ...
+    def __init__(
+        self,
+        *,
+        stream: int,
+        steps: int,
+        batch: int,
+        weights: Sequence[Sequence[int]],
+        x: _Sequence,
+        lengths: int,
+        resets: _Sequence,
+        packing: _Pair,
+        dropout: float,
+        seed: int,
+        saved: _Pair,
+        workspace: _Pair,
+    ) -> None: ...
 
 class RnnPlan:
-    def __init__(self, context: Context, *, cell: int, dtype: int, state_dtype: int, mode: int, bidirectional: bool, bias: bool, allow_tf32: bool, input_size: int, hidden_size: int, projection_size: int, layers: int, max_steps: int, max_batch: int, max_scratch_bytes: int, variant: str | None) -> None: ...
+    def __init__(
+        self,
+        context: Context,
+        *,
+        cell: int,
+        dtype: int,
+        state_dtype: int,
+        mode: int,
+        bidirectional: bool,
+        bias: bool,
+        allow_tf32: bool,
+        input_size: int,
+        hidden_size: int,
+        projection_size: int,
+        layers: int,
+        max_steps: int,
+        max_batch: int,
+        max_scratch_bytes: int,
+        variant: str | None,
+    ) -> None: ...
     @property
     def variant(self) -> str: ...
     @property
@@ -39,4 +73,12 @@ class RnnPlan:
     @property
     def saved_row_bytes(self) -> int: ...
     def forward(self, call: RnnCall, y: _Sequence, initial: _Pair, final: _Pair) -> None: ...
-    def backward(self, call: RnnCall, dy: _Sequence, d_final: _Pair, dx: _Sequence, d_initial: _Pair, d_weights: Sequence[Sequence[int]]) -> None: ...
+    def backward(
+        self,
+        call: RnnCall,
+        dy: _Sequence,
+        d_final: _Pair,
+        dx: _Sequence,
+        d_initial: _Pair,
+        d_weights: Sequence[Sequence[int]],
+    ) -> None: ...

@@ -16,8 +16,8 @@ namespace {
 #if CAULK_WITH_GPU
 constexpr rnn::Variant kGpuRnnVariants[] = {
 #if CAULK_WITH_NVIDIA
-    {"tensor_block", gpu::nvidia::prepare_block_rnn},
     {"tensor_wide_cluster", gpu::nvidia::prepare_wide_cluster_rnn},
+    {"tensor_block", gpu::nvidia::prepare_block_rnn},
     {"tensor_cluster", gpu::nvidia::prepare_cluster_rnn},
 #endif
     {"stepwise", gpu::prepare_stepwise_rnn},
@@ -36,7 +36,8 @@ Status find_backend(caulk_backend id, Backend* backend) {
 #else
       return fail(CAULK_NO_DEVICE, "this build of caulk has no CUDA back end: it was built without nvcc");
 #endif
-    default: return invalid("backend is ", id, ", which is unknown: the values are 0 to ", +CAULK_BACKEND_CUDA);
+    default:
+      return invalid("backend is ", id, ", which is unknown: the values are 0 to ", +CAULK_BACKEND_CUDA);
   }
 }
 

@@ -37,12 +37,14 @@ Status check_struct_size(const char* name, const Struct* given, std::size_t firs
   constexpr std::size_t kLargestPlausible = 4096;
   CAULK_TRY(check_not_null(name, given));
   if (given->struct_size >= first_size && given->struct_size <= kLargestPlausible) return {};
-  return invalid(name, ".struct_size is ", given->struct_size, ", but must be its sizeof, at least ", first_size);
+  return invalid(name, ".struct_size is ", given->struct_size, ", but must be its sizeof, at least ",
+                 first_size);
 }
 
 // Fields that the caller's header lacks become zero. Fields that ours lacks must be zero.
 template <class Struct>
-Status read_struct(const char* name, const Struct* given, Struct* ours, std::size_t first_size = sizeof(Struct)) {
+Status read_struct(const char* name, const Struct* given, Struct* ours,
+                   std::size_t first_size = sizeof(Struct)) {
   CAULK_TRY(check_struct_size(name, given, first_size));
   const std::span bytes(reinterpret_cast<const std::byte*>(given), given->struct_size);
   const std::size_t known = std::min(bytes.size(), sizeof(Struct));

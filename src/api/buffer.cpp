@@ -51,7 +51,8 @@ caulk_status caulk_buffer_create(const caulk_context* context, int64_t bytes, ca
     CAULK_TRY(check_range("bytes", bytes, 0, caulk::kOverflow / 2));
     auto made = std::make_unique<caulk_buffer>(caulk_buffer{{nullptr, Release{context->device}}, bytes});
     void* memory = nullptr;
-    if (bytes > 0) CAULK_TRY(on_device(made->device(), [&] { return made->device().allocate(bytes, &memory); }));
+    if (bytes > 0)
+      CAULK_TRY(on_device(made->device(), [&] { return made->device().allocate(bytes, &memory); }));
     made->memory.reset(static_cast<std::byte*>(memory));
     *buffer = made.release();
     return {};
@@ -60,7 +61,9 @@ caulk_status caulk_buffer_create(const caulk_context* context, int64_t bytes, ca
 
 void caulk_buffer_destroy(caulk_buffer* buffer) { delete buffer; }
 
-void* caulk_buffer_data(const caulk_buffer* buffer) { return buffer != nullptr ? buffer->memory.get() : nullptr; }
+void* caulk_buffer_data(const caulk_buffer* buffer) {
+  return buffer != nullptr ? buffer->memory.get() : nullptr;
+}
 
 caulk_status caulk_buffer_write(caulk_buffer* buffer, int64_t offset, const void* host, int64_t bytes,
                                 caulk_stream stream) {

@@ -31,7 +31,8 @@ caulk_status caulk_context_create(const caulk_context_desc* desc, caulk_context*
     int32_t count = 0;
     CAULK_TRY(backend.count_devices(&count));
     if (ours.device < 0 || ours.device >= count) {
-      return caulk::fail(CAULK_NO_DEVICE, "device is ", ours.device, ", but the back end has 0 to ", count - 1);
+      return caulk::fail(CAULK_NO_DEVICE, "device is ", ours.device, ", but the back end has 0 to ",
+                         count - 1);
     }
     auto made = std::make_unique<caulk_context>();
     CAULK_TRY(backend.open_device(ours.device, &made->device));

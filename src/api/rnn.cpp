@@ -56,7 +56,8 @@ caulk_status caulk_rnn_check(const caulk_context* context, const caulk_rnn_desc*
   });
 }
 
-caulk_status caulk_rnn_plan_create(const caulk_context* context, const caulk_rnn_desc* desc, caulk_rnn_plan** plan) {
+caulk_status caulk_rnn_plan_create(const caulk_context* context, const caulk_rnn_desc* desc,
+                                   caulk_rnn_plan** plan) {
   return api::enter([&]() -> Status {
     CAULK_TRY(check_not_null("plan", plan));
     auto made = std::make_unique<caulk_rnn_plan>();

@@ -40,17 +40,20 @@ caulk_status caulk_rnn_flat_locate(const caulk_rnn_desc* desc, caulk_rnn_flat_la
 
 caulk_status caulk_rnn_flat_weights(const caulk_rnn_desc* desc, const void* flat, caulk_rnn_weights* weights,
                                     int64_t count) {
-  return with_network(desc, [&](const Network& network) { return point_into(network, flat, weights, count); });
+  return with_network(desc,
+                      [&](const Network& network) { return point_into(network, flat, weights, count); });
 }
 
 caulk_status caulk_rnn_flat_weight_gradients(const caulk_rnn_desc* desc, void* flat,
                                              caulk_rnn_weight_gradients* gradients, int64_t count) {
-  return with_network(desc, [&](const Network& network) { return point_into(network, flat, gradients, count); });
+  return with_network(desc,
+                      [&](const Network& network) { return point_into(network, flat, gradients, count); });
 }
 
 caulk_status caulk_rnn_flat_convert(const caulk_context* context, const caulk_rnn_desc* desc,
                                     caulk_rnn_flat_layout from_layout, const void* from,
-                                    caulk_rnn_flat_layout to_layout, void* to, int64_t bytes, caulk_stream stream) {
+                                    caulk_rnn_flat_layout to_layout, void* to, int64_t bytes,
+                                    caulk_stream stream) {
   return with_network(desc, [&](const Network& network) {
     CAULK_TRY(check_not_null("context", context));
     return convert(*context->device, network, {from_layout, from, to_layout, to, bytes}, stream);

@@ -47,7 +47,8 @@ class Layout {
 class Scratch {
  public:
   explicit Scratch(void* memory)
-      : base_(static_cast<std::byte*>(memory) + (-reinterpret_cast<std::uintptr_t>(memory) % kSlotAlignment)) {}
+      : base_(static_cast<std::byte*>(memory) +
+              (-reinterpret_cast<std::uintptr_t>(memory) % kSlotAlignment)) {}
 
   template <class T>
   T* operator[](Slot<T> slot) const {

@@ -1,4 +1,5 @@
-// Arithmetic on sizes, which are never negative. Overflow sticks at kOverflow, so one test at the end finds it.
+// Arithmetic on sizes, which are never negative. Overflow sticks at kOverflow, so one test at the end finds
+// it.
 #pragma once
 
 #include <cstdint>

@@ -16,7 +16,9 @@ std::string_view spell(Number number, Digits& digits) {
 
 }  // namespace
 
-void Message::append(std::string_view text) { length_ += text.copy(text_ + length_, sizeof(text_) - 1 - length_); }
+void Message::append(std::string_view text) {
+  length_ += text.copy(text_ + length_, sizeof(text_) - 1 - length_);
+}
 
 void Message::append(double number) {
   Digits digits;

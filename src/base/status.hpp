@@ -64,8 +64,8 @@ inline Status check_not_null(std::string_view field, const void* pointer) {
 
 }  // namespace caulk
 
-#define CAULK_TRY(...) \
-  do { \
+#define CAULK_TRY(...)                                      \
+  do {                                                      \
     const ::caulk::Status caulk_try_status = (__VA_ARGS__); \
-    if (!caulk_try_status.ok()) return caulk_try_status; \
+    if (!caulk_try_status.ok()) return caulk_try_status;    \
   } while (false)

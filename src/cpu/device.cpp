@@ -16,7 +16,8 @@ class CpuDevice final : public Device {
 
   Status allocate(int64_t bytes, void** memory) const override {
     *memory = ::operator new(static_cast<std::size_t>(bytes), kAlignment, std::nothrow);
-    return *memory != nullptr ? Status{} : fail(CAULK_INSUFFICIENT_MEMORY, "the host cannot give ", bytes, " bytes");
+    return *memory != nullptr ? Status{}
+                              : fail(CAULK_INSUFFICIENT_MEMORY, "the host cannot give ", bytes, " bytes");
   }
   void release(void* memory) const override { ::operator delete(memory, kAlignment); }
 

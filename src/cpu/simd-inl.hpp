@@ -45,7 +45,8 @@ struct Bits16 {
 
   static HWY_INLINE void store(Words magnitude, Vector<float> sign, void* to) {
     const Words sign_bit = hn::And(hn::ShiftRight<16>(bits(sign)), splat(0x8000));
-    hn::StoreU(hn::DemoteTo(Shorts(), hn::Or(magnitude, sign_bit)), Shorts(), static_cast<std::uint16_t*>(to));
+    hn::StoreU(hn::DemoteTo(Shorts(), hn::Or(magnitude, sign_bit)), Shorts(),
+               static_cast<std::uint16_t*>(to));
   }
 
   // To nearest, ties to even.
@@ -63,16 +64,20 @@ struct Bits16 {
 
 HWY_INLINE Vector<float> load(const float* from) { return hn::LoadU(Tag<float>(), from); }
 HWY_INLINE Vector<double> load(const double* from) { return hn::LoadU(Tag<double>(), from); }
-HWY_INLINE Vector<float> load(const BFloat16* from) { return Bits16::real(hn::ShiftLeft<16>(Bits16::load(from))); }
+HWY_INLINE Vector<float> load(const BFloat16* from) {
+  return Bits16::real(hn::ShiftLeft<16>(Bits16::load(from)));
+}
 
 HWY_INLINE Vector<float> load(const Half* from) {
   using B = Bits16;
   const B::Words given = B::load(from);
   const B::Words magnitude = hn::And(given, B::splat(0x7FFF));
-  const B::Words subnormal = B::bits(hn::ConvertTo(Tag<float>(), magnitude) * hn::Set(Tag<float>(), 0x1p-24F));
+  const B::Words subnormal =
+      B::bits(hn::ConvertTo(Tag<float>(), magnitude) * hn::Set(Tag<float>(), 0x1p-24F));
   const B::Words shifted = hn::ShiftLeft<13>(magnitude);
-  const B::Words normal = hn::IfThenElse(magnitude < B::splat(B::kHalfInfinity), shifted + B::splat(B::kHalfRebias),
-                                         hn::Or(shifted, B::splat(B::kInfinity)));
+  const B::Words normal =
+      hn::IfThenElse(magnitude < B::splat(B::kHalfInfinity), shifted + B::splat(B::kHalfRebias),
+                     hn::Or(shifted, B::splat(B::kInfinity)));
   return B::real(hn::Or(hn::IfThenElse(magnitude < B::splat(0x400), subnormal, normal),
                         hn::ShiftLeft<16>(hn::Xor(given, magnitude))));
 }
@@ -91,8 +96,10 @@ HWY_INLINE void store(Vector<float> x, Half* to) {
   using B = Bits16;
   const B::Words magnitude = B::bits(hn::Abs(x));
   const B::Words least_normal = B::splat(B::kHalfLeastNormal);
-  const B::Words subnormal = hn::NearestInt(B::real(hn::Min(magnitude, least_normal)) * hn::Set(Tag<float>(), 0x1p24F));
-  const B::Words normal = hn::Min(B::round_off<13>(magnitude - B::splat(B::kHalfRebias)), B::splat(B::kHalfInfinity));
+  const B::Words subnormal =
+      hn::NearestInt(B::real(hn::Min(magnitude, least_normal)) * hn::Set(Tag<float>(), 0x1p24F));
+  const B::Words normal =
+      hn::Min(B::round_off<13>(magnitude - B::splat(B::kHalfRebias)), B::splat(B::kHalfInfinity));
   const B::Words rounded = hn::IfThenElse(magnitude < least_normal, subnormal, normal);
   B::store(hn::IfThenElse(magnitude > B::splat(B::kInfinity), B::splat(0x7E00), rounded), x, to);
 }
@@ -118,7 +125,8 @@ HWY_INLINE void store_first(Vector<Wide<T>> x, T* to, int64_t count) {
 template <class From, class To>
 void convert_row(const From* from, int64_t width, To* to, int64_t padded_width) {
   const int64_t given = from != nullptr ? width : 0;
-  for (int64_t i = 0; i < given; i += kLanes<Wide<To>>) store_first(load_first(from + i, given - i), to + i, given - i);
+  for (int64_t i = 0; i < given; i += kLanes<Wide<To>>)
+    store_first(load_first(from + i, given - i), to + i, given - i);
   std::fill(to + given, to + padded_width, To{});
 }
 
@@ -143,7 +151,9 @@ struct VectorMath {
     return keeping_nan(x, constant(1) / (constant(1) + hn::Exp(Tag<Real>(), hn::Neg(bounded))));
   }
 
-  static HWY_INLINE Value tanh(Value x) { return keeping_nan(x, hn::Tanh(Tag<Real>(), hn::IfThenZeroElse(hn::IsNaN(x), x))); }
+  static HWY_INLINE Value tanh(Value x) {
+    return keeping_nan(x, hn::Tanh(Tag<Real>(), hn::IfThenZeroElse(hn::IsNaN(x), x)));
+  }
   static HWY_INLINE Value relu(Value x) { return hn::IfThenZeroElse(x < constant(0), x); }
   static HWY_INLINE Value step(Value x) { return hn::IfThenElseZero(x > constant(0), constant(1)); }
 

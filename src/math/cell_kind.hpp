@@ -1,8 +1,9 @@
 // How each cell's gates map to slots.
 //
-// A slot is one pre-activation: input product + recurrent product + biases. The GRU's reset gate multiplies only
-// the recurrent part of its new gate, so that gate has two slots, one for each product. Slots are ordered so that
-// each product feeds a contiguous range: the input the first `gates`, the recurrence the last `gates`.
+// A slot is one pre-activation: input product + recurrent product + biases. The GRU's reset gate multiplies
+// only the recurrent part of its new gate, so that gate has two slots, one for each product. Slots are
+// ordered so that each product feeds a contiguous range: the input the first `gates`, the recurrence the last
+// `gates`.
 #pragma once
 
 #include "base/inline.hpp"
@@ -36,7 +37,8 @@ CAULK_INLINE constexpr int first_recurrent_slot(CellKind cell) { return slot_cou
 
 // Likewise for the recurrent product.
 CAULK_INLINE constexpr int recurrent_gate(CellKind cell, int slot) {
-  return slot < first_recurrent_slot(cell) || slot >= slot_count(cell) ? kNoGate : slot - first_recurrent_slot(cell);
+  return slot < first_recurrent_slot(cell) || slot >= slot_count(cell) ? kNoGate
+                                                                       : slot - first_recurrent_slot(cell);
 }
 
 // Calls `function.template operator()<kCell>()`.

@@ -1,8 +1,8 @@
 // The cell equations, once, for GPU scalars and Highway vectors alike: values in, values out.
 //
-// Include math/cell_kind.hpp, and then this inside a namespace. It has no guard because Highway compiles it once
-// for each target. `Math` gives the type `Value`, with + - *, and `constant(float)`, `sigmoid`, `tanh`, `relu` and
-// `step` (1 above zero, else 0).
+// Include math/cell_kind.hpp, and then this inside a namespace. It has no guard because Highway compiles it
+// once for each target. `Math` gives the type `Value`, with + - *, and `constant(float)`, `sigmoid`, `tanh`,
+// `relu` and `step` (1 above zero, else 0).
 
 template <CellKind kKind, class Math>
 struct Cell {
@@ -64,13 +64,16 @@ struct Cell {
     if constexpr (kKind == CellKind::kLstm) {
       const auto& [i, f, g, o] = active.at;
       const Value squashed = Math::tanh(f * previous.c + i * g);
-      return {{{g * sigmoid_slope(i), previous.c * sigmoid_slope(f), i * tanh_slope(g), squashed * sigmoid_slope(o)}},
+      return {{{g * sigmoid_slope(i), previous.c * sigmoid_slope(f), i * tanh_slope(g),
+                squashed * sigmoid_slope(o)}},
               o * tanh_slope(squashed),
               f};
     } else if constexpr (kKind == CellKind::kGru) {
       const auto& [n, r, z, recurrent_n] = active.at;
       const Value by_n = (Math::constant(1.0F) - z) * tanh_slope(n);
-      return {{{by_n, by_n * recurrent_n * sigmoid_slope(r), (previous.h - n) * sigmoid_slope(z), by_n * r}}, zero, z};
+      return {{{by_n, by_n * recurrent_n * sigmoid_slope(r), (previous.h - n) * sigmoid_slope(z), by_n * r}},
+              zero,
+              z};
     } else if constexpr (kKind == CellKind::kTanh) {
       return {{{tanh_slope(active.at[0])}}, zero, zero};
     } else {

@@ -47,7 +47,8 @@ class DropoutMask {
   // Bit k is set where feature `kGroup * group + k` is kept.
   [[nodiscard]] CAULK_INLINE uint32_t kept(int64_t step, int64_t row, int64_t group) const {
     const uint64_t time = first_step_ + step;
-    const PhiloxWords draw = philox({{low(group), low(first_row_ + row), low(time), high(time)}}, key0_, key1_);
+    const PhiloxWords draw =
+        philox({{low(group), low(first_row_ + row), low(time), high(time)}}, key0_, key1_);
     uint32_t bits = 0;
     CAULK_UNROLL
     for (int k = 0; k < kGroup; ++k) bits |= (draw.at[k] >= threshold_ ? 1U : 0U) << k;

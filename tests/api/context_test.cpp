@@ -27,7 +27,8 @@ TEST(Context, AMissingDriverIsNamed) {
   const std::string message = caulk_last_error();
   const bool has_driver = static_cast<bool>(Guard<void*, dlclose>(dlopen("libcuda.so.1", RTLD_LAZY)));
   const char* cause = has_driver ? "no CUDA d" : "no CUDA driver";
-  EXPECT_TRUE(message.starts_with(cause) || message.find("built without nvcc") != std::string::npos) << message;
+  EXPECT_TRUE(message.starts_with(cause) || message.find("built without nvcc") != std::string::npos)
+      << message;
 }
 
 TEST(Context, BadDescriptionsAreNamed) {
@@ -38,12 +39,15 @@ TEST(Context, BadDescriptionsAreNamed) {
   EXPECT_TRUE(refused(try_context({}), CAULK_INVALID_ARGUMENT, "desc.struct_size is 0"));
   caulk_context* context = nullptr;
   EXPECT_TRUE(refused(caulk_context_create(nullptr, &context), CAULK_INVALID_ARGUMENT, "desc is null"));
-  EXPECT_TRUE(refused(caulk_device_count(CAULK_BACKEND_CPU, nullptr), CAULK_INVALID_ARGUMENT, "count is null"));
+  EXPECT_TRUE(
+      refused(caulk_device_count(CAULK_BACKEND_CPU, nullptr), CAULK_INVALID_ARGUMENT, "count is null"));
 }
 
 TEST(Context, EachThreadHasItsOwnLastError) {
   EXPECT_NE(try_context({}), CAULK_OK);
-  std::thread([] { EXPECT_TRUE(refused(try_context({sizeof(caulk_context_desc), 9}), CAULK_INVALID_ARGUMENT, "backend")); }).join();
+  std::thread([] {
+    EXPECT_TRUE(refused(try_context({sizeof(caulk_context_desc), 9}), CAULK_INVALID_ARGUMENT, "backend"));
+  }).join();
   EXPECT_TRUE(std::string(caulk_last_error()).starts_with("desc.struct_size"));
 }
 
@@ -69,8 +73,8 @@ TEST(Structs, OneFromANewerHeaderWorksUntilItSetsANewField) {
   EXPECT_EQ(result.appended, 0);
 }
 
-// Programs built against any release pass these sizes. A field may be appended, and then the first size must go
-// to read_struct as well as stay here.
+// Programs built against any release pass these sizes. A field may be appended, and then the first size must
+// go to read_struct as well as stay here.
 TEST(Structs, TheFirstReleasesSizesAreAccepted) {
   const Context context;
   caulk_rnn_desc desc = Scenario{.mode = CAULK_RNN_INFERENCE}.desc(nullptr);
@@ -101,11 +105,15 @@ TEST_P(Buffers, KeepWhatWasWrittenAndOutliveTheirContext) {
 TEST_P(Buffers, RefuseWhatLiesOutside) {
   const Buffer buffer(context(), 8);
   std::array<char, 16> host{};
-  EXPECT_TRUE(refused(caulk_buffer_write(buffer.get(), 1, host.data(), 8, nullptr), CAULK_INVALID_ARGUMENT, "bytes is 8"));
-  EXPECT_TRUE(refused(caulk_buffer_read(buffer.get(), -1, host.data(), 1, nullptr), CAULK_INVALID_ARGUMENT, "offset is -1"));
-  EXPECT_TRUE(refused(caulk_buffer_read(buffer.get(), 0, nullptr, 1, nullptr), CAULK_INVALID_ARGUMENT, "host is null"));
+  EXPECT_TRUE(refused(caulk_buffer_write(buffer.get(), 1, host.data(), 8, nullptr), CAULK_INVALID_ARGUMENT,
+                      "bytes is 8"));
+  EXPECT_TRUE(refused(caulk_buffer_read(buffer.get(), -1, host.data(), 1, nullptr), CAULK_INVALID_ARGUMENT,
+                      "offset is -1"));
+  EXPECT_TRUE(refused(caulk_buffer_read(buffer.get(), 0, nullptr, 1, nullptr), CAULK_INVALID_ARGUMENT,
+                      "host is null"));
   caulk_buffer* made = nullptr;
-  EXPECT_TRUE(refused(caulk_buffer_create(context().get(), -1, &made), CAULK_INVALID_ARGUMENT, "bytes is -1"));
+  EXPECT_TRUE(
+      refused(caulk_buffer_create(context().get(), -1, &made), CAULK_INVALID_ARGUMENT, "bytes is -1"));
 #if !defined(__SANITIZE_ADDRESS__)  // which would end the process
   EXPECT_EQ(caulk_buffer_create(context().get(), std::int64_t{1} << 60, &made), CAULK_INSUFFICIENT_MEMORY);
 #endif

@@ -15,8 +15,13 @@ static double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 
 int main(void) {
   const caulk_context_desc context_desc = {.struct_size = sizeof(context_desc)};
-  const caulk_rnn_desc desc = {.struct_size = sizeof(desc), .input_size = 1, .hidden_size = 1, .layers = 1,
-                               .max_steps = 2, .max_batch = 1, .bias = CAULK_RNN_NO_BIAS};
+  const caulk_rnn_desc desc = {.struct_size = sizeof(desc),
+                               .input_size = 1,
+                               .hidden_size = 1,
+                               .layers = 1,
+                               .max_steps = 2,
+                               .max_batch = 1,
+                               .bias = CAULK_RNN_NO_BIAS};
   caulk_context* context = NULL;
   caulk_rnn_plan* plan = NULL;
   caulk_rnn_plan_info info = {.struct_size = sizeof(info)};
@@ -30,8 +35,13 @@ int main(void) {
   const float x[2] = {1, -0.5F};
   float y[2] = {0};
   const caulk_rnn_weights weights = {.input = w, .recurrent = u};
-  const caulk_rnn_forward_args args = {.struct_size = sizeof(args), .steps = 2, .batch = 1, .weights = &weights,
-                                       .x = {x, 1, 1}, .y = {y, 1, 1}, .workspace = malloc(info.forward_workspace_bytes),
+  const caulk_rnn_forward_args args = {.struct_size = sizeof(args),
+                                       .steps = 2,
+                                       .batch = 1,
+                                       .weights = &weights,
+                                       .x = {x, 1, 1},
+                                       .y = {y, 1, 1},
+                                       .workspace = malloc(info.forward_workspace_bytes),
                                        .workspace_bytes = info.forward_workspace_bytes};
   check(caulk_rnn_forward(plan, &args));
   free(args.workspace);

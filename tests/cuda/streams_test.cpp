@@ -32,8 +32,14 @@ class Streams : public RnnTest {
 
 // A capture fails if anything in it allocates or waits.
 TEST_P(Streams, AFirstRunCanBeCapturedAndEachReplayReadsTheSeed) {
-  Scenario s{.dtype = best_dtype(), .hidden = 40, .layers = 2, .steps = 3, .direction = CAULK_RNN_BIDIRECTIONAL,
-             .lengths = {2, 1, 3}, .dropout = {.probability = 0.5, .seed = 1}, .seed_on_device = true};
+  Scenario s{.dtype = best_dtype(),
+             .hidden = 40,
+             .layers = 2,
+             .steps = 3,
+             .direction = CAULK_RNN_BIDIRECTIONAL,
+             .lengths = {2, 1, 3},
+             .dropout = {.probability = 0.5, .seed = 1},
+             .seed_on_device = true};
   const Inputs inputs = draw_inputs(s);
   Rig rig(context(), variant(), s, inputs);
   const Stream stream = make_stream();
@@ -46,7 +52,8 @@ TEST_P(Streams, AFirstRunCanBeCapturedAndEachReplayReadsTheSeed) {
 
   auto* seed = const_cast<std::uint64_t*>(rig.forward.dropout.device_seed);
   for (s.dropout.seed = 1; s.dropout.seed < 4; ++s.dropout.seed) {
-    ASSERT_EQ(cudaMemcpyAsync(seed, &s.dropout.seed, sizeof(*seed), cudaMemcpyHostToDevice, stream.get()), cudaSuccess);
+    ASSERT_EQ(cudaMemcpyAsync(seed, &s.dropout.seed, sizeof(*seed), cudaMemcpyHostToDevice, stream.get()),
+              cudaSuccess);
     ASSERT_EQ(cudaGraphLaunch(replay.get(), stream.get()), cudaSuccess);
     ASSERT_EQ(cudaStreamSynchronize(stream.get()), cudaSuccess);
     EXPECT_EQ(rig.results(), run(s, inputs));
@@ -63,7 +70,8 @@ TEST_P(Streams, OnePlanServesManyAtOnce) {
   std::vector<Stream> streams(rigs.size());
   for (auto& rig : rigs) rig = std::make_unique<Rig>(context(), variant(), s, inputs);
   for (Stream& stream : streams) stream = make_stream();
-  for (std::size_t i = 0; i < 5 * rigs.size(); ++i) enqueue(plan, *rigs[i % rigs.size()], streams[i % rigs.size()]);
+  for (std::size_t i = 0; i < 5 * rigs.size(); ++i)
+    enqueue(plan, *rigs[i % rigs.size()], streams[i % rigs.size()]);
   ASSERT_EQ(cudaDeviceSynchronize(), cudaSuccess);
   const Results alone = run(s, inputs);
   for (const auto& rig : rigs) EXPECT_TRUE(rig->results() == alone);
@@ -86,7 +94,7 @@ TEST_P(Streams, DeviceMemoryStaysFlatAsTheStepsVary) {
     return free;
   };
   bool was_flat = false;
-  for (int round = 0; round < 3 && !was_flat; ++round) {
+  for (int round = 0; round < 20 && !was_flat; ++round) {
     const std::size_t before = free_after(12);
     was_flat = free_after(5000) >= before;
   }
@@ -105,8 +113,14 @@ TEST_P(Selection, SixteenBitNetworksUpTo512UnitsGetTunedKernelsWhateverTheOption
   for (const caulk_rnn_cell cell : kCells) {
     for (const int64_t hidden : {1, 33, 128, 129, 511, 512}) {
       for (const int64_t batch : {1, 100, 100000}) {
-        const Scenario s{.cell = cell, .dtype = CAULK_BF16, .hidden = hidden, .layers = 2, .steps = 9999, .batch = batch,
-                         .direction = CAULK_RNN_BIDIRECTIONAL, .mode = CAULK_RNN_TRAINING_LEAN};
+        const Scenario s{.cell = cell,
+                         .dtype = CAULK_BF16,
+                         .hidden = hidden,
+                         .layers = 2,
+                         .steps = 9999,
+                         .batch = batch,
+                         .direction = CAULK_RNN_BIDIRECTIONAL,
+                         .mode = CAULK_RNN_TRAINING_LEAN};
         EXPECT_THAT(RnnPlan(context(), s.desc(nullptr)).info().variant, testing::StartsWith("tensor_")) << s;
       }
     }

@@ -84,7 +84,11 @@ def test_any_options(device, data):
     x = torch.randn(*rows, steps, inputs) if options["batch_first"] else torch.randn(steps, *rows, inputs)
     widths = [options.get("proj_size", hidden), hidden][: 2 if kind == "LSTM" else 1]
     entries = layers * (1 + options["bidirectional"])
-    states = [torch.randn(entries, *rows, width).to(dtype) for width in widths if draw(st.shared(st.booleans(), key="hx"))]
+    states = [
+        torch.randn(entries, *rows, width).to(dtype)
+        for width in widths
+        if draw(st.shared(st.booleans(), key="hx"))
+    ]
 
     lengths = [draw(st.integers(1, steps)) for _ in range(batch)]
     their_call = through_packing(lengths) if form in ("packed", "lengths") else plain
@@ -131,4 +135,6 @@ def test_gradcheck_with_dropout_and_lengths(device):
         y, (h, c) = lstm(x, lengths=[3, 0, 2])
         return y, h, c
 
-    assert torch.autograd.gradcheck(run, torch.randn(3, 3, 2, device=device, dtype=torch.float64, requires_grad=True))
+    assert torch.autograd.gradcheck(
+        run, torch.randn(3, 3, 2, device=device, dtype=torch.float64, requires_grad=True)
+    )

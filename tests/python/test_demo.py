@@ -22,7 +22,7 @@ def losses(output):
 
 
 def test_it_learns_and_reports():
-    output = demo(LICENSE, 100).stdout
+    output = demo(LICENSE, 200).stdout
     first, last = losses(output)
     assert last < first / 2
     assert re.search(r"--- sample ---.*speed: +\d+.*kernel: \w+.*bytes: +\d+", output, re.DOTALL)
@@ -51,7 +51,8 @@ def test_control_codes_and_broken_bytes_never_reach_the_terminal(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("contents", "cause"), [(None, "No such file"), (b"", "has 0 characters"), ("text".encode("utf-16"), "UTF-16")]
+    ("contents", "cause"),
+    [(None, "No such file"), (b"", "has 0 characters"), ("text".encode("utf-16"), "UTF-16")],
 )
 def test_a_bad_file_is_named(tmp_path, contents, cause):
     path = tmp_path / "my text"

@@ -185,7 +185,11 @@ X, H = torch.zeros(5, 2, 3), torch.zeros(1, 2, 4)
         (RuntimeError, "batch_sizes", lambda m: m(PackedSequence(X[:, 0], torch.tensor([4, 4])))),
         (RuntimeError, "resets must hold bool", lambda m: m(X, resets=X[..., 0])),
         (RuntimeError, "resets must have shape", lambda m: m(X, resets=X[0, :, 0] > 0)),
-        (RuntimeError, "bias_hh_l0 must have shape", lambda m: torch.func.functional_call(m, {"bias_hh_l0": H}, X)),
+        (
+            RuntimeError,
+            "bias_hh_l0 must have shape",
+            lambda m: torch.func.functional_call(m, {"bias_hh_l0": H}, X),
+        ),
         (ValueError, "memory must be", lambda _: LSTM(3, 4, memory="small")),
         (ValueError, "max_scratch_bytes", lambda _: LSTM(3, 4, max_scratch_bytes=0)),
         (caulk.Error, "this back end has", lambda _: LSTM(3, 4, variant="fastest")(X)),

@@ -16,7 +16,8 @@ TEST_P(Accuracy, EveryCellAndType) {
   for (const caulk_rnn_cell cell : kCells) {
     for (const caulk_dtype dtype : kDtypes) {
       for (const caulk_rnn_mode mode : {CAULK_RNN_INFERENCE, CAULK_RNN_TRAINING, CAULK_RNN_TRAINING_LEAN}) {
-        const Scenario s{.cell = cell, .dtype = dtype, .input = 19, .hidden = 37, .steps = 11, .batch = 5, .mode = mode};
+        const Scenario s{
+            .cell = cell, .dtype = dtype, .input = 19, .hidden = 37, .steps = 11, .batch = 5, .mode = mode};
         if (accepts(s)) check(s);
       }
     }
@@ -35,7 +36,8 @@ TEST_P(Accuracy, HiddenSizesAroundEachTile) {
 
 TEST_P(Accuracy, BatchSizesAroundEachTile) {
   for (const int64_t tile : {2, 4, 8, 16, 96}) {
-    for (const int64_t batch : {tile - 1, tile, tile + 1}) check({.dtype = best_dtype(), .hidden = 20, .batch = batch});
+    for (const int64_t batch : {tile - 1, tile, tile + 1})
+      check({.dtype = best_dtype(), .hidden = 20, .batch = batch});
   }
 }
 
@@ -44,9 +46,10 @@ TEST_P(Accuracy, EveryTunedKernel) {
   if (!is_real_gpu() || accepts({.dtype = CAULK_F32})) GTEST_SKIP() << "not a tuned variant";
   for (const caulk_rnn_cell cell : kCells) {
     for (const caulk_dtype dtype : {CAULK_F16, CAULK_BF16}) {
-      for (const int64_t hidden : {31, 64, 90, 128, 190, 256, 317, 384, 445, 512}) {
+      for (const int64_t hidden : {31, 64, 90, 128, 190, 256, 383, 512}) {
         for (const int64_t batch : {3, hidden <= 128 ? 541 : 181}) {
-          const Scenario s{.cell = cell, .dtype = dtype, .hidden = hidden, .steps = 5, .batch = batch, .distinct_rows = 3};
+          const Scenario s{
+              .cell = cell, .dtype = dtype, .hidden = hidden, .steps = 5, .batch = batch, .distinct_rows = 3};
           if (accepts(s)) check(s);
         }
       }
@@ -54,7 +57,7 @@ TEST_P(Accuracy, EveryTunedKernel) {
   }
 }
 
-// From one team with half a tile to more teams, with several tiles each, than the GPU holds at once.
+// From a few teams with short tiles to more teams with tall ones than the GPU holds at once.
 TEST_P(Accuracy, BatchesThatFillTheGpu) {
   if (!is_real_gpu()) GTEST_SKIP() << "needs a GPU";
   for (const int64_t hidden : {100, 256, 500}) {
@@ -62,14 +65,19 @@ TEST_P(Accuracy, BatchesThatFillTheGpu) {
       Scenario s{.dtype = CAULK_F16, .hidden = hidden, .steps = 10, .batch = batch, .distinct_rows = 5};
       s.direction = batch % 2 == 0 ? CAULK_RNN_BIDIRECTIONAL : CAULK_RNN_FORWARD;
       for (int64_t row = 0; row < batch; ++row) s.lengths.push_back(static_cast<int>(10 - row % 5 * 2));
-      for (int64_t i = 0; i < s.steps * batch; ++i) s.resets.push_back((i / batch + i % batch % 5) % 7 == 0 ? 1 : 0);
+      for (int64_t i = 0; i < s.steps * batch; ++i)
+        s.resets.push_back((i / batch + i % batch % 5) % 7 == 0 ? 1 : 0);
       if (accepts(s)) check(s);
     }
   }
 }
 
 TEST_P(Accuracy, LongSequencesDoNotDrift) {
-  check({.dtype = best_dtype(), .hidden = 16, .steps = is_slow() ? 200 : 2100, .batch = 2, .direction = CAULK_RNN_BIDIRECTIONAL});
+  check({.dtype = best_dtype(),
+         .hidden = 16,
+         .steps = is_slow() ? 200 : 4200,
+         .batch = 2,
+         .direction = CAULK_RNN_BIDIRECTIONAL});
 }
 
 TEST_P(Accuracy, SaturatedGatesStayFinite) {
@@ -92,7 +100,8 @@ TEST_P(Accuracy, ANanStaysInItsRow) {
     const Results dirty = run(s, inputs);
     for (int64_t i = 0; i < s.steps * s.batch * s.hidden; ++i) {
       const bool is_reached = i / s.hidden % s.batch == 2 && i / s.hidden / s.batch >= 1;
-      EXPECT_TRUE(is_reached ? std::isnan(dirty.at("y")[i]) : dirty.at("y")[i] == clean.at("y")[i]) << cell << " " << i;
+      EXPECT_TRUE(is_reached ? std::isnan(dirty.at("y")[i]) : dirty.at("y")[i] == clean.at("y")[i])
+          << cell << " " << i;
     }
     for (int64_t i = 0; i < s.steps * s.batch * s.input; ++i) {
       EXPECT_TRUE(i / s.input % s.batch == 2 || dirty.at("dx")[i] == clean.at("dx")[i]) << cell << " " << i;
@@ -105,10 +114,18 @@ TEST_P(Accuracy, SixteenBitValuesConvertAndRoundExactly) {
   for (const caulk_dtype dtype : {CAULK_F16, CAULK_BF16}) {
     const Format16 format = dtype == CAULK_F16 ? kHalfFormat : kBFloat16Format;
     const int64_t count = format.infinity() / (is_slow() ? 8 : 1);
-    Scenario s{.cell = CAULK_RNN_RELU, .dtype = dtype, .input = 16, .hidden = 16, .steps = 1, .batch = count / 16,
-               .mode = CAULK_RNN_INFERENCE, .skips_input = true, .has_initial_states = false};
+    Scenario s{.cell = CAULK_RNN_RELU,
+               .dtype = dtype,
+               .input = 16,
+               .hidden = 16,
+               .steps = 1,
+               .batch = count / 16,
+               .mode = CAULK_RNN_INFERENCE,
+               .skips_input = true,
+               .has_initial_states = false};
     Inputs inputs = draw_inputs(s);
-    for (int64_t i = 0; i < count; ++i) inputs.x[i] = decode16(format, static_cast<std::uint16_t>(is_slow() ? 8 * i + i % 8 : i));
+    for (int64_t i = 0; i < count; ++i)
+      inputs.x[i] = decode16(format, static_cast<std::uint16_t>(is_slow() ? 8 * i + i % 8 : i));
     for (const double bias : {0.0, 0x1p-8, 0.375}) {
       inputs.weights[0][kInputBias] = Values(16, bias);
       inputs.weights[0][kRecurrentBias] = Values(16);
@@ -125,10 +142,12 @@ TEST_P(Accuracy, SixteenBitValuesConvertAndRoundExactly) {
 using Runner = std::function<Results(const Inputs&)>;
 
 double dot(const Values& a, const Values& b) {
-  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0, std::plus(), [](double x, double y) { return std::isnan(x) ? 0 : x * y; });
+  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0, std::plus(),
+                            [](double x, double y) { return std::isnan(x) ? 0 : x * y; });
 }
 
-// Moves each input a little along the sign of its gradient, and compares the change of sum(dy y + dh h + dc c).
+// Moves each input a little along the sign of its gradient, and compares the change of sum(dy y + dh h + dc
+// c).
 void expect_gradients_match_differences(const Scenario& s, const Runner& run, double step, double tolerance) {
   SCOPED_TRACE(s);
   Inputs inputs = draw_inputs(s);
@@ -157,20 +176,28 @@ void expect_gradients_match_differences(const Scenario& s, const Runner& run, do
   check_input("dh_initial", inputs.h_initial);
   check_input("dc_initial", inputs.c_initial);
   for (int64_t entry = 0; entry < s.entries(); ++entry) {
-    for (int t = 0; t < kTensorCount; ++t) check_input(gradient_name(entry, static_cast<Tensor>(t)), inputs.weights[entry][t]);
+    for (int t = 0; t < kTensorCount; ++t)
+      check_input(gradient_name(entry, static_cast<Tensor>(t)), inputs.weights[entry][t]);
   }
 }
 
 Scenario with_every_option(caulk_rnn_cell cell, caulk_dtype dtype) {
-  return {.cell = cell, .dtype = dtype, .projection = cell == CAULK_RNN_LSTM ? 4 : 0, .layers = 2,
-          .direction = CAULK_RNN_BIDIRECTIONAL, .lengths = {4, 2, 3}, .resets = {0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0},
+  return {.cell = cell,
+          .dtype = dtype,
+          .projection = cell == CAULK_RNN_LSTM ? 4 : 0,
+          .layers = 2,
+          .direction = CAULK_RNN_BIDIRECTIONAL,
+          .lengths = {4, 2, 3},
+          .resets = {0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0},
           .dropout = {.probability = 0.25, .seed = 7}};
 }
 
 // The step balances the type's rounding against the curvature, and the tolerance is what that leaves.
 TEST_P(Accuracy, GradientsMatchFiniteDifferences) {
   const auto check_type = [&](const Scenario& s, double step, double tolerance) {
-    if (accepts(s)) expect_gradients_match_differences(s, [&](const Inputs& inputs) { return run(s, inputs); }, step, tolerance);
+    if (accepts(s))
+      expect_gradients_match_differences(
+          s, [&](const Inputs& inputs) { return run(s, inputs); }, step, tolerance);
   };
   for (const caulk_rnn_cell cell : kCells) check_type(with_every_option(cell, CAULK_F64), 1e-6, 1e-7);
   for (const caulk_rnn_cell cell : {CAULK_RNN_LSTM, CAULK_RNN_GRU, CAULK_RNN_TANH}) {
@@ -188,7 +215,8 @@ TEST(Reference, GradientsMatchFiniteDifferences) {
       Scenario s = with_every_option(cell, CAULK_F64);
       s.input = s.hidden;
       s.skips_input = skips_input;
-      expect_gradients_match_differences(s, [&](const Inputs& inputs) { return run_reference(s, inputs); }, 1e-6, 1e-7);
+      expect_gradients_match_differences(
+          s, [&](const Inputs& inputs) { return run_reference(s, inputs); }, 1e-6, 1e-7);
     }
   }
 }

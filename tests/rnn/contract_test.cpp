@@ -17,9 +17,16 @@ namespace {
 class Contract : public RnnTest {
  protected:
   [[nodiscard]] Scenario typical() const {
-    return {.dtype = best_dtype(), .hidden = 21, .layers = 2, .steps = 9, .batch = 5, .direction = CAULK_RNN_BIDIRECTIONAL};
+    return {.dtype = best_dtype(),
+            .hidden = 21,
+            .layers = 2,
+            .steps = 9,
+            .batch = 5,
+            .direction = CAULK_RNN_BIDIRECTIONAL};
   }
-  [[nodiscard]] caulk_rnn_plan_info info_of(const Scenario& s) const { return RnnPlan(context(), s.desc(variant())).info(); }
+  [[nodiscard]] caulk_rnn_plan_info info_of(const Scenario& s) const {
+    return RnnPlan(context(), s.desc(variant())).info();
+  }
 };
 
 TEST_P(Contract, TheSameBitsWhateverScratchHolds) {
@@ -79,7 +86,9 @@ TEST_P(Contract, ACapIsMetOrTheLeastIsNamed) {
   for (const caulk_rnn_mode mode : {CAULK_RNN_INFERENCE, CAULK_RNN_TRAINING, CAULK_RNN_TRAINING_LEAN}) {
     Scenario s = typical();
     s.mode = mode;
-    const auto most_bytes = [&] { return std::max(info_of(s).forward_workspace_bytes, info_of(s).backward_workspace_bytes); };
+    const auto most_bytes = [&] {
+      return std::max(info_of(s).forward_workspace_bytes, info_of(s).backward_workspace_bytes);
+    };
     const int64_t least = least_scratch(s);
     const int64_t uncapped = most_bytes();
     EXPECT_LT(least, uncapped);
@@ -90,12 +99,18 @@ TEST_P(Contract, ACapIsMetOrTheLeastIsNamed) {
     }
     s.max_scratch_bytes = least - 1;
     const caulk_rnn_desc desc = s.desc(variant());
-    EXPECT_TRUE(refused(caulk_rnn_check(context().get(), &desc), CAULK_INSUFFICIENT_MEMORY, std::to_string(least)));
+    EXPECT_TRUE(
+        refused(caulk_rnn_check(context().get(), &desc), CAULK_INSUFFICIENT_MEMORY, std::to_string(least)));
   }
 }
 
 TEST_P(Contract, InferenceScratchStopsGrowingWithTheSteps) {
-  Scenario s{.dtype = CAULK_F16, .input = 500, .hidden = 500, .steps = 20758, .batch = 16, .mode = CAULK_RNN_INFERENCE};
+  Scenario s{.dtype = CAULK_F16,
+             .input = 500,
+             .hidden = 500,
+             .steps = 20758,
+             .batch = 16,
+             .mode = CAULK_RNN_INFERENCE};
   if (!accepts(s)) s.hidden = 100;
   const int64_t bytes = info_of(s).forward_workspace_bytes;
   EXPECT_LT(bytes, 350 << 20);
@@ -105,7 +120,8 @@ TEST_P(Contract, InferenceScratchStopsGrowingWithTheSteps) {
 
 TEST_P(Contract, LeanTrainingSavesUnderHalf) {
   const int64_t fast = info_of({.dtype = CAULK_F16, .hidden = 128}).saved_row_bytes;
-  const int64_t lean = info_of({.dtype = CAULK_F16, .hidden = 128, .mode = CAULK_RNN_TRAINING_LEAN}).saved_row_bytes;
+  const int64_t lean =
+      info_of({.dtype = CAULK_F16, .hidden = 128, .mode = CAULK_RNN_TRAINING_LEAN}).saved_row_bytes;
   EXPECT_EQ(fast, 14 * 128);
   EXPECT_EQ(lean, 6 * 128);
 }
@@ -115,8 +131,10 @@ TEST_P(Contract, PackedPositionsOutsideTheArrayAreNotTouched) {
   Rig rig(context(), variant(), s, draw_inputs(s));
   const std::vector<int64_t> wild{-2, 9, INT64_MAX, INT64_MIN};
   const Guarded starts(context(), std::as_bytes(std::span(wild)));
-  rig.forward.packing.step_starts = rig.backward.packing.step_starts = reinterpret_cast<const int64_t*>(starts.data());
-  EXPECT_TRUE(std::ranges::all_of(rig.run().at("h_final"), [](double value) { return std::isfinite(value); }));
+  rig.forward.packing.step_starts = rig.backward.packing.step_starts =
+      reinterpret_cast<const int64_t*>(starts.data());
+  EXPECT_TRUE(
+      std::ranges::all_of(rig.run().at("h_final"), [](double value) { return std::isfinite(value); }));
 }
 
 int64_t count_threads() { return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}); }

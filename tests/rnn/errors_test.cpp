@@ -15,7 +15,8 @@ constexpr int64_t kHuge = std::numeric_limits<int64_t>::max();
 
 template <class T>
 void misalign(T*& pointer, int bytes = 1) {
-  pointer = reinterpret_cast<T*>(reinterpret_cast<std::uintptr_t>(pointer) + bytes);  // NOLINT(performance-no-int-to-ptr)
+  pointer = reinterpret_cast<T*>(reinterpret_cast<std::uintptr_t>(pointer) +
+                                 bytes);  // NOLINT(performance-no-int-to-ptr)
 }
 
 class BadPlans : public RnnTest {
@@ -46,8 +47,13 @@ TEST_P(BadPlans, UnknownOptions) {
 
 TEST_P(BadPlans, NegativeAndOverflowingSizes) {
   using D = caulk_rnn_desc;
-  for (const auto& [name, field] : std::map<std::string, int64_t D::*>{{"input_size", &D::input_size}, {"hidden_size", &D::hidden_size},
-       {"projection_size", &D::projection_size}, {"layers", &D::layers}, {"max_steps", &D::max_steps}, {"max_batch", &D::max_batch}}) {
+  for (const auto& [name, field] :
+       std::map<std::string, int64_t D::*>{{"input_size", &D::input_size},
+                                           {"hidden_size", &D::hidden_size},
+                                           {"projection_size", &D::projection_size},
+                                           {"layers", &D::layers},
+                                           {"max_steps", &D::max_steps},
+                                           {"max_batch", &D::max_batch}}) {
     expect_refused((name + " is -3").c_str(), [field = field](D& d) { d.*field = -3; });
     expect_refused(name.c_str(), [field = field](D& d) { d.*field = kHuge; });
   }
@@ -77,7 +83,8 @@ TEST_P(BadPlans, NullObjects) {
   const RnnPlan plan(context(), desc);
   EXPECT_TRUE(refused(caulk_rnn_check(nullptr, &desc), CAULK_INVALID_ARGUMENT, "context is null"));
   EXPECT_TRUE(refused(caulk_rnn_check(context().get(), nullptr), CAULK_INVALID_ARGUMENT, "desc is null"));
-  EXPECT_TRUE(refused(caulk_rnn_plan_create(context().get(), &desc, nullptr), CAULK_INVALID_ARGUMENT, "plan is null"));
+  EXPECT_TRUE(refused(caulk_rnn_plan_create(context().get(), &desc, nullptr), CAULK_INVALID_ARGUMENT,
+                      "plan is null"));
   EXPECT_TRUE(refused(caulk_rnn_forward(nullptr, &args), CAULK_INVALID_ARGUMENT, "plan is null"));
   EXPECT_TRUE(refused(caulk_rnn_forward(plan.get(), nullptr), CAULK_INVALID_ARGUMENT, "args is null"));
   EXPECT_TRUE(refused(caulk_rnn_plan_get_info(plan.get(), nullptr), CAULK_INVALID_ARGUMENT, "info is null"));
@@ -106,8 +113,8 @@ class BadRuns : public RnnTest {
   }
 
   template <class Args, class Spoil>
-  void expect_refused(caulk_status (*call)(const caulk_rnn_plan*, const Args*), Args args, const char* cause, Spoil spoil,
-                      caulk_status status = CAULK_INVALID_ARGUMENT) const {
+  void expect_refused(caulk_status (*call)(const caulk_rnn_plan*, const Args*), Args args, const char* cause,
+                      Spoil spoil, caulk_status status = CAULK_INVALID_ARGUMENT) const {
     const std::vector<Bytes> before = rig_->snapshot();
     spoil(args);
     EXPECT_TRUE(refused(call(rig_->plan.get(), &args), status, cause));
@@ -161,7 +168,8 @@ TEST_P(BadRuns, MisalignedPointers) {
   forward_refuses("c_final is not aligned", [](auto& a) { misalign(a.c_final); });
   backward_refuses("dy is not aligned", [](auto& a) { misalign(a.dy.data); });
   backward_refuses("dh_initial is not aligned", [](auto& a) { misalign(a.dh_initial); });
-  backward_refuses("weight_gradients[0].input_bias is not aligned", [&](auto&) { misalign(rig_->gradients[0].input_bias); });
+  backward_refuses("weight_gradients[0].input_bias is not aligned",
+                   [&](auto&) { misalign(rig_->gradients[0].input_bias); });
 }
 
 TEST_P(BadRuns, NegativeAndOverflowingSizes) {

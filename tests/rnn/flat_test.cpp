@@ -10,13 +10,17 @@ namespace {
 
 using testing::ElementsAre;
 
-// Per direction: matrices of 8 x 3 and 8 x 2 in the first layer, 8 x 4 and 8 x 2 in the second, and biases of 8.
+// Per direction: matrices of 8 x 3 and 8 x 2 in the first layer, 8 x 4 and 8 x 2 in the second, and biases
+// of 8.
 const Scenario kLstm{.input = 3, .hidden = 2, .layers = 2, .direction = CAULK_RNN_BIDIRECTIONAL};
 
-std::vector<int64_t> offsets(const Scenario& s, caulk_rnn_flat_layout layout, caulk_rnn_tensor tensor, int64_t gate = 0) {
+std::vector<int64_t> offsets(const Scenario& s, caulk_rnn_flat_layout layout, caulk_rnn_tensor tensor,
+                             int64_t gate = 0) {
   std::vector<int64_t> all;
   for (int entry = 0; entry < s.entries(); ++entry) {
-    all.push_back(RnnFlatLayout(s.desc(nullptr)).locate({entry / s.directions(), entry % s.directions(), tensor, gate}, layout).offset);
+    all.push_back(RnnFlatLayout(s.desc(nullptr))
+                      .locate({entry / s.directions(), entry % s.directions(), tensor, gate}, layout)
+                      .offset);
   }
   return all;
 }
@@ -24,9 +28,11 @@ std::vector<int64_t> offsets(const Scenario& s, caulk_rnn_flat_layout layout, ca
 TEST(FlatLayout, NativeIsMatricesThenBiases) {
   EXPECT_EQ(RnnFlatLayout(kLstm.desc(nullptr)).elements(), 240);
   EXPECT_THAT(offsets(kLstm, CAULK_RNN_FLAT_NATIVE, CAULK_RNN_INPUT_MATRIX), ElementsAre(0, 40, 80, 128));
-  EXPECT_THAT(offsets(kLstm, CAULK_RNN_FLAT_NATIVE, CAULK_RNN_RECURRENT_MATRIX), ElementsAre(24, 64, 112, 160));
+  EXPECT_THAT(offsets(kLstm, CAULK_RNN_FLAT_NATIVE, CAULK_RNN_RECURRENT_MATRIX),
+              ElementsAre(24, 64, 112, 160));
   EXPECT_THAT(offsets(kLstm, CAULK_RNN_FLAT_NATIVE, CAULK_RNN_INPUT_BIAS), ElementsAre(176, 192, 208, 224));
-  EXPECT_THAT(offsets(kLstm, CAULK_RNN_FLAT_JAX, CAULK_RNN_RECURRENT_BIAS, 3), ElementsAre(190, 206, 222, 238));
+  EXPECT_THAT(offsets(kLstm, CAULK_RNN_FLAT_JAX, CAULK_RNN_RECURRENT_BIAS, 3),
+              ElementsAre(190, 206, 222, 238));
 }
 
 TEST(FlatLayout, PytorchsIsItsParametersInOrder) {
@@ -36,8 +42,10 @@ TEST(FlatLayout, PytorchsIsItsParametersInOrder) {
 
 TEST(FlatLayout, MiopensPairsDirectionsAndSwapsGates) {
   EXPECT_THAT(offsets(kLstm, CAULK_RNN_FLAT_MIOPEN, CAULK_RNN_INPUT_MATRIX), ElementsAre(0, 24, 80, 112));
-  EXPECT_THAT(offsets(kLstm, CAULK_RNN_FLAT_MIOPEN, CAULK_RNN_RECURRENT_MATRIX), ElementsAre(48, 64, 144, 160));
-  EXPECT_THAT(offsets(kLstm, CAULK_RNN_FLAT_MIOPEN, CAULK_RNN_INPUT_BIAS, 3), ElementsAre(180, 188, 212, 220));
+  EXPECT_THAT(offsets(kLstm, CAULK_RNN_FLAT_MIOPEN, CAULK_RNN_RECURRENT_MATRIX),
+              ElementsAre(48, 64, 144, 160));
+  EXPECT_THAT(offsets(kLstm, CAULK_RNN_FLAT_MIOPEN, CAULK_RNN_INPUT_BIAS, 3),
+              ElementsAre(180, 188, 212, 220));
   const Scenario gru{.cell = CAULK_RNN_GRU, .input = 3, .hidden = 2};
   for (const auto& [gate, offset] : {std::pair(0, 6), std::pair(1, 0), std::pair(2, 12)}) {
     EXPECT_THAT(offsets(gru, CAULK_RNN_FLAT_MIOPEN, CAULK_RNN_INPUT_MATRIX, gate), ElementsAre(offset));
@@ -65,7 +73,8 @@ TEST(FlatLayout, BadPiecesAreNamed) {
   EXPECT_TRUE(refused(locate({}, 0, {0, 0, 5, 0}), CAULK_INVALID_ARGUMENT, "tensor is 5"));
   EXPECT_TRUE(refused(locate({.cell = CAULK_RNN_GRU}, 0, {0, 0, 0, 3}), CAULK_INVALID_ARGUMENT, "gate is 3"));
   EXPECT_TRUE(refused(locate({}, 3, {}), CAULK_INVALID_ARGUMENT, "layout is 3"));
-  EXPECT_TRUE(refused(locate({.projection = 2}, CAULK_RNN_FLAT_MIOPEN, {}), CAULK_UNSUPPORTED, "no projection"));
+  EXPECT_TRUE(
+      refused(locate({.projection = 2}, CAULK_RNN_FLAT_MIOPEN, {}), CAULK_UNSUPPORTED, "no projection"));
 }
 
 class FlatBuffers : public RnnTest {};
@@ -83,8 +92,10 @@ TEST_P(FlatBuffers, WeightsConvertedThroughEveryLayoutRunAsTheyWere) {
     const Guarded pytorch(context(), CAULK_F32, parameters);
     const Guarded miopen(context(), pytorch.bytes());
     const Guarded native(context(), pytorch.bytes());
-    layout.convert(context(), CAULK_RNN_FLAT_PYTORCH, pytorch.data(), CAULK_RNN_FLAT_MIOPEN, miopen.data(), miopen.bytes());
-    layout.convert(context(), CAULK_RNN_FLAT_MIOPEN, miopen.data(), CAULK_RNN_FLAT_NATIVE, native.data(), native.bytes());
+    layout.convert(context(), CAULK_RNN_FLAT_PYTORCH, pytorch.data(), CAULK_RNN_FLAT_MIOPEN, miopen.data(),
+                   miopen.bytes());
+    layout.convert(context(), CAULK_RNN_FLAT_MIOPEN, miopen.data(), CAULK_RNN_FLAT_NATIVE, native.data(),
+                   native.bytes());
     miopen.check_guards();
     native.check_guards();
 
@@ -105,14 +116,16 @@ TEST_P(FlatBuffers, BadConversionsWriteNothing) {
   const Guarded from(context(), CAULK_F32, Values(240));
   const Guarded to(context(), 960);
   const auto convert = [&](const void* source, int64_t bytes) {
-    return caulk_rnn_flat_convert(context().get(), &desc, CAULK_RNN_FLAT_NATIVE, source, CAULK_RNN_FLAT_MIOPEN, to.data(), bytes, nullptr);
+    return caulk_rnn_flat_convert(context().get(), &desc, CAULK_RNN_FLAT_NATIVE, source,
+                                  CAULK_RNN_FLAT_MIOPEN, to.data(), bytes, nullptr);
   };
   EXPECT_TRUE(refused(convert(from.data(), 959), CAULK_INSUFFICIENT_MEMORY, "the weights take 960"));
   EXPECT_TRUE(refused(convert(to.data() + 4, 960), CAULK_INVALID_ARGUMENT, "to overlaps from"));
   EXPECT_TRUE(refused(convert(nullptr, 960), CAULK_INVALID_ARGUMENT, "from is null"));
   EXPECT_EQ(to.contents(), Bytes(960, kUnwritten));
   caulk_rnn_weights one{};
-  EXPECT_TRUE(refused(caulk_rnn_flat_weights(&desc, from.data(), &one, 1), CAULK_INVALID_ARGUMENT, "count is 1"));
+  EXPECT_TRUE(
+      refused(caulk_rnn_flat_weights(&desc, from.data(), &one, 1), CAULK_INVALID_ARGUMENT, "count is 1"));
 }
 
 CAULK_TEST_ON(every_device, FlatBuffers);

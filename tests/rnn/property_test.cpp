@@ -47,13 +47,16 @@ void draw_network(Dice& dice, bool is_large, Scenario& s) {
 void draw_batch(Dice& dice, bool is_large, Scenario& s) {
   s.steps = dice.one_in(25) ? 0 : dice.near({2, 4, 8});
   s.batch = dice.one_in(25) ? 0 : dice.near({2, 4, 8, is_large ? 4 : 16});
-  s.arrangement = dice.pick({Arrangement::kTimeMajor, Arrangement::kBatchMajor, Arrangement::kGapped, Arrangement::kPacked});
+  s.arrangement = dice.pick(
+      {Arrangement::kTimeMajor, Arrangement::kBatchMajor, Arrangement::kGapped, Arrangement::kPacked});
   if (s.arrangement == Arrangement::kPacked || dice.one_in(2)) {
-    for (int64_t row = 0; row < s.batch; ++row) s.lengths.push_back(static_cast<int>(dice.below(s.steps + 4) - 1));
+    for (int64_t row = 0; row < s.batch; ++row)
+      s.lengths.push_back(static_cast<int>(dice.below(s.steps + 4) - 1));
   }
   if (s.arrangement == Arrangement::kPacked) std::ranges::sort(s.lengths, std::greater());
   if (dice.one_in(3)) {
-    for (int64_t i = 0; i < s.steps * s.batch; ++i) s.resets.push_back(dice.one_in(4) ? dice.pick<std::uint8_t>({1, 2, 255}) : 0);
+    for (int64_t i = 0; i < s.steps * s.batch; ++i)
+      s.resets.push_back(dice.one_in(4) ? dice.pick<std::uint8_t>({1, 2, 255}) : 0);
   }
   if (dice.one_in(2)) {
     s.dropout = {.probability = dice.pick({0.1, 0.3, 0.5, 1.0}),
@@ -94,9 +97,13 @@ class Property : public RnnTest {
   }
 };
 
-TEST_P(Property, SmallNetworksMatchTheReference) { check_draws(1000 * GetParam().device, is_slow() ? 100 : 300, false); }
+TEST_P(Property, SmallNetworksMatchTheReference) {
+  check_draws(1000 * GetParam().device, is_slow() ? 100 : 300, false);
+}
 
-TEST_P(Property, LargeNetworksMatchTheReference) { check_draws(5000 + 1000 * GetParam().device, is_slow() ? 2 : 20, true); }
+TEST_P(Property, LargeNetworksMatchTheReference) {
+  check_draws(5000 + 1000 * GetParam().device, is_slow() ? 2 : 20, true);
+}
 
 CAULK_TEST_ON(every_variant, Property);
 

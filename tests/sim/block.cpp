@@ -92,7 +92,8 @@ class Scheduler {
 
   static void serve_threads() {
     Scheduler& self = mine();
-    if constexpr (kHasAsan) __sanitizer_finish_switch_fiber(nullptr, &self.host_.stack, &self.host_.stack_bytes);
+    if constexpr (kHasAsan)
+      __sanitizer_finish_switch_fiber(nullptr, &self.host_.stack, &self.host_.stack_bytes);
     for (;;) {
       while (self.started_ < self.launch_.threads && self.ready_.empty()) {
         const int turn = self.started_++;
@@ -141,7 +142,9 @@ class Scheduler {
 bool run_block(const BlockLaunch& launch) { return Scheduler::mine().run(launch); }
 int wave_size() { return Scheduler::mine().wave_size(); }
 void sync_block() { Scheduler::mine().sync_block(); }
-std::uint64_t exchange(std::uint64_t bits, int lane_mask) { return Scheduler::mine().exchange(bits, lane_mask); }
+std::uint64_t exchange(std::uint64_t bits, int lane_mask) {
+  return Scheduler::mine().exchange(bits, lane_mask);
+}
 void* shared_memory() { return Scheduler::mine().shared_memory(); }
 
 }  // namespace caulk::sim

@@ -1,7 +1,8 @@
 // Runs one block of a GPU kernel on the host.
 //
-// Each thread runs until it has to wait for others, and only then does the next start. That is the schedule under
-// which a missing barrier does the most harm. Shared memory is a heap block of the size asked for, full of NaN.
+// Each thread runs until it has to wait for others, and only then does the next start. That is the schedule
+// under which a missing barrier does the most harm. Shared memory is a heap block of the size asked for, full
+// of NaN.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,5 @@
-// A vendor runtime with two simulated devices: waves of 32 run from the first thread, and of 64 from the last.
+// A vendor runtime with two simulated devices: waves of 32 run from the first thread, and of 64 from the
+// last.
 #include "gpu/vendor/runtime.hpp"
 
 #include <cstring>
@@ -25,7 +26,9 @@ Status count_devices(int32_t* count) {
 
 // One multiprocessor, so that modest sizes already make kernels stride over their work.
 Status query_facts(int device, DeviceFacts* facts) {
-  *facts = {.name = "simulated wave" + std::to_string(wave_size_of(device)), .multiprocessors = 1, .max_shared_bytes = 65536};
+  *facts = {.name = "simulated wave" + std::to_string(wave_size_of(device)),
+            .multiprocessors = 1,
+            .max_shared_bytes = 65536};
   return {};
 }
 
@@ -36,7 +39,8 @@ Status select_device(int device, int* previous) {
 
 Status allocate(int64_t bytes, void** memory) {
   *memory = ::operator new(static_cast<std::size_t>(bytes), kAlignment, std::nothrow);
-  return *memory != nullptr ? Status{} : fail(CAULK_INSUFFICIENT_MEMORY, "the simulated device is out of memory");
+  return *memory != nullptr ? Status{}
+                            : fail(CAULK_INSUFFICIENT_MEMORY, "the simulated device is out of memory");
 }
 
 void release(void* memory) { ::operator delete(memory, kAlignment); }
@@ -52,7 +56,8 @@ Status load(const KernelEntry& /*kernel*/) { return {}; }
 
 Status launch(const KernelEntry& kernel, Grid grid, caulk_stream /*stream*/, const void* params) {
   if (grid.x < 1 || grid.x > 0x7FFFFFFF || grid.y < 1 || grid.y > 0xFFFF || kernel.threads > 1024) {
-    return fail(CAULK_DEVICE_ERROR, "no device launches ", grid.x, " x ", grid.y, " blocks of ", kernel.threads);
+    return fail(CAULK_DEVICE_ERROR, "no device launches ", grid.x, " x ", grid.y, " blocks of ",
+                kernel.threads);
   }
   sim::gridDim = {static_cast<unsigned>(grid.x), static_cast<unsigned>(grid.y)};
   sim::blockDim = {static_cast<unsigned>(kernel.threads), 1};

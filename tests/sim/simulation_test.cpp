@@ -44,7 +44,8 @@ class Simulation : public testing::TestWithParam<int> {
   Status run(bool is_careful, std::size_t shared_bytes = sizeof(Shared)) {
     int previous = 0;
     CAULK_TRY(vendor::select_device(GetParam() == 32 ? 0 : 1, &previous));
-    return launch(kernel_of<Params, kFunction>(kThreads, shared_bytes), {}, nullptr, Params{results_.data(), is_careful});
+    return launch(kernel_of<Params, kFunction>(kThreads, shared_bytes), {}, nullptr,
+                  Params{results_.data(), is_careful});
   }
 
   std::vector<float> results_ = std::vector<float>(kThreads);
@@ -75,7 +76,8 @@ TEST_P(Simulation, ABarrierThatSomeThreadSkipsIsAnError) {
 
 TEST_P(Simulation, SharedMemoryHasBounds) {
 #if defined(__SANITIZE_ADDRESS__)
-  EXPECT_DEATH(static_cast<void>(run<reverse>(true, sizeof(Shared) - 4)), "heap-buffer-overflow|insufficient space");
+  EXPECT_DEATH(static_cast<void>(run<reverse>(true, sizeof(Shared) - 4)),
+               "heap-buffer-overflow|insufficient space");
 #else
   GTEST_SKIP() << "needs the sanitize preset";
 #endif

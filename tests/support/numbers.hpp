@@ -1,4 +1,5 @@
-// Between double and each element type, by arithmetic alone, so as to share nothing with the library's conversions.
+// Between double and each element type, by arithmetic alone, so as to share nothing with the library's
+// conversions.
 #pragma once
 
 #include <algorithm>
@@ -24,8 +25,9 @@ inline double decode16(Format16 format, std::uint16_t bits) {
   if (magnitude > format.infinity()) return std::numeric_limits<double>::quiet_NaN();
   const int exponent = std::max(magnitude >> format.fraction_bits, 1);
   const int significand = magnitude - ((exponent - 1) << format.fraction_bits);
-  const double value = magnitude == format.infinity() ? std::numeric_limits<double>::infinity()
-                                                      : std::ldexp(significand, exponent - format.bias - format.fraction_bits);
+  const double value = magnitude == format.infinity()
+                           ? std::numeric_limits<double>::infinity()
+                           : std::ldexp(significand, exponent - format.bias - format.fraction_bits);
   return bits == magnitude ? value : -value;
 }
 
@@ -34,7 +36,8 @@ inline std::uint16_t encode16(Format16 format, double value) {
   if (std::isnan(value)) return 0x7FFF;
   const int exponent = std::clamp(std::ilogb(value), 1 - format.bias, format.bias + 1);
   const double significand = std::nearbyint(std::ldexp(std::abs(value), format.fraction_bits - exponent));
-  const double magnitude = std::min<double>(significand + ((exponent + format.bias - 1) << format.fraction_bits), format.infinity());
+  const double magnitude = std::min<double>(
+      significand + ((exponent + format.bias - 1) << format.fraction_bits), format.infinity());
   return static_cast<std::uint16_t>(static_cast<int>(magnitude) | (std::signbit(value) ? 0x8000 : 0));
 }
 

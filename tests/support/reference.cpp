@@ -27,8 +27,8 @@ Values affine(const Values& matrix, const Values& bias, const Values& x) {
 }
 
 // Returns the gradient of affine's x, and adds `copies` times those of its matrix and bias.
-Values affine_backward(const Values& matrix, const Values& x, const Values& gradient, double copies, Values& d_matrix,
-                       Values& d_bias) {
+Values affine_backward(const Values& matrix, const Values& x, const Values& gradient, double copies,
+                       Values& d_matrix, Values& d_bias) {
   Values dx(x.size());
   for (std::size_t i = 0; i < gradient.size(); ++i) {
     const double g = gradient[i];
@@ -54,7 +54,11 @@ struct State {
 class Step {
  public:
   Step(const Scenario& s, const Tensors& w, Values x, State& state)
-      : s_(s), w_(w), x_(std::move(x)), before_(state), from_h_(affine(w[kRecurrentMatrix], w[kRecurrentBias], state.h)) {
+      : s_(s),
+        w_(w),
+        x_(std::move(x)),
+        before_(state),
+        from_h_(affine(w[kRecurrentMatrix], w[kRecurrentBias], state.h)) {
     if (w[kInputMatrix].empty()) {
       from_x_ = w[kInputBias].empty() ? Values(from_h_.size()) : w[kInputBias];
       for (std::size_t i = 0; i < from_x_.size(); ++i) from_x_[i] += x_[i % x_.size()];
@@ -78,7 +82,9 @@ class Step {
   // Takes `d` back over this step, and returns the gradient of x.
   Values backward(State& d, double copies, Tensors& dw) const {
     Values no_bias;
-    const Values d_out = s_.projection != 0 ? affine_backward(w_[kProjection], out_, d.h, copies, dw[kProjection], no_bias) : d.h;
+    const Values d_out = s_.projection != 0
+                             ? affine_backward(w_[kProjection], out_, d.h, copies, dw[kProjection], no_bias)
+                             : d.h;
     const int64_t n = s_.hidden;
     Values d_from_x(from_x_.size());
     d.h.assign(d.h.size(), 0);
@@ -108,12 +114,15 @@ class Step {
     }
     Values d_from_h = d_from_x;
     for (int64_t u = 0; u < n && s_.cell == CAULK_RNN_GRU; ++u) d_from_h[2 * n + u] *= sigmoid(sum(0, u));
-    add(d.h, affine_backward(w_[kRecurrentMatrix], before_.h, d_from_h, copies, dw[kRecurrentMatrix], dw[kRecurrentBias]));
+    add(d.h, affine_backward(w_[kRecurrentMatrix], before_.h, d_from_h, copies, dw[kRecurrentMatrix],
+                             dw[kRecurrentBias]));
     return affine_backward(w_[kInputMatrix], x_, d_from_x, copies, dw[kInputMatrix], dw[kInputBias]);
   }
 
  private:
-  [[nodiscard]] double sum(int64_t gate, int64_t u) const { return from_x_[gate * s_.hidden + u] + from_h_[gate * s_.hidden + u]; }
+  [[nodiscard]] double sum(int64_t gate, int64_t u) const {
+    return from_x_[gate * s_.hidden + u] + from_h_[gate * s_.hidden + u];
+  }
   [[nodiscard]] double new_gate(int64_t u) const {
     return std::tanh(from_x_[2 * s_.hidden + u] + sigmoid(sum(0, u)) * from_h_[2 * s_.hidden + u]);
   }
@@ -131,7 +140,13 @@ class Row {
 
  public:
   Row(const Scenario& s, const Inputs& in, int64_t row, int64_t period, Results& results)
-      : s_(s), in_(in), row_(row), period_(period), length_(s.length(row)), results_(results), tape_(s.entries()) {}
+      : s_(s),
+        in_(in),
+        row_(row),
+        period_(period),
+        length_(s.length(row)),
+        results_(results),
+        tape_(s.entries()) {}
 
   void forward() {
     Sequence x = sequence(in_.x, s_.input);
@@ -178,9 +193,15 @@ class Row {
   }
 
  private:
-  [[nodiscard]] bool is_reversed(int64_t entry) const { return s_.direction == CAULK_RNN_REVERSE || entry % s_.directions() == 1; }
-  [[nodiscard]] int64_t time_of(int64_t entry, int64_t i) const { return is_reversed(entry) ? length_ - 1 - i : i; }
-  [[nodiscard]] bool resets(int64_t t) const { return !s_.resets.empty() && s_.resets[t * s_.batch + row_] != 0; }
+  [[nodiscard]] bool is_reversed(int64_t entry) const {
+    return s_.direction == CAULK_RNN_REVERSE || entry % s_.directions() == 1;
+  }
+  [[nodiscard]] int64_t time_of(int64_t entry, int64_t i) const {
+    return is_reversed(entry) ? length_ - 1 - i : i;
+  }
+  [[nodiscard]] bool resets(int64_t t) const {
+    return !s_.resets.empty() && s_.resets[t * s_.batch + row_] != 0;
+  }
 
   [[nodiscard]] Values get(const Values& array, int64_t outer, int64_t width) const {
     if (array.empty()) return Values(width);
@@ -204,13 +225,18 @@ class Row {
   [[nodiscard]] Sequence dropped(int64_t layer, Sequence steps) const {
     const caulk_dropout& d = s_.dropout;
     if (d.probability == 0) return steps;
-    const auto word = [](std::uint64_t value, int index = 0) { return static_cast<std::uint32_t>(value >> (32 * index)); };
-    const auto key = reference_philox({word(d.offset), word(d.offset, 1), word(layer), 0}, {word(d.seed), word(d.seed, 1)});
+    const auto word = [](std::uint64_t value, int index = 0) {
+      return static_cast<std::uint32_t>(value >> (32 * index));
+    };
+    const auto key = reference_philox({word(d.offset), word(d.offset, 1), word(layer), 0},
+                                      {word(d.seed), word(d.seed, 1)});
     for (int64_t t = 0; t < length_; ++t) {
       for (std::size_t j = 0; j < steps[t].size(); ++j) {
         const auto draw = reference_philox(
-            {word(j / 4), word(d.first_row + row_), word(d.first_step + t), word(d.first_step + t, 1)}, {key[0], key[1]});
-        steps[t][j] = draw[j % 4] >= std::floor(std::ldexp(d.probability, 32)) ? steps[t][j] / (1 - d.probability) : 0;
+            {word(j / 4), word(d.first_row + row_), word(d.first_step + t), word(d.first_step + t, 1)},
+            {key[0], key[1]});
+        steps[t][j] =
+            draw[j % 4] >= std::floor(std::ldexp(d.probability, 32)) ? steps[t][j] / (1 - d.probability) : 0;
       }
     }
     return steps;
@@ -225,10 +251,13 @@ class Row {
 
 }  // namespace
 
-std::array<std::uint32_t, 4> reference_philox(std::array<std::uint32_t, 4> counter, std::array<std::uint32_t, 2> key) {
+std::array<std::uint32_t, 4> reference_philox(std::array<std::uint32_t, 4> counter,
+                                              std::array<std::uint32_t, 2> key) {
   for (std::uint32_t round = 0; round < 10; ++round) {
     const auto [a, b, c, d] = counter;
-    const auto high = [](std::uint64_t x, std::uint64_t y) { return static_cast<std::uint32_t>(x * y >> 32); };
+    const auto high = [](std::uint64_t x, std::uint64_t y) {
+      return static_cast<std::uint32_t>(x * y >> 32);
+    };
     counter = {high(c, 3449720151U) ^ b ^ (key[0] + round * 2654435769U), c * 3449720151U,
                high(a, 3528531795U) ^ d ^ (key[1] + round * 3144134277U), a * 3528531795U};
   }
@@ -241,7 +270,8 @@ Results run_reference(const Scenario& s, const Inputs& inputs) {
   results["y"].resize(s.steps * s.batch * s.output_width());
   results["dx"].resize(trains ? s.steps * s.batch * s.input : 0);
   for (const char* name : {"h_final", "dh_initial"}) results[name].resize(s.entries() * s.batch * s.output());
-  for (const char* name : {"c_final", "dc_initial"}) results[name].resize(s.entries() * s.batch * s.c_width());
+  for (const char* name : {"c_final", "dc_initial"})
+    results[name].resize(s.entries() * s.batch * s.c_width());
 
   std::vector<Tensors> dw = inputs.old_gradients;
   dw.resize(s.entries());
@@ -255,7 +285,8 @@ Results run_reference(const Scenario& s, const Inputs& inputs) {
     if (trains) row.backward(dw);
   }
   for (int64_t entry = 0; entry < s.entries(); ++entry) {
-    for (int t = 0; t < kTensorCount; ++t) results[gradient_name(entry, static_cast<Tensor>(t))] = dw[entry][t];
+    for (int t = 0; t < kTensorCount; ++t)
+      results[gradient_name(entry, static_cast<Tensor>(t))] = dw[entry][t];
   }
   return results;
 }

@@ -1,4 +1,5 @@
-// Recurrent networks in double, one row at a time, written from the equations and sharing no code with the library.
+// Recurrent networks in double, one row at a time, written from the equations and sharing no code with the
+// library.
 #pragma once
 
 #include <array>
@@ -10,6 +11,7 @@ namespace caulk::test {
 
 Results run_reference(const Scenario& scenario, const Inputs& inputs);
 
-std::array<std::uint32_t, 4> reference_philox(std::array<std::uint32_t, 4> counter, std::array<std::uint32_t, 2> key);
+std::array<std::uint32_t, 4> reference_philox(std::array<std::uint32_t, 4> counter,
+                                              std::array<std::uint32_t, 2> key);
 
 }  // namespace caulk::test

@@ -13,7 +13,8 @@ namespace caulk::test {
 inline testing::AssertionResult refused(caulk_status status, caulk_status expected, std::string_view cause) {
   const std::string message = status != CAULK_OK ? caulk_last_error() : "";
   if (status == expected && message.find(cause) != std::string::npos) return testing::AssertionSuccess();
-  return testing::AssertionFailure() << "got " << status << " \"" << message << "\", not " << expected << " \"" << cause << "\"";
+  return testing::AssertionFailure() << "got " << status << " \"" << message << "\", not " << expected
+                                     << " \"" << cause << "\"";
 }
 
 }  // namespace caulk::test

@@ -27,7 +27,8 @@ void Rig::set_up_batch() {
   forward.resets = {input(s_.resets), s_.batch, 1};
   if (s_.arrangement == Arrangement::kBatchMajor) {
     std::vector<std::uint8_t> transposed(s_.resets.size());
-    for (int64_t i = 0; i < std::ssize(transposed); ++i) transposed[i] = s_.resets[i % s_.steps * s_.batch + i / s_.steps];
+    for (int64_t i = 0; i < std::ssize(transposed); ++i)
+      transposed[i] = s_.resets[i % s_.steps * s_.batch + i / s_.steps];
     forward.resets = {input(transposed), 1, s_.steps};
   }
   if (s_.arrangement == Arrangement::kPacked) {
@@ -48,8 +49,9 @@ void Rig::set_up_batch() {
 
 void Rig::set_up_forward(const Inputs& inputs) {
   for (const Tensors& w : inputs.weights) {
-    weights.push_back({input(s_.dtype, w[kInputMatrix]), input(s_.dtype, w[kRecurrentMatrix]), input(s_.dtype, w[kInputBias]),
-                       input(s_.dtype, w[kRecurrentBias]), input(s_.dtype, w[kProjection])});
+    weights.push_back({input(s_.dtype, w[kInputMatrix]), input(s_.dtype, w[kRecurrentMatrix]),
+                       input(s_.dtype, w[kInputBias]), input(s_.dtype, w[kRecurrentBias]),
+                       input(s_.dtype, w[kProjection])});
   }
   const int64_t state_rows = s_.entries() * s_.batch;
   forward.weights = weights.data();
@@ -74,8 +76,8 @@ void Rig::set_up_backward(const Inputs& inputs) {
       return output(gradient_name(entry, tensor), s_.dtype, std::ssize(inputs.weights[entry][tensor]),
                     s_.accumulates ? inputs.old_gradients[entry][tensor] : Values{});
     };
-    gradients.push_back({gradient(kInputMatrix), gradient(kRecurrentMatrix), gradient(kInputBias), gradient(kRecurrentBias),
-                         gradient(kProjection)});
+    gradients.push_back({gradient(kInputMatrix), gradient(kRecurrentMatrix), gradient(kInputBias),
+                         gradient(kRecurrentBias), gradient(kProjection)});
   }
   const int64_t state_rows = s_.entries() * s_.batch;
   backward = {.struct_size = sizeof(backward),
@@ -124,7 +126,8 @@ void Rig::run_backward() {
 }
 
 Results Rig::results() const {
-  for (const Guarded* buffer : {&saved, &forward_workspace, &backward_workspace, &deferred}) buffer->check_guards();
+  for (const Guarded* buffer : {&saved, &forward_workspace, &backward_workspace, &deferred})
+    buffer->check_guards();
   Results results;
   for (const auto& [name, output] : outputs_) {
     const int64_t width = output.placement.width;
@@ -138,16 +141,19 @@ Results Rig::results() const {
     for (int64_t line = 0; line < s_.steps * s_.batch; ++line) {
       const int64_t first = position(output.placement, line / s_.batch, line % s_.batch);
       if (first < 0) continue;
-      for (int64_t i = 0; i < width; ++i) values[line * width + i] = decode(output.dtype, &bytes[(first + i) * size]);
+      for (int64_t i = 0; i < width; ++i)
+        values[line * width + i] = decode(output.dtype, &bytes[(first + i) * size]);
       std::fill_n(&bytes[first * size], width * size, kUnwritten);
     }
-    EXPECT_EQ(std::ranges::count(bytes, kUnwritten), std::ssize(bytes)) << "a gap in " << name << " was written";
+    EXPECT_EQ(std::ranges::count(bytes, kUnwritten), std::ssize(bytes))
+        << "a gap in " << name << " was written";
   }
   return results;
 }
 
 std::vector<Bytes> Rig::snapshot() const {
-  std::vector<Bytes> all{saved.contents(), forward_workspace.contents(), backward_workspace.contents(), deferred.contents()};
+  std::vector<Bytes> all{saved.contents(), forward_workspace.contents(), backward_workspace.contents(),
+                         deferred.contents()};
   for (const auto& [name, output] : outputs_) all.push_back(output.array.contents());
   return all;
 }
@@ -167,7 +173,9 @@ int64_t Rig::position(const Placement& p, int64_t step, int64_t row) const {
 }
 
 // With gaps, every array is also aligned to no more than its element.
-int64_t Rig::offset(caulk_dtype dtype) const { return s_.arrangement == Arrangement::kGapped ? bytes_of(dtype) : 0; }
+int64_t Rig::offset(caulk_dtype dtype) const {
+  return s_.arrangement == Arrangement::kGapped ? bytes_of(dtype) : 0;
+}
 
 bool Rig::wants_next() { return (s_.unwanted >> optional_results_++ % 32 & 1) == 0; }
 

@@ -70,7 +70,8 @@ class Rig {
   std::map<std::string, Output> outputs_;
 };
 
-inline Results run_caulk(const Context& context, const char* variant, const Scenario& scenario, const Inputs& inputs) {
+inline Results run_caulk(const Context& context, const char* variant, const Scenario& scenario,
+                         const Inputs& inputs) {
   return Rig(context, variant, scenario, inputs).run();
 }
 

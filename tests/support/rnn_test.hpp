@@ -13,7 +13,8 @@
 
 namespace caulk::test {
 
-inline constexpr std::array<caulk_rnn_cell, 4> kCells{CAULK_RNN_LSTM, CAULK_RNN_GRU, CAULK_RNN_TANH, CAULK_RNN_RELU};
+inline constexpr std::array<caulk_rnn_cell, 4> kCells{CAULK_RNN_LSTM, CAULK_RNN_GRU, CAULK_RNN_TANH,
+                                                      CAULK_RNN_RELU};
 inline constexpr std::array<caulk_dtype, 4> kDtypes{CAULK_F32, CAULK_F16, CAULK_BF16, CAULK_F64};
 
 class RnnTest : public TargetTest {
@@ -25,7 +26,9 @@ class RnnTest : public TargetTest {
   }
 
   // The most exact type, up to fp32, that the variant takes.
-  [[nodiscard]] caulk_dtype best_dtype() const { return accepts({.dtype = CAULK_F32}) ? CAULK_F32 : CAULK_F16; }
+  [[nodiscard]] caulk_dtype best_dtype() const {
+    return accepts({.dtype = CAULK_F32}) ? CAULK_F32 : CAULK_F16;
+  }
 
   [[nodiscard]] Results run(const Scenario& scenario, const Inputs& inputs) const {
     return run_caulk(context(), variant(), scenario, inputs);

@@ -22,7 +22,8 @@ class Draw {
     Values values(outer * s_.batch * width);
     for (int64_t i = 0; i < std::ssize(values); ++i) {
       const bool repeats = i / width % s_.batch >= distinct;
-      values[i] = repeats ? values[i - distinct * width] : rounded(dtype, avoids_kinks() && !is_gradient ? positive() : any());
+      values[i] = repeats ? values[i - distinct * width]
+                          : rounded(dtype, avoids_kinks() && !is_gradient ? positive() : any());
     }
     return values;
   }
@@ -31,7 +32,8 @@ class Draw {
     Values values = rows(s_.steps, width, s_.dtype, is_gradient);
     for (int64_t row = 0; row < s_.batch; ++row) {
       for (int64_t step = s_.length(row); step < s_.steps; ++step) {
-        std::fill_n(&values[(step * s_.batch + row) * width], width, std::numeric_limits<double>::quiet_NaN());
+        std::fill_n(&values[(step * s_.batch + row) * width], width,
+                    std::numeric_limits<double>::quiet_NaN());
       }
     }
     return values;
@@ -45,14 +47,16 @@ class Draw {
       all[t].resize(s_.elements(layer, static_cast<Tensor>(t)));
       for (int64_t i = 0; i < std::ssize(all[t]); ++i) {
         const bool is_off = i / columns % 3 == 1 && !(s_.skips_input && layer == 0);
-        all[t][i] = rounded(s_.dtype, avoids_kinks() ? (is_off ? -1 : 1) * positive() / terms : any() / std::sqrt(terms));
+        all[t][i] = rounded(
+            s_.dtype, avoids_kinks() ? (is_off ? -1 : 1) * positive() / terms : any() / std::sqrt(terms));
       }
     }
     return all;
   }
 
  private:
-  // Near zero, coarse rounding flips a ReLU and with it a whole gradient. So there, each unit's terms get one sign.
+  // Near zero, coarse rounding flips a ReLU and with it a whole gradient. So there, each unit's terms get one
+  // sign.
   [[nodiscard]] bool avoids_kinks() const { return s_.cell == CAULK_RNN_RELU && s_.dtype != CAULK_F64; }
 
   double any() { return std::ldexp(static_cast<double>(random_() >> 11), -52) - 1; }
@@ -94,7 +98,9 @@ int64_t Scenario::elements(int64_t layer, Tensor tensor) const {
   return (tensor == kProjection ? projection : gates() * hidden) * columns(layer, tensor);
 }
 
-int64_t Scenario::length(int64_t row) const { return lengths.empty() ? steps : std::clamp<int64_t>(lengths[row], 0, steps); }
+int64_t Scenario::length(int64_t row) const {
+  return lengths.empty() ? steps : std::clamp<int64_t>(lengths[row], 0, steps);
+}
 
 caulk_rnn_desc Scenario::desc(const char* variant) const {
   return {.struct_size = sizeof(caulk_rnn_desc),
@@ -125,18 +131,19 @@ double Scenario::tolerance() const {
 }
 
 std::ostream& operator<<(std::ostream& out, const Scenario& s) {
-  return out << "cell " << s.cell << " dtype " << s.dtype << " I " << s.input << " H " << s.hidden << " P " << s.projection
-             << " L " << s.layers << " T " << s.steps << " B " << s.batch << " direction " << s.direction << " mode " << s.mode
-             << " arrangement " << static_cast<int>(s.arrangement) << (s.skips_input ? " skip" : "")
-             << (s.lengths.empty() ? "" : " lengths") << (s.resets.empty() ? "" : " resets")
-             << (s.defers_weights ? " deferred" : "") << " dropout " << s.dropout.probability << " cap "
-             << s.max_scratch_bytes << " seed " << s.seed;
+  return out << "cell " << s.cell << " dtype " << s.dtype << " I " << s.input << " H " << s.hidden << " P "
+             << s.projection << " L " << s.layers << " T " << s.steps << " B " << s.batch << " direction "
+             << s.direction << " mode " << s.mode << " arrangement " << static_cast<int>(s.arrangement)
+             << (s.skips_input ? " skip" : "") << (s.lengths.empty() ? "" : " lengths")
+             << (s.resets.empty() ? "" : " resets") << (s.defers_weights ? " deferred" : "") << " dropout "
+             << s.dropout.probability << " cap " << s.max_scratch_bytes << " seed " << s.seed;
 }
 
 Inputs draw_inputs(const Scenario& s) {
   Draw draw(s);
   Inputs inputs;
-  for (int64_t entry = 0; entry < s.entries(); ++entry) inputs.weights.push_back(draw.tensors(entry / s.directions()));
+  for (int64_t entry = 0; entry < s.entries(); ++entry)
+    inputs.weights.push_back(draw.tensors(entry / s.directions()));
   inputs.x = draw.sequence(s.input, false);
   if (s.has_initial_states) {
     inputs.h_initial = draw.rows(s.entries(), s.output(), s.state_dtype(), false);
@@ -159,13 +166,16 @@ std::string gradient_name(int64_t entry, Tensor tensor) {
   return "d_" + std::string(kNames[tensor]) + "_" + std::to_string(entry);
 }
 
-double relative_error(const Values& got, const Values& expected) { return distance(got, expected) / norm(expected); }
+double relative_error(const Values& got, const Values& expected) {
+  return distance(got, expected) / norm(expected);
+}
 
 void expect_close(const Results& got, const Results& expected, double tolerance, double floor) {
   ASSERT_TRUE(got.contains("y"));
   for (const auto& [name, values] : got) {
     ASSERT_TRUE(expected.contains(name)) << name;
-    const double scale = std::max(norm(expected.at(name)), floor * std::sqrt(static_cast<double>(values.size())));
+    const double scale =
+        std::max(norm(expected.at(name)), floor * std::sqrt(static_cast<double>(values.size())));
     EXPECT_LE(distance(values, expected.at(name)), tolerance * scale)
         << name << " has relative error " << relative_error(values, expected.at(name));
   }

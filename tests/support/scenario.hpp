@@ -18,7 +18,14 @@ using std::int64_t;
 enum class Arrangement : std::uint8_t { kTimeMajor, kBatchMajor, kGapped, kPacked };
 
 // In the order of caulk_rnn_tensor.
-enum Tensor : std::uint8_t { kInputMatrix, kRecurrentMatrix, kInputBias, kRecurrentBias, kProjection, kTensorCount };
+enum Tensor : std::uint8_t {
+  kInputMatrix,
+  kRecurrentMatrix,
+  kInputBias,
+  kRecurrentBias,
+  kProjection,
+  kTensorCount
+};
 
 struct Scenario {
   caulk_rnn_cell cell = CAULK_RNN_LSTM;
@@ -54,7 +61,9 @@ struct Scenario {
   [[nodiscard]] int64_t columns(int64_t layer, Tensor tensor) const;
   [[nodiscard]] int64_t elements(int64_t layer, Tensor tensor) const;
   [[nodiscard]] int64_t length(int64_t row) const;
-  [[nodiscard]] caulk_dtype state_dtype() const { return wide_states && dtype != CAULK_F64 ? CAULK_F32 : dtype; }
+  [[nodiscard]] caulk_dtype state_dtype() const {
+    return wide_states && dtype != CAULK_F64 ? CAULK_F32 : dtype;
+  }
   [[nodiscard]] caulk_rnn_desc desc(const char* variant) const;
 
   // On the normwise relative error of any result.

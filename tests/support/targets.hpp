@@ -18,7 +18,9 @@ struct Target {
   std::string variant;  // empty for the plan's own choice
 };
 
-inline void PrintTo(const Target& target, std::ostream* out) { *out << target.name; }  // NOLINT: GoogleTest's name
+inline void PrintTo(const Target& target, std::ostream* out) {
+  *out << target.name;
+}  // NOLINT: GoogleTest's name
 
 // A back end with no device has one entry, whose tests are skipped.
 std::vector<Target> every_device();
@@ -29,7 +31,9 @@ class TargetTest : public testing::TestWithParam<Target> {
   void SetUp() override;
 
   [[nodiscard]] const Context& context() const { return *context_; }
-  [[nodiscard]] static const char* variant() { return GetParam().variant.empty() ? nullptr : GetParam().variant.c_str(); }
+  [[nodiscard]] static const char* variant() {
+    return GetParam().variant.empty() ? nullptr : GetParam().variant.c_str();
+  }
   [[nodiscard]] static bool is_real_gpu();
   // Sizes must stay small where this is set.
   [[nodiscard]] static bool is_slow();
@@ -40,5 +44,6 @@ class TargetTest : public testing::TestWithParam<Target> {
 
 }  // namespace caulk::test
 
-#define CAULK_TEST_ON(targets, Suite) \
-  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::ValuesIn(::caulk::test::targets()), testing::PrintToStringParamName())
+#define CAULK_TEST_ON(targets, Suite)                                              \
+  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::ValuesIn(::caulk::test::targets()), \
+                           testing::PrintToStringParamName())

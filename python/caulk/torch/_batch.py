@@ -42,7 +42,9 @@ def packed_batch(packed: PackedSequence, resets: Tensor | None) -> Batch:
     if x.dim() != 2:
         raise RuntimeError(f"packed input must have 2 dimensions, got {x.dim()}")
     if len(sizes) == 0 or int(sizes.sum()) != len(x) or int(sizes[-1]) < 0 or bool((sizes.diff() > 0).any()):
-        raise RuntimeError(f"packed input's batch_sizes must not increase, and must add up to its {len(x)} rows")
+        raise RuntimeError(
+            f"packed input's batch_sizes must not increase, and must add up to its {len(x)} rows"
+        )
     steps, rows = len(sizes), int(sizes[0])
     row_numbers = torch.arange(rows, device=sizes.device)
     lengths = torch.searchsorted(-sizes, -row_numbers, out_int32=True).to(x.device)

@@ -44,7 +44,9 @@ class Recurrence(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, dy: Tensor | None, dh: Tensor | None, dc: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(
+        ctx: Any, dy: Tensor | None, dh: Tensor | None, dc: Tensor | None
+    ) -> tuple[Tensor | None, ...]:
         saved, lengths, resets, x, *weights = ctx.saved_tensors
         _, wants_x, wants_h, wants_c, *wants_weights = ctx.needs_input_grad
         # A hook on saved tensors may have given them back with other strides.
@@ -55,7 +57,10 @@ class Recurrence(torch.autograd.Function):
 
         dx = x.new_empty(x.shape) if wants_x else None
         d_initial = _new_states(setup, x, wants_h, wants_c)
-        d_weights = [x.new_empty(w.shape) if wanted else None for w, wanted in zip(weights, wants_weights, strict=True)]
+        d_weights = [
+            x.new_empty(weight.shape) if wanted and weight is not None else None
+            for weight, wanted in zip(weights, wants_weights, strict=True)
+        ]
         workspace = _bytes_beside(x, setup.plan.backward_workspace_bytes)
         setup.plan.backward(
             _call(setup, x, weights, saved, workspace),

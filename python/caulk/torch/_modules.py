@@ -13,8 +13,18 @@ from ._batch import Batch, packed_batch, padded_batch
 from ._function import Recurrence, Setup, run_forward, with_dense_rows
 
 _BACKENDS = {"cpu": _core.BACKEND_CPU, "cuda": _core.BACKEND_CUDA}
-_DTYPES = {torch.float32: _core.F32, torch.float16: _core.F16, torch.bfloat16: _core.BF16, torch.float64: _core.F64}
-_CELLS = {"LSTM": _core.RNN_LSTM, "GRU": _core.RNN_GRU, "RNN_TANH": _core.RNN_TANH, "RNN_RELU": _core.RNN_RELU}
+_DTYPES = {
+    torch.float32: _core.F32,
+    torch.float16: _core.F16,
+    torch.bfloat16: _core.BF16,
+    torch.float64: _core.F64,
+}
+_CELLS = {
+    "LSTM": _core.RNN_LSTM,
+    "GRU": _core.RNN_GRU,
+    "RNN_TANH": _core.RNN_TANH,
+    "RNN_RELU": _core.RNN_RELU,
+}
 _GATES = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
 _TRAINING_MODES = {"fast": _core.RNN_TRAINING, "lean": _core.RNN_TRAINING_LEAN}
 
@@ -34,8 +44,12 @@ class _Recurrent(nn.RNNBase):
     ) -> None:
         if memory not in _TRAINING_MODES:
             raise ValueError(f"memory must be 'fast' or 'lean', got {memory!r}")
-        if max_scratch_bytes is not None and not (isinstance(max_scratch_bytes, int) and 0 < max_scratch_bytes < 2**63):
-            raise ValueError(f"max_scratch_bytes must be a positive integer or None, got {max_scratch_bytes!r}")
+        if max_scratch_bytes is not None and not (
+            isinstance(max_scratch_bytes, int) and 0 < max_scratch_bytes < 2**63
+        ):
+            raise ValueError(
+                f"max_scratch_bytes must be a positive integer or None, got {max_scratch_bytes!r}"
+            )
         super().__init__(*args, **kwargs)
         self.memory = memory
         self.max_scratch_bytes = max_scratch_bytes
@@ -56,7 +70,9 @@ class _Recurrent(nn.RNNBase):
             return input._replace(data=y), _select_rows(final, input.unsorted_indices) or ()
 
         if input.dim() not in (2, 3):
-            raise ValueError(f"{type(self).__name__}: Expected input to be 2D or 3D, got {input.dim()}D instead")
+            raise ValueError(
+                f"{type(self).__name__}: Expected input to be 2D or 3D, got {input.dim()}D instead"
+            )
         if lengths is not None:
             lengths = torch.as_tensor(lengths)
         if input.dim() == 3:
@@ -67,7 +83,10 @@ class _Recurrent(nn.RNNBase):
         self._check_state_shapes(states, ())
         x = input.unsqueeze(1)
         batch = padded_batch(
-            x, False, None if lengths is None else lengths.reshape(-1), None if resets is None else resets.unsqueeze(-1)
+            x,
+            False,
+            None if lengths is None else lengths.reshape(-1),
+            None if resets is None else resets.unsqueeze(-1),
         )
         y, final = self._run_batch(x, batch, states and tuple(state.unsqueeze(1) for state in states))
         return y.squeeze(1), tuple(state.squeeze(1) for state in final)
@@ -82,7 +101,9 @@ class _Recurrent(nn.RNNBase):
         x = with_dense_rows(_autocast(x))
         weights = list(self._weights_for(x))
         h, c = _states_for(x, states)
-        needs_gradients = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (x, h, c, *weights))
+        needs_gradients = torch.is_grad_enabled() and any(
+            t is not None and t.requires_grad for t in (x, h, c, *weights)
+        )
         setup = self._set_up(x, batch, x.dtype if h is None else h.dtype, needs_gradients)
         if needs_gradients:
             y, h, c = Recurrence.apply(setup, x, h, c, *weights)  # type: ignore[no-untyped-call]
@@ -100,7 +121,9 @@ class _Recurrent(nn.RNNBase):
             mode=_TRAINING_MODES[self.memory] if needs_gradients else _core.RNN_INFERENCE,
             bidirectional=bool(self.bidirectional),
             bias=bool(self.bias),
-            allow_tf32=x.is_cuda and x.dtype == torch.float32 and torch.backends.cudnn.rnn.fp32_precision == "tf32",  # type: ignore[attr-defined]
+            allow_tf32=x.is_cuda
+            and x.dtype == torch.float32
+            and torch.backends.cudnn.rnn.fp32_precision == "tf32",  # type: ignore[attr-defined]
             input_size=int(self.input_size),
             hidden_size=self.hidden_size,
             projection_size=int(self.proj_size),
@@ -110,7 +133,7 @@ class _Recurrent(nn.RNNBase):
         )
         plan = rnn_plan(problem, batch.steps, batch.rows)
         dropout = self.dropout if self.training and self.num_layers > 1 else 0.0
-        # Drawn on the device, so that it follows PyTorch's generator and each replay of a graph gets a new one.
+        # Drawn on the device, so that each replay of a graph gets a new one from PyTorch's generator.
         seed = x.new_empty((), dtype=torch.int64).random_() if dropout else None
         h_shape, *c_shape = self._state_shapes((batch.rows,))
         width = self._directions() * h_shape[-1]
@@ -151,7 +174,9 @@ class _Recurrent(nn.RNNBase):
         if weight.device != x.device:
             raise RuntimeError(f"input is on {x.device}, but {name} is on {weight.device}")
         if weight.dtype != x.dtype or x.dtype not in _DTYPES:
-            raise ValueError(f"input has dtype {x.dtype} and {name} {weight.dtype}, but they must be one real floating type")
+            raise ValueError(
+                f"input has dtype {x.dtype} and {name} {weight.dtype}, but they must be one floating type"
+            )
         if weight.shape != shape:
             raise RuntimeError(f"{name} must have shape {shape}, got {tuple(weight.shape)}")
         return weight.contiguous()
@@ -159,7 +184,12 @@ class _Recurrent(nn.RNNBase):
 
 def _autocast(tensor: Tensor) -> Tensor:
     kind = tensor.device.type
-    if kind in _BACKENDS and torch.is_autocast_enabled(kind) and tensor.dtype in _DTYPES and tensor.dtype != torch.float64:
+    if (
+        kind in _BACKENDS
+        and torch.is_autocast_enabled(kind)
+        and tensor.dtype in _DTYPES
+        and tensor.dtype != torch.float64
+    ):
         return tensor.to(torch.get_autocast_dtype(kind))
     return tensor
 
@@ -175,7 +205,9 @@ def _states_for(x: Tensor, states: _States | None) -> tuple[Tensor | None, Tenso
         if state.device != x.device:
             raise RuntimeError(f"input is on {x.device}, but hx is on {state.device}")
         if state.dtype not in allowed or state.dtype != states[0].dtype:
-            raise RuntimeError(f"input has dtype {x.dtype}, but hx has {', '.join(str(s.dtype) for s in states)}")
+            raise RuntimeError(
+                f"input has dtype {x.dtype}, but hx has {', '.join(str(s.dtype) for s in states)}"
+            )
     return states[0].contiguous(), states[1].contiguous() if len(states) > 1 else None
 
 
@@ -194,7 +226,7 @@ class LSTM(_Recurrent, nn.LSTM):
         variant: The name of the kernels to use, in place of the library's choice.
     """
 
-    def forward(  # type: ignore[override]
+    def forward(
         self,
         input: _Input,
         hx: tuple[Tensor, Tensor] | None = None,
@@ -205,8 +237,9 @@ class LSTM(_Recurrent, nn.LSTM):
         """As `torch.nn.LSTM.forward`.
 
         Args:
-            lengths: Each row's steps, in any order and on any device, clamped to 0..T. Past them the output is zero.
-            resets: Of bool, laid out like the input without its last axis. True zeroes the state before that step.
+            lengths: Each row's steps, in any order and on any device, clamped to 0..T. Past them y is zero.
+            resets: Of bool, laid out like the input without its last axis. True cuts a row before that
+                step: the state that would cross the cut becomes zero.
         """
         if hx is not None and (isinstance(hx, Tensor) or len(hx) != 2):
             raise RuntimeError("hx must be a pair of tensors, h and c")
@@ -216,7 +249,12 @@ class LSTM(_Recurrent, nn.LSTM):
 
 class _WithOneState(_Recurrent):
     def forward(
-        self, input: _Input, hx: Tensor | None = None, *, lengths: _Lengths = None, resets: Tensor | None = None
+        self,
+        input: _Input,
+        hx: Tensor | None = None,
+        *,
+        lengths: _Lengths = None,
+        resets: Tensor | None = None,
     ) -> tuple[_Input, Tensor]:
         """As in `torch.nn`, with the keywords of `caulk.torch.LSTM.forward`."""
         if hx is not None and not isinstance(hx, Tensor):
@@ -225,9 +263,9 @@ class _WithOneState(_Recurrent):
         return y, h
 
 
-class GRU(_WithOneState, nn.GRU):  # type: ignore[misc]
+class GRU(_WithOneState, nn.GRU):
     """`torch.nn.GRU`, with the keywords of `caulk.torch.LSTM`."""
 
 
-class RNN(_WithOneState, nn.RNN):  # type: ignore[misc]
+class RNN(_WithOneState, nn.RNN):
     """`torch.nn.RNN`, with the keywords of `caulk.torch.LSTM`."""

@@ -1,5 +1,5 @@
-// The CPU's matrix product, C = A B. B is packed into panels a few vectors wide, each contiguous along k. A tile
-// of C stays in registers while A's elements are broadcast from wherever they lie.
+// The CPU's matrix product, C = A B. B is packed into panels a few vectors wide, each contiguous along k. A
+// tile of C stays in registers while A's elements are broadcast from wherever they lie.
 #include <algorithm>
 #include <cstdint>
 
@@ -45,7 +45,8 @@ struct Panels {
   void set_columns(ColumnAt column_at, int64_t count) const {
     for (int64_t first = 0; first < n; first += width_at(first)) {
       const int64_t width = width_at(first);
-      for (int64_t i = 0; i < width; ++i) set_column(column_at(first + i), count, data + first * k + i, width);
+      for (int64_t i = 0; i < width; ++i)
+        set_column(column_at(first + i), count, data + first * k + i, width);
     }
   }
 
@@ -83,19 +84,22 @@ namespace detail {
 inline constexpr int kTallestTile = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 6 : 3;
 
 template <int kRows, int kVectors, class Real>
-void multiply_tile(Strided<Real> a, const Real* HWY_RESTRICT panel, int64_t depth, Rows<Real> c, bool accumulates) {
+void multiply_tile(Strided<Real> a, const Real* HWY_RESTRICT panel, int64_t depth, Rows<Real> c,
+                   bool accumulates) {
   Vector<Real> sums[kRows][kVectors];
 #pragma GCC unroll 8
   for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) sums[i][v] = accumulates ? load(c[i] + v * kLanes<Real>) : hn::Zero(Tag<Real>());
+    for (int v = 0; v < kVectors; ++v)
+      sums[i][v] = accumulates ? load(c[i] + v * kLanes<Real>) : hn::Zero(Tag<Real>());
   }
   for (int64_t k = 0; k < depth; ++k, panel += kVectors * kLanes<Real>) {
 #pragma GCC unroll 8
     for (int i = 0; i < kRows; ++i) {
       const Vector<Real> element = hn::Set(Tag<Real>(), a.data[i * a.row_stride + k * a.k_stride]);
 #pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::MulAdd(element, load(panel + v * kLanes<Real>), sums[i][v]);
+      for (int v = 0; v < kVectors; ++v)
+        sums[i][v] = hn::MulAdd(element, load(panel + v * kLanes<Real>), sums[i][v]);
     }
   }
 #pragma GCC unroll 8
@@ -106,14 +110,16 @@ void multiply_tile(Strided<Real> a, const Real* HWY_RESTRICT panel, int64_t dept
 }
 
 template <int kRows, int kVectors, class Real>
-void multiply_panel(int64_t rows, Strided<Real> a, const Real* panel, int64_t depth, Rows<Real> c, bool accumulates) {
+void multiply_panel(int64_t rows, Strided<Real> a, const Real* panel, int64_t depth, Rows<Real> c,
+                    bool accumulates) {
   for (; rows >= kRows; rows -= kRows) {
     multiply_tile<kRows, kVectors>(a, panel, depth, c, accumulates);
     if (rows == kRows) return;
     a.data += kRows * a.row_stride;
     c.data = c[kRows];
   }
-  if constexpr (kRows > 1) multiply_panel<(kRows > 2 ? 2 : 1), kVectors>(rows, a, panel, depth, c, accumulates);
+  if constexpr (kRows > 1)
+    multiply_panel<(kRows > 2 ? 2 : 1), kVectors>(rows, a, panel, depth, c, accumulates);
 }
 
 }  // namespace detail
@@ -129,8 +135,9 @@ void multiply(int64_t rows, Strided<Real> a, const Panels<Real>& b, Rows<Real> c
     if (width == kLanes<Real>) multiply_panel = &detail::multiply_panel<detail::kTallestTile, 1, Real>;
     const int64_t depth = ceil_div(b.k, ceil_div(b.k, kDepth));
     for (int64_t k = 0; k < b.k; k += depth) {
-      multiply_panel(rows, {a.data + k * a.k_stride, a.row_stride, a.k_stride}, b.data + column * b.k + k * width,
-                     std::min(depth, b.k - k), {c.data + column, c.pitch}, accumulates || k > 0);
+      multiply_panel(rows, {a.data + k * a.k_stride, a.row_stride, a.k_stride},
+                     b.data + column * b.k + k * width, std::min(depth, b.k - k), {c.data + column, c.pitch},
+                     accumulates || k > 0);
     }
   }
 }

@@ -18,10 +18,12 @@ HWY_BEFORE_NAMESPACE();
 namespace caulk::cpu::HWY_NAMESPACE {
 
 template <class Real>
-void drop_elements(const DropoutMask& mask, Real scale, int64_t time, int64_t row, Real* values, int64_t width) {
+void drop_elements(const DropoutMask& mask, Real scale, int64_t time, int64_t row, Real* values,
+                   int64_t width) {
   for (int64_t first = 0; first < width; first += DropoutMask::kGroup) {
     const uint32_t kept = mask.kept(time, row, first / DropoutMask::kGroup);
-    for (int k = 0; k < DropoutMask::kGroup; ++k) values[first + k] = (kept >> k & 1) != 0 ? values[first + k] * scale : 0;
+    for (int k = 0; k < DropoutMask::kGroup; ++k)
+      values[first + k] = (kept >> k & 1) != 0 ? values[first + k] * scale : 0;
   }
 }
 
@@ -37,7 +39,8 @@ void copy_rows(const rnn::RowCopy& copy, Wide<T>* line) {
       convert_row(is_active ? rnn::as<T>(copy.from.find(step, row)) : nullptr, copy.width, line,
                   round_up(copy.width, DropoutMask::kGroup));
       if (copy.dropout.probability != 0) {
-        drop_elements(mask, static_cast<Wide<T>>(copy.dropout_scale), copy.first_time + step, row, line, copy.width);
+        drop_elements(mask, static_cast<Wide<T>>(copy.dropout_scale), copy.first_time + step, row, line,
+                      copy.width);
       }
       if (copy.accumulates) add_row(to, copy.width, line);
       convert_row(line, copy.width, to, copy.padded_width);

@@ -1,5 +1,5 @@
-// The CPU's sweeps. A block of rows goes through every step before the next block starts, so that its states stay
-// in cache: in each step one product for the block, and then the cell row by row.
+// The CPU's sweeps. A block of rows goes through every step before the next block starts, so that its states
+// stay in cache: in each step one product for the block, and then the cell row by row.
 //
 // On the CPU a gate row is slot after slot, each with its units side by side.
 #include <algorithm>
@@ -51,14 +51,16 @@ class Sweeps {
   void run(const rnn::ForwardSweep& sweep, int64_t batch) const {
     for (int64_t first = 0; first < batch; first += m_.block_rows) {
       const int64_t rows = std::min(m_.block_rows, batch - first);
-      for (int64_t i = 0; i < rows; ++i) load_states(sweep.from, first + i, i, sweep.time.is_cut(0, first + i));
+      for (int64_t i = 0; i < rows; ++i)
+        load_states(sweep.from, first + i, i, sweep.time.is_cut(0, first + i));
       for (int64_t step = 0; step < sweep.time.steps; ++step) advance(sweep, step, first, rows);
       for (int64_t i = 0; i < rows; ++i) store_states(sweep.to, first + i, i);
     }
   }
 
   void run(const rnn::BackwardSweep& sweep, int64_t batch) const {
-    if (!sweep.adds_to_slot_sums) std::fill_n(rnn::as<Real>(sweep.slot_sums), batch * Cell::kSlots * units_, 0);
+    if (!sweep.adds_to_slot_sums)
+      std::fill_n(rnn::as<Real>(sweep.slot_sums), batch * Cell::kSlots * units_, 0);
     for (int64_t first = 0; first < batch; first += m_.block_rows) {
       const int64_t rows = std::min(m_.block_rows, batch - first);
       for (int64_t i = 0; i < rows; ++i) load_states(sweep.from, first + i, i, false);
@@ -72,7 +74,8 @@ class Sweeps {
 
   // Turns a gate row of input products into activated slots, given the recurrent product in block row `i`.
   HWY_FLATTEN void activate_row(T* gate_row, int64_t i) const {
-    for (int64_t unit = 0; unit < units_; unit += kLanes<Real>) store_slots(activate(gate_row, i, unit), gate_row + unit);
+    for (int64_t unit = 0; unit < units_; unit += kLanes<Real>)
+      store_slots(activate(gate_row, i, unit), gate_row + unit);
   }
 
  private:
@@ -83,7 +86,8 @@ class Sweeps {
       if (sweep.time.is_active(step, first + i)) {
         advance_cells(rnn::as<T>(sweep.input.at(step, first + i)), record, i);
       } else {
-        if (record != nullptr) std::fill_n(record, m_.shape.record_h_offset + m_.shape.padded_output * sizeof(T), std::byte{});
+        if (record != nullptr)
+          std::fill_n(record, m_.shape.record_h_offset + m_.shape.padded_output * sizeof(T), std::byte{});
         std::fill_n(m_.unprojected[i], units_, 0);
       }
     }
@@ -91,7 +95,8 @@ class Sweeps {
     for (int64_t i = 0; i < rows; ++i) {
       const Real* h = m_.shape.projected ? m_.projected[i] : m_.unprojected[i];
       const bool is_active = sweep.time.is_active(step, first + i);
-      convert_row(is_active ? h : nullptr, m_.shape.output, rnn::as<T>(sweep.y.at(step, first + i)), m_.shape.output);
+      convert_row(is_active ? h : nullptr, m_.shape.output, rnn::as<T>(sweep.y.at(step, first + i)),
+                  m_.shape.output);
       if (is_active) std::copy_n(h, m_.shape.output, m_.h[i]);
       if (sweep.time.is_cut(step + 1, first + i)) clear_states(i);
     }
@@ -106,7 +111,8 @@ class Sweeps {
     for (int64_t unit = 0; unit < units_; unit += kLanes<Real>) {
       const Slots slots = activate(input, i, unit);
       if (record != nullptr && m_.shape.records_slots) store_slots(slots, rnn::as<T>(record) + unit);
-      const auto next = Cell::advance(slots, {Cell::kReadsH ? load(m_.h[i] + unit) : Math::constant(0), load(m_.c[i] + unit)});
+      const auto next = Cell::advance(
+          slots, {Cell::kReadsH ? load(m_.h[i] + unit) : Math::constant(0), load(m_.c[i] + unit)});
       store(next.c, m_.c[i] + unit);
       store(next.h, m_.unprojected[i] + unit);
     }
@@ -114,7 +120,8 @@ class Sweeps {
 
   // Padding units get no input: its weights are zero, but 0 x infinity is not.
   HWY_INLINE Slots activate(const T* input, int64_t i, int64_t unit) const {
-    const auto is_unit = hn::FirstN(Tag<Real>(), std::clamp<int64_t>(m_.shape.hidden - unit, 0, kLanes<Real>));
+    const auto is_unit =
+        hn::FirstN(Tag<Real>(), std::clamp<int64_t>(m_.shape.hidden - unit, 0, kLanes<Real>));
     Slots slots = load_slots(m_.biases + unit);
     for (int s = 0; s < gate_count(kKind); ++s) {
       slots.at[s] += hn::IfThenElseZero(is_unit, load(input + s * units_ + unit));
@@ -148,7 +155,8 @@ class Sweeps {
     multiply(rows, m_.slots.strided(), m_.recurrent, m_.h, true);
   }
 
-  HWY_FLATTEN void retreat_cells(const rnn::BackwardSweep& sweep, int64_t step, int64_t row, int64_t i) const {
+  HWY_FLATTEN void retreat_cells(const rnn::BackwardSweep& sweep, int64_t step, int64_t row,
+                                 int64_t i) const {
     const std::byte* record = sweep.records.at(step, row);
     const T* recorded_h = rnn::as<T>(record + m_.shape.record_h_offset);
     const Real* recorded_c = rnn::as<Real>(record + m_.shape.record_c_offset);
@@ -158,15 +166,17 @@ class Sweeps {
       const Slots slots = load_slots(rnn::as<T>(sweep.slots.at(step, row)) + unit);
       const typename Cell::State previous{Cell::kReadsH ? load(recorded_h + unit) : Math::constant(0),
                                           Cell::kHasC ? load(recorded_c + unit) : Math::constant(0)};
-      const auto result =
-          Cell::retreat(Cell::slopes(slots, previous), {load(m_.unprojected[i] + unit), load(m_.c[i] + unit)});
+      const auto result = Cell::retreat(Cell::slopes(slots, previous),
+                                        {load(m_.unprojected[i] + unit), load(m_.c[i] + unit)});
       store(result.previous.c, m_.c[i] + unit);
       if (Cell::kReadsH) store(result.previous.h, m_.h[i] + unit);
       store_slots(result.slots, gate_row + unit);
-      if (m_.shape.projected) store(Cell::advance(slots, previous).h, gate_row + Cell::kSlots * units_ + unit);
+      if (m_.shape.projected)
+        store(Cell::advance(slots, previous).h, gate_row + Cell::kSlots * units_ + unit);
       for (int s = 0; s < Cell::kSlots; ++s) {
         store(load(sums + s * units_ + unit) + result.slots.at[s], sums + s * units_ + unit);
-        if (s >= kFirstRecurrent) store(result.slots.at[s], m_.slots[i] + (s - kFirstRecurrent) * units_ + unit);
+        if (s >= kFirstRecurrent)
+          store(result.slots.at[s], m_.slots[i] + (s - kFirstRecurrent) * units_ + unit);
       }
     }
   }

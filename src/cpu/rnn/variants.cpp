@@ -4,8 +4,7 @@
 
 // Only the targets in the table below. Those with vectors of unknown size could not hold a cell's slots.
 #undef HWY_DISABLED_TARGETS
-#define HWY_DISABLED_TARGETS \
-  (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
+#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
 
 // Highway includes this file again for each target.
 #undef HWY_TARGET_INCLUDE
@@ -19,7 +18,8 @@ namespace caulk::cpu {
 namespace {
 
 template <int64_t kTarget, auto kMake>
-Status prepare(const Device& /*device*/, const rnn::Problem& problem, std::unique_ptr<rnn::Kernels>* kernels) {
+Status prepare(const Device& /*device*/, const rnn::Problem& problem,
+               std::unique_ptr<rnn::Kernels>* kernels) {
   if (kTarget != HWY_STATIC_TARGET && (hwy::SupportedTargets() & kTarget) == 0) {
     return unsupported("this processor lacks its instructions");
   }

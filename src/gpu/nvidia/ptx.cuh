@@ -1,4 +1,5 @@
-// One function for each PTX instruction that the tuned kernels use. Shared memory is named by 32-bit addresses.
+// One function for each PTX instruction that the tuned kernels use. Shared memory is named by 32-bit
+// addresses.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +11,9 @@
 
 namespace caulk::gpu::ptx {
 
-CAULK_DEVICE uint32_t address_of(const void* shared) { return static_cast<uint32_t>(__cvta_generic_to_shared(shared)); }
+CAULK_DEVICE uint32_t address_of(const void* shared) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(shared));
+}
 
 // Relative error at most 2^-11.
 CAULK_DEVICE float tanh_approx(float x) {
@@ -31,8 +34,8 @@ CAULK_DEVICE uint32_t pack_pair(float low, float high) {
   return word;
 }
 
-// Hides where a value came from, so that the compiler keeps it in a register and does not work it out again in
-// every turn of a loop.
+// Hides where a value came from, so that the compiler keeps it in a register and does not work it out again
+// in every turn of a loop.
 template <class Value>
 CAULK_DEVICE Value pinned(Value value) {
   if constexpr (sizeof(Value) == 8) {
@@ -45,14 +48,21 @@ CAULK_DEVICE Value pinned(Value value) {
 
 // ---- Conditional stores to global memory. An `if` would become a branch, which nothing is scheduled across.
 
-#define CAULK_STORE_IF(type, operands, ...) \
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global." type " [%1], " operands "; }" ::"r"( \
-                   static_cast<uint32_t>(stores)), "l"(to), __VA_ARGS__)
+#define CAULK_STORE_IF(type, operands, ...)                                                  \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global." type " [%1], " operands \
+               "; }" ::"r"(static_cast<uint32_t>(stores)),                                   \
+               "l"(to), __VA_ARGS__)
 
-CAULK_DEVICE void store_if(bool stores, void* to, Half value) { CAULK_STORE_IF("b16", "%2", "h"(value.bits)); }
-CAULK_DEVICE void store_if(bool stores, void* to, BFloat16 value) { CAULK_STORE_IF("b16", "%2", "h"(value.bits)); }
+CAULK_DEVICE void store_if(bool stores, void* to, Half value) {
+  CAULK_STORE_IF("b16", "%2", "h"(value.bits));
+}
+CAULK_DEVICE void store_if(bool stores, void* to, BFloat16 value) {
+  CAULK_STORE_IF("b16", "%2", "h"(value.bits));
+}
 CAULK_DEVICE void store_if(bool stores, void* to, float value) { CAULK_STORE_IF("f32", "%2", "f"(value)); }
-CAULK_DEVICE void store_if(bool stores, void* to, uint2 value) { CAULK_STORE_IF("v2.b32", "{%2,%3}", "r"(value.x), "r"(value.y)); }
+CAULK_DEVICE void store_if(bool stores, void* to, uint2 value) {
+  CAULK_STORE_IF("v2.b32", "{%2,%3}", "r"(value.x), "r"(value.y));
+}
 
 #undef CAULK_STORE_IF
 
@@ -61,9 +71,10 @@ CAULK_DEVICE void store_if(bool stores, void* to, uint2 value) { CAULK_STORE_IF(
 // d[16, 8] += a[16, 16] b[16, 8]. The lane holds d[g + 8 (i / 2)][2 q + i % 2] in d[i].
 template <class T>
 CAULK_DEVICE void mma_16x8x16(float (&d)[4], const uint4& a, const uint2& b) {
-#define CAULK_MMA(type) \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) \
+#define CAULK_MMA(type)                                            \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type       \
+      ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])             \
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y))
   if constexpr (std::is_same_v<T, Half>) {
     CAULK_MMA("f16");
@@ -83,7 +94,10 @@ CAULK_DEVICE void load_b_operands(uint32_t row, uint2& first, uint2& second) {
 
 // One, from the rows that the first 16 lanes give.
 CAULK_DEVICE void load_b_operand(uint32_t row, uint2& b) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0,%1}, [%2];" : "=r"(b.x), "=r"(b.y) : "r"(row) : "memory");
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0,%1}, [%2];"
+               : "=r"(b.x), "=r"(b.y)
+               : "r"(row)
+               : "memory");
 }
 
 // ---- Copies from global to shared memory that do not hold up the thread.
@@ -92,7 +106,8 @@ CAULK_DEVICE void load_b_operand(uint32_t row, uint2& b) {
 template <int kBytes>
 CAULK_DEVICE void copy_async_if(bool reads, uint32_t to, const void* from) {
   asm volatile(
-      "{ .reg .pred skip; setp.eq.u32 skip, %3, 0; cp.async.ca.shared.global [%0], [%1], %2, skip; }" ::"r"(to),
+      "{ .reg .pred skip; setp.eq.u32 skip, %3, 0; cp.async.ca.shared.global [%0], [%1], %2, skip; }" ::"r"(
+          to),
       "l"(from), "n"(kBytes), "r"(static_cast<uint32_t>(reads))
       : "memory");
 }
@@ -123,21 +138,22 @@ CAULK_DEVICE void init_barrier(uint32_t barrier, uint32_t arrivals) {
 }
 
 CAULK_DEVICE void arrive_expecting_bytes(uint32_t barrier, uint32_t bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+               : "memory");
 }
 
 CAULK_DEVICE void wait_for_phase(uint32_t barrier, uint32_t parity) {
   asm volatile(
-      "{ .reg .pred done; retry: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra retry; }" ::"r"(
-          barrier),
+      "{ .reg .pred done; retry: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra retry; "
+      "}" ::"r"(barrier),
       "r"(parity)
       : "memory");
 }
 
 // Stores to any block of the cluster, and counts the bytes on a barrier in that same block.
 CAULK_DEVICE void store_async(uint32_t to, uint32_t word, uint32_t barrier) {
-  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(to), "r"(word),
-               "r"(barrier)
+  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(to),
+               "r"(word), "r"(barrier)
                : "memory");
 }
 

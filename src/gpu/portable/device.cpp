@@ -23,8 +23,8 @@ Status GpuDevice::blas(const Blas** blas) const {
 
 Status GpuDevice::load(const KernelEntry& kernel) const {
   if (kernel.shared_bytes > facts_.max_shared_bytes) {
-    return unsupported("its kernel needs ", kernel.shared_bytes, " bytes of shared memory, and the device has ",
-                       facts_.max_shared_bytes);
+    return unsupported("its kernel needs ", kernel.shared_bytes,
+                       " bytes of shared memory, and the device has ", facts_.max_shared_bytes);
   }
   return vendor::load(kernel);
 }

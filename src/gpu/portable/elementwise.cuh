@@ -14,7 +14,8 @@ inline constexpr int kElementwiseThreads = 256;
 template <class Body>
 CAULK_DEVICE void for_each_element(int64_t rows, int64_t columns, Body body) {
   const int64_t stride = static_cast<int64_t>(gridDim.x) * blockDim.x;
-  for (int64_t i = static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x; i < rows * columns; i += stride) {
+  for (int64_t i = static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x; i < rows * columns;
+       i += stride) {
     body(i / columns, i % columns);
   }
 }

@@ -35,7 +35,8 @@ class Checker {
     CAULK_TRY(size("steps", steps_, "max_steps", problem_.max_steps));
     CAULK_TRY(size("batch", batch_, "max_batch", problem_.max_batch));
     CAULK_TRY(buffer("workspace", args.workspace, args.workspace_bytes, plan_.workspaces[pass].bytes));
-    if (!problem_.training && args.saved != nullptr) return invalid("saved is given, but the plan is for inference");
+    if (!problem_.training && args.saved != nullptr)
+      return invalid("saved is given, but the plan is for inference");
     CAULK_TRY(buffer("saved", args.saved, args.saved_bytes, steps_ * batch_ * problem_.saved_row_bytes()));
     if constexpr (std::is_same_v<Args, caulk_rnn_backward_args>) {
       if (args.deferred != nullptr || args.deferred_bytes != 0) {
@@ -126,10 +127,12 @@ class Checker {
   Status strided(const char* name, const View& view, int64_t steps, int64_t rows, int64_t width,
                  int64_t element_bytes) const {
     if (view.data == nullptr || steps == 0 || rows == 0) return {};
-    if (view.step_stride < 0) return invalid(name, ".step_stride is ", view.step_stride, ", which is negative");
-    if (view.batch_stride < 0) return invalid(name, ".batch_stride is ", view.batch_stride, ", which is negative");
-    const int64_t elements =
-        checked_sum(checked_product(steps - 1, view.step_stride), checked_product(rows - 1, view.batch_stride), width);
+    if (view.step_stride < 0)
+      return invalid(name, ".step_stride is ", view.step_stride, ", which is negative");
+    if (view.batch_stride < 0)
+      return invalid(name, ".batch_stride is ", view.batch_stride, ", which is negative");
+    const int64_t elements = checked_sum(checked_product(steps - 1, view.step_stride),
+                                         checked_product(rows - 1, view.batch_stride), width);
     return array(name, view.data, elements, element_bytes);
   }
 
@@ -137,7 +140,8 @@ class Checker {
   template <class View>
   static bool overlaps_itself(const View& view, int64_t steps, int64_t rows, int64_t width) {
     const auto nests = [width](int64_t inner, int64_t inner_stride, int64_t outer, int64_t outer_stride) {
-      return (inner == 1 || inner_stride >= width) && (outer == 1 || outer_stride >= (inner - 1) * inner_stride + width);
+      return (inner == 1 || inner_stride >= width) &&
+             (outer == 1 || outer_stride >= (inner - 1) * inner_stride + width);
     };
     return !nests(rows, view.batch_stride, steps, view.step_stride) &&
            !nests(steps, view.step_stride, rows, view.batch_stride);

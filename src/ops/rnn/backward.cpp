@@ -47,12 +47,14 @@ class Backward : Frame {
   }
 
   [[nodiscard]] ConstSeries output_gradient(int64_t layer, int direction) const {
-    const ConstSeries both = layer + 1 == problem.layers ? series(args_.dy) : passing_output(layer).as_const();
+    const ConstSeries both =
+        layer + 1 == problem.layers ? series(args_.dy) : passing_output(layer).as_const();
     return both.from_byte(direction * problem.output * problem.element_bytes());
   }
 
   [[nodiscard]] ConstMatrix records(int64_t layer, int direction, const Chunk& part) const {
-    return rows_of(saved_, problem.saved_row_bytes(), part).from_byte(problem.record_offset(layer, direction));
+    return rows_of(saved_, problem.saved_row_bytes(), part)
+        .from_byte(problem.record_offset(layer, direction));
   }
 
   [[nodiscard]] ConstMatrix previous_h(int64_t layer, int direction, const Chunk& part) const {
@@ -62,7 +64,8 @@ class Backward : Frame {
   [[nodiscard]] Matrix gradient_rows(int64_t layer, int direction, const Chunk& part) const {
     if (args_.deferred == nullptr) return gate_rows(direction, part);
     std::byte* all = Scratch(args_.deferred)[deferred_.gates];
-    return rows_of(all + entry(layer, direction) * deferred_.gate_bytes, problem.gate_row_bytes(run.pass), part);
+    return rows_of(all + entry(layer, direction) * deferred_.gate_bytes, problem.gate_row_bytes(run.pass),
+                   part);
   }
 
   [[nodiscard]] std::byte* slot_sums(int64_t layer, int direction) const {
@@ -74,7 +77,9 @@ class Backward : Frame {
     return run.scratch[workspace.matrix_sums[direction][static_cast<std::size_t>(matrix)]];
   }
 
-  [[nodiscard]] int64_t entry(int64_t layer, int direction) const { return layer * problem.directions + direction; }
+  [[nodiscard]] int64_t entry(int64_t layer, int direction) const {
+    return layer * problem.directions + direction;
+  }
 
   [[nodiscard]] bool is_in_whole_words(ConstSequence dy) const {
     const int64_t sizes = dy.step_stride | dy.batch_stride | problem.output * problem.element_bytes();
@@ -90,8 +95,10 @@ class Backward : Frame {
       const Chunk part = chunk(visit, d);
       BackwardSweep& sweep = sweeps[d];
       sweep.time = timeline(part);
-      sweep.from = visit == 0 ? given_states(args_.dh_final, args_.dc_final, layer, d) : carried_states(d).as_const();
-      sweep.to = is_last(visit) ? given_states(args_.dh_initial, args_.dc_initial, layer, d) : carried_states(d);
+      sweep.from =
+          visit == 0 ? given_states(args_.dh_final, args_.dc_final, layer, d) : carried_states(d).as_const();
+      sweep.to =
+          is_last(visit) ? given_states(args_.dh_initial, args_.dc_initial, layer, d) : carried_states(d);
       sweep.slot_sums = slot_sums(layer, d);
       sweep.adds_to_slot_sums = visit > 0;
       if (!has_rows()) continue;
@@ -126,7 +133,8 @@ class Backward : Frame {
       const ConstMatrix gates = gradient_rows(layer, d, part).as_const();
       // Two directions take the chunks in opposite orders, and the second to reach one adds to the first.
       const int64_t other_visit = chunk_count() - 1 - visit;
-      const bool is_second = problem.directions == 2 && (other_visit < visit || (other_visit == visit && d == 1));
+      const bool is_second =
+          problem.directions == 2 && (other_visit < visit || (other_visit == visit && d == 1));
       if (const Matrix direct = in_place(dx, width, part); direct.data != nullptr) {
         CAULK_TRY(kernels.project_gradient(run, layer, d, gates, direct, is_second));
       } else {
@@ -152,7 +160,8 @@ class Backward : Frame {
         CAULK_TRY(input_rows(layer, input(layer), part, Padding::kMustBeZero, &x));
         CAULK_TRY(correlate(Tensor::kInput, gates, x));
       }
-      if (wanted.recurrent != nullptr) CAULK_TRY(correlate(Tensor::kRecurrent, gates, previous_h(layer, d, part)));
+      if (wanted.recurrent != nullptr)
+        CAULK_TRY(correlate(Tensor::kRecurrent, gates, previous_h(layer, d, part)));
       if (wanted.projection != nullptr) {
         const ConstMatrix unprojected = gates.from_byte(problem.slot_columns() * problem.element_bytes());
         const ConstMatrix dh = unprojected.from_byte(padded(problem.hidden) * problem.element_bytes());
@@ -170,7 +179,8 @@ class Backward : Frame {
                  matrix_sums(d, Tensor::kProjection), slot_sums(layer, d)};
     }
     return kernels.store_gradients(run, layer, std::span<const GradientSums>(sums).first(problem.directions),
-                                   of_layer(args_.weight_gradients, layer), args_.weight_update == CAULK_ACCUMULATE);
+                                   of_layer(args_.weight_gradients, layer),
+                                   args_.weight_update == CAULK_ACCUMULATE);
   }
 
   const caulk_rnn_backward_args& args_;

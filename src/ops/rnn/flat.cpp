@@ -33,7 +33,8 @@ int64_t elements_of(const Network& network, int64_t layer, std::span<const Tenso
 // Of a section's first `layers` layers. Only the first layer differs from the rest.
 int64_t elements_before(const Network& network, int64_t layers, std::span<const Tensor> tensors) {
   if (layers == 0) return 0;
-  return network.directions * (elements_of(network, 0, tensors) + (layers - 1) * elements_of(network, 1, tensors));
+  return network.directions *
+         (elements_of(network, 0, tensors) + (layers - 1) * elements_of(network, 1, tensors));
 }
 
 int64_t tensor_offset(const Network& network, caulk_rnn_flat_layout layout, int64_t layer, int direction,
@@ -41,9 +42,11 @@ int64_t tensor_offset(const Network& network, caulk_rnn_flat_layout layout, int6
   const std::array<Section, 2> sections = sections_of(layout);
   const bool is_in_first = std::ranges::count(sections[0].tensors, tensor) != 0;
   const Section& section = sections[is_in_first ? 0 : 1];
-  const int64_t layer_offset = (is_in_first ? 0 : elements_before(network, network.layers, sections[0].tensors)) +
-                               elements_before(network, layer, section.tensors);
-  const int64_t earlier = elements_of(network, layer, {section.tensors.begin(), std::ranges::find(section.tensors, tensor)});
+  const int64_t layer_offset =
+      (is_in_first ? 0 : elements_before(network, network.layers, sections[0].tensors)) +
+      elements_before(network, layer, section.tensors);
+  const int64_t earlier =
+      elements_of(network, layer, {section.tensors.begin(), std::ranges::find(section.tensors, tensor)});
   if (section.pairs_directions) {
     return layer_offset + network.directions * earlier + direction * network.extent(layer, tensor).elements();
   }
@@ -60,7 +63,8 @@ int64_t gates_in(const Network& network, Tensor tensor) {
   return tensor == Tensor::kProjection ? 1 : gate_count(network.cell);
 }
 
-caulk_rnn_extent extent_of(const Network& network, caulk_rnn_flat_layout layout, const caulk_rnn_piece& piece) {
+caulk_rnn_extent extent_of(const Network& network, caulk_rnn_flat_layout layout,
+                           const caulk_rnn_piece& piece) {
   const auto tensor = static_cast<Tensor>(piece.tensor);
   const Extent whole = network.extent(piece.layer, tensor);
   const int64_t rows = whole.rows / gates_in(network, tensor);
@@ -101,7 +105,8 @@ Status copy_pieces(const Device& device, const Network& network, const FlatConve
   for (int64_t index = 0; index < network.layers * network.directions; ++index) {
     for (const Tensor tensor : kTensors) {
       for (int64_t gate = 0; gate < gates_in(network, tensor); ++gate) {
-        const caulk_rnn_piece piece{index / network.directions, static_cast<int32_t>(index % network.directions),
+        const caulk_rnn_piece piece{index / network.directions,
+                                    static_cast<int32_t>(index % network.directions),
                                     static_cast<caulk_rnn_tensor>(tensor), gate};
         const caulk_rnn_extent from = extent_of(network, conversion.from_layout, piece);
         const caulk_rnn_extent to = extent_of(network, conversion.to_layout, piece);
@@ -138,7 +143,8 @@ Status point_into(const Network& network, void* flat, caulk_rnn_weight_gradients
   return point_entries_into(network, static_cast<std::byte*>(flat), entries, count);
 }
 
-Status convert(const Device& device, const Network& network, const FlatConversion& conversion, caulk_stream stream) {
+Status convert(const Device& device, const Network& network, const FlatConversion& conversion,
+               caulk_stream stream) {
   CAULK_TRY(check_layout(network, "from_layout", conversion.from_layout));
   CAULK_TRY(check_layout(network, "to_layout", conversion.to_layout));
   CAULK_TRY(check_not_null("from", conversion.from));
@@ -149,7 +155,8 @@ Status convert(const Device& device, const Network& network, const FlatConversio
   }
   const auto from = reinterpret_cast<std::uintptr_t>(conversion.from);
   const auto to = reinterpret_cast<std::uintptr_t>(conversion.to);
-  if (std::max(from, to) - std::min(from, to) < static_cast<uint64_t>(needed)) return invalid("to overlaps from");
+  if (std::max(from, to) - std::min(from, to) < static_cast<uint64_t>(needed))
+    return invalid("to overlaps from");
   return on_device(device, [&] { return copy_pieces(device, network, conversion, stream); });
 }
 

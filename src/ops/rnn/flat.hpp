@@ -24,6 +24,7 @@ struct FlatConversion {
   int64_t bytes;
 };
 
-Status convert(const Device& device, const Network& network, const FlatConversion& conversion, caulk_stream stream);
+Status convert(const Device& device, const Network& network, const FlatConversion& conversion,
+               caulk_stream stream);
 
 }  // namespace caulk::rnn

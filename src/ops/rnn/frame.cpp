@@ -91,7 +91,8 @@ Status Frame::gather(ConstSeries from, int64_t width, const Chunk& chunk, Matrix
   return kernels.copy(run, copy);
 }
 
-Status Frame::scatter(ConstMatrix from, int64_t width, const Chunk& chunk, Series to, bool accumulates) const {
+Status Frame::scatter(ConstMatrix from, int64_t width, const Chunk& chunk, Series to,
+                      bool accumulates) const {
   RowCopy copy = copy_of(chunk, width);
   copy.from = {from.in_steps_of(run.batch)};
   copy.to = to.from_step(chunk.first);

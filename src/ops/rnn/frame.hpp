@@ -78,7 +78,8 @@ class Frame {
   template <class Byte>
   [[nodiscard]] BasicSeries<Byte> saved_output(Byte* saved, int64_t layer) const {
     const int64_t pitch = problem.saved_row_bytes();
-    return {BasicSequence<Byte>{saved, run.batch * pitch, pitch}.from_byte(problem.saved_output_offset(layer))};
+    return {
+        BasicSequence<Byte>{saved, run.batch * pitch, pitch}.from_byte(problem.saved_output_offset(layer))};
   }
   [[nodiscard]] Series passing_output(int64_t layer) const;
 
@@ -100,14 +101,16 @@ class Frame {
 
   // The chunk's rows of a series as a product can take them where they lie; otherwise a matrix with no data.
   template <class Byte>
-  [[nodiscard]] BasicMatrix<Byte> in_place(BasicSeries<Byte> series, int64_t width, const Chunk& chunk) const {
+  [[nodiscard]] BasicMatrix<Byte> in_place(BasicSeries<Byte> series, int64_t width,
+                                           const Chunk& chunk) const {
     const BasicSequence<Byte> rows = series.from_step(chunk.first).rows;
     const int64_t pitch = series.is_packed() ? 0 : even_pitch(rows.as_const(), width, chunk);
     return {pitch != 0 ? rows.data : nullptr, chunk.steps * run.batch, pitch};
   }
 
   // The chunk's rows of a layer's input, in place or else copied to the staging area.
-  Status input_rows(int64_t layer, ConstSeries input, const Chunk& chunk, Padding padding, ConstMatrix* rows) const;
+  Status input_rows(int64_t layer, ConstSeries input, const Chunk& chunk, Padding padding,
+                    ConstMatrix* rows) const;
 
   // The staging area holds either rows of a layer's input, or rows of each direction's output.
   [[nodiscard]] Matrix staged_input(int64_t layer, const Chunk& chunk) const;
@@ -124,7 +127,8 @@ class Frame {
   [[nodiscard]] auto strided(const View& view, int64_t element_bytes) const {
     using Byte = std::conditional_t<std::is_same_v<View, caulk_sequence>, std::byte, const std::byte>;
     if (view.data == nullptr || !has_rows()) return BasicSequence<Byte>{};
-    return BasicSequence<Byte>{static_cast<Byte*>(view.data), checked_product(view.step_stride, element_bytes),
+    return BasicSequence<Byte>{static_cast<Byte*>(view.data),
+                               checked_product(view.step_stride, element_bytes),
                                checked_product(view.batch_stride, element_bytes)};
   }
 

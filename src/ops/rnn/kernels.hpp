@@ -58,10 +58,12 @@ class Kernels {
   virtual Status copy(const Run& run, const RowCopy& copy) const = 0;
 
   // Packs a layer's weights, one entry a direction, into scratch for the functions below.
-  virtual Status load_weights(const Run& run, int64_t layer, std::span<const caulk_rnn_weights> weights) const = 0;
+  virtual Status load_weights(const Run& run, int64_t layer,
+                              std::span<const caulk_rnn_weights> weights) const = 0;
 
   // gates = x W_input', or x in every gate where the layer skips its input.
-  virtual Status project_input(const Run& run, int64_t layer, int direction, ConstMatrix x, Matrix gates) const = 0;
+  virtual Status project_input(const Run& run, int64_t layer, int direction, ConstMatrix x,
+                               Matrix gates) const = 0;
 
   // For the lean mode: gates = activate(gates + h W_recurrent' + biases).
   virtual Status recompute_slots(const Run& run, int direction, ConstMatrix h, Matrix gates) const = 0;
@@ -75,16 +77,17 @@ class Kernels {
                                   bool accumulates) const = 0;
 
   // sums = gradient' operand, for the matrix whose product takes `operand` and whose result has `gradient`.
-  virtual Status correlate(const Run& run, int64_t layer, Tensor matrix, ConstMatrix gradient, ConstMatrix operand,
-                           std::byte* sums, bool accumulates) const = 0;
+  virtual Status correlate(const Run& run, int64_t layer, Tensor matrix, ConstMatrix gradient,
+                           ConstMatrix operand, std::byte* sums, bool accumulates) const = 0;
 
   // Rounds the sums into the caller's tensors, one entry a direction.
   virtual Status store_gradients(const Run& run, int64_t layer, std::span<const GradientSums> sums,
-                                 std::span<const caulk_rnn_weight_gradients> gradients, bool accumulates) const = 0;
+                                 std::span<const caulk_rnn_weight_gradients> gradients,
+                                 bool accumulates) const = 0;
 };
 
-// A row of a back end's table. `prepare` refuses a problem with CAULK_UNSUPPORTED and the reason. The device is
-// of the table's back end, is current, and outlives the kernels.
+// A row of a back end's table. `prepare` refuses a problem with CAULK_UNSUPPORTED and the reason. The device
+// is of the table's back end, is current, and outlives the kernels.
 struct Variant {
   const char* name;
   Status (*prepare)(const Device& device, const Problem& problem, std::unique_ptr<Kernels>* kernels);

@@ -20,7 +20,8 @@ Workspace lay_out(const Problem& problem, Pass pass, Layout layout, int64_t chun
   for (int d = 0; d < problem.directions; ++d) {
     workspace.gates[d] = layout.add(workspace.chunk_rows, problem.gate_row_bytes(pass));
     workspace.carried_h[d] = layout.add(carried_rows, problem.output, problem.wide_bytes());
-    workspace.carried_c[d] = layout.add(carried_rows, problem.has_c() ? problem.hidden : 0, problem.wide_bytes());
+    workspace.carried_c[d] =
+        layout.add(carried_rows, problem.has_c() ? problem.hidden : 0, problem.wide_bytes());
     if (pass == Pass::kForward) continue;
     workspace.slot_sums[d] = layout.add(problem.max_batch, problem.slot_columns(), problem.wide_bytes());
     for (const Tensor matrix : kMatrices) {
@@ -32,7 +33,8 @@ Workspace lay_out(const Problem& problem, Pass pass, Layout layout, int64_t chun
   // In training, forward keeps what passes between layers in the saved array.
   if (pass == Pass::kBackward || !problem.training) {
     for (int64_t i = 0; i < std::min<int64_t>(problem.layers - 1, 2); ++i) {
-      workspace.between_layers[i] = layout.add(problem.max_steps, problem.max_batch, problem.layer_row_bytes());
+      workspace.between_layers[i] =
+          layout.add(problem.max_steps, problem.max_batch, problem.layer_row_bytes());
     }
   }
   workspace.bytes = layout.bytes();
@@ -98,7 +100,8 @@ Status try_variant(const Variant& variant, Plan& plan) {
   plan.variant = variant.name;
   const Status status = prepare(variant, plan.problem, plan);
   if (status.code != CAULK_INSUFFICIENT_MEMORY) return status;
-  // A variant may spend part of the cap on speed. Shown the tightest cap there is, it takes only what it must.
+  // A variant may spend part of the cap on speed. Shown the tightest cap there is, it takes only what it
+  // must.
   Problem frugal = plan.problem;
   frugal.max_scratch_bytes = 1;
   return prepare(variant, frugal, plan);

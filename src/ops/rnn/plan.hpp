@@ -30,7 +30,8 @@ struct Workspace {
   std::array<Slot<std::byte>, 2> between_layers;
 };
 
-// What backward leaves for a later call: for each layer and direction in turn, its gate rows and its slot sums.
+// What backward leaves for a later call: for each layer and direction in turn, its gate rows and its slot
+// sums.
 struct DeferredLayout {
   int64_t bytes = 0;
   int64_t gate_bytes = 0, slot_sum_bytes = 0;  // of one layer and direction

@@ -62,9 +62,9 @@ Status Network::from(const caulk_rnn_desc& desc, Network* network) {
               .projected = desc.projection_size != 0,
               .biased = desc.bias == CAULK_RNN_WITH_BIAS,
               .skips_input = desc.input == CAULK_RNN_SKIP_INPUT};
-  const int64_t layer_elements = network->most_padded_elements(Tensor::kInput) +
-                                 network->most_padded_elements(Tensor::kRecurrent) +
-                                 network->most_padded_elements(Tensor::kProjection) + 2 * network->slot_columns();
+  const int64_t layer_elements =
+      network->most_padded_elements(Tensor::kInput) + network->most_padded_elements(Tensor::kRecurrent) +
+      network->most_padded_elements(Tensor::kProjection) + 2 * network->slot_columns();
   if (checked_product(layer_elements, desc.layers, network->directions, size_of(dtype)) == kOverflow) {
     return invalid("the weights of ", desc.layers, " layers with hidden_size ", desc.hidden_size,
                    " overflow a 64-bit size");
@@ -104,6 +104,7 @@ Status Problem::from(const caulk_rnn_desc& desc, Problem* problem) {
   problem->training = desc.mode != CAULK_RNN_INFERENCE;
   problem->lean = desc.mode == CAULK_RNN_TRAINING_LEAN;
   problem->allows_tf32 = desc.math == CAULK_MATH_ALLOW_TF32 && problem->dtype == Dtype::kF32;
+  problem->is_variant_forced = desc.variant != nullptr;
   problem->max_steps = desc.max_steps;
   problem->max_batch = desc.max_batch;
   problem->max_scratch_bytes = desc.max_scratch_bytes != 0 ? desc.max_scratch_bytes : kOverflow;

@@ -86,6 +86,7 @@ struct PerPass {
 
 struct Problem : Network {
   bool training, lean, allows_tf32;
+  bool is_variant_forced;  // so a variant must not refuse it only because another would be faster
   int64_t max_steps, max_batch;
   int64_t max_scratch_bytes;  // kOverflow for no cap
 

@@ -53,7 +53,8 @@ struct BasicSeries {
   [[nodiscard]] CAULK_INLINE Byte* find(int64_t step, int64_t row) const {
     if (!is_packed()) return rows.at(step, row);
     const uint64_t position = static_cast<uint64_t>(packing.step_starts[step]) + static_cast<uint64_t>(row);
-    return position < static_cast<uint64_t>(packing.rows) ? rows.at(0, static_cast<int64_t>(position)) : nullptr;
+    return position < static_cast<uint64_t>(packing.rows) ? rows.at(0, static_cast<int64_t>(position))
+                                                          : nullptr;
   }
   [[nodiscard]] BasicSeries from_byte(int64_t offset) const { return {rows.from_byte(offset), packing}; }
   [[nodiscard]] BasicSeries from_step(int64_t step) const {
@@ -97,8 +98,8 @@ struct BasicStates {
 using States = BasicStates<std::byte>;
 using ConstStates = BasicStates<const std::byte>;
 
-// A record is all that backward needs of one step of one row: the activated slots (unless lean), then c as the
-// step found it (LSTM only, Wide<T>), then h as the step found it, which is zero in a padded step.
+// A record is all that backward needs of one step of one row: the activated slots (unless lean), then c as
+// the step found it (LSTM only, Wide<T>), then h as the step found it, which is zero in a padded step.
 struct CellShape {
   int32_t hidden, output;
   int32_t padded_hidden, padded_output;
@@ -124,7 +125,8 @@ struct Timeline {
   // Whether the state becomes zero at a boundary; boundary k, from 0 to `steps`, lies just before step k.
   [[nodiscard]] CAULK_INLINE bool is_cut(int64_t boundary, int64_t row) const {
     const int64_t step = reversed ? boundary - 1 : boundary;
-    return resets && step >= 0 && step < steps && is_active(step, row) && *resets.at(step, row) != std::byte{0};
+    return resets && step >= 0 && step < steps && is_active(step, row) &&
+           *resets.at(step, row) != std::byte{0};
   }
 };
 
@@ -146,7 +148,8 @@ struct BackwardSweep {
   Sequence gradients;   // gate rows
   ConstStates from;
   States to;  // may be `from`
-  // [batch, slot columns] of Wide<T>. Only the sum of its rows is defined: the sum of all rows of `gradients`.
+  // [batch, slot columns] of Wide<T>. Only the sum of its rows is defined: the sum of all rows of
+  // `gradients`.
   std::byte* slot_sums;
   bool adds_to_slot_sums;
 };

@@ -1,17 +1,18 @@
 // The backward sweep with resident weights.
 //
-// Work: a block owns some units, and finds the gradients of their slots. Those are the terms of its product, whose
-// results are its share of the gradient of all of h. In a single block the share is the whole, and a thread owns
-// the two units that its results belong to. In a cluster a thread owns one unit, and every block sends it a share:
-// half the bytes that sending the slots' gradients to every block would take.
+// Work: a block owns some units, and finds the gradients of their slots. Those are the terms of its product,
+// whose results are its share of the gradient of all of h. In a single block the share is the whole, and a
+// thread owns the two units that its results belong to. In a cluster a thread owns one unit, and every block
+// sends it a share: half the bytes that sending the slots' gradients to every block would take.
 //
-// Data: weights stay in registers, with any excess in shared memory. The gradients of the states stay with their
-// thread, and shares travel, in fp32. Records and dy are fetched some steps ahead.
+// Data: weights stay in registers, with any excess in shared memory. The gradients of the states stay in
+// their thread's registers, and shares travel, in fp32. Records and dy are fetched some steps ahead.
 //
-// Synchronisation: the operand has two buffers, and one block barrier an item lies between writing and reading
+// Synchronisation: the terms have two buffers, and one block barrier a step lies between writing and reading
 // one. That barrier also follows every read of the last shares, as a Mailbox requires.
 #pragma once
 
+#include <numeric>
 #include <type_traits>
 
 #include "gpu/nvidia/rnn/mailbox.cuh"
@@ -19,31 +20,33 @@
 
 namespace caulk::gpu::nvidia {
 
-// In a single block, each result is already in the thread that needs it.
+// Takes the product of each turn to the next. In a single block, each result is already where it is needed.
 template <class Team>
 struct BlockShares {
   struct Shared {};
-  float results[1][2][Team::kRows] = {};
+  struct Results {
+    float at[1][2][Team::kRows];
+  } results{};
 
   CAULK_DEVICE explicit BlockShares(Shared& /*shared*/) {}
-  CAULK_DEVICE void open(int /*tiles*/) {}
 
   template <class Weights, class Terms>
-  CAULK_DEVICE void multiply(const Weights& weights, const Terms& terms, int /*number*/, int /*tile*/) {
-    CAULK_UNROLL
-    for (int i = 0; i < 2 * Team::kRows; ++i) results[0][i % 2][i / 2] = 0;
-    weights.template multiply<typename Team::T>(terms, 0, results);
+  CAULK_DEVICE void multiply(const Weights& weights, const Terms& terms, int /*turn*/) {
+    results = {};
+    weights.template multiply<typename Team::T>(terms, 0, results.at);
   }
 
-  CAULK_DEVICE void receive(int /*number*/, int /*tile*/, float (&dh)[2 * Team::kRows]) const {
+  CAULK_DEVICE void receive(int /*turn*/, float (&dh)[2 * Team::kRows]) const {
     CAULK_UNROLL
-    for (int cell = 0; cell < 2 * Team::kRows; ++cell) dh[cell] = results[0][cell / Team::kRows][cell % Team::kRows];
+    for (int cell = 0; cell < 2 * Team::kRows; ++cell)
+      dh[cell] = results.at[0][cell / Team::kRows][cell % Team::kRows];
   }
 
+  CAULK_DEVICE void open() {}
   CAULK_DEVICE void close() {}
 };
 
-template <class Team, int kMaxTiles>
+template <class Team>
 struct ClusterShares {
   static constexpr int kRows = Team::kRows;
   static constexpr int kWarps = Team::kBlockUnits / 8;
@@ -52,29 +55,29 @@ struct ClusterShares {
   struct Shares {
     Pack<float, kRows> at[Team::kBlocks][kWarps * kLanes];
   };
-  using Shared = Mailbox<Shares, kMaxTiles>;
+  using Shared = Mailbox<Shares>;
   Shared& mailbox;
 
   CAULK_DEVICE explicit ClusterShares(Shared& shared) : mailbox(shared) {}
 
-  // The first step has nothing after it, so its shares are zero.
-  CAULK_DEVICE void open(int tiles) {
-    mailbox.open(tiles);
+  // Nothing comes before the first turn, so its shares are zero.
+  CAULK_DEVICE void open() {
+    mailbox.open();
     const float zeros[kBands][2][kRows] = {};
-    for (int tile = 0; tile < tiles; ++tile) send(zeros, 0, 0, tile);
+    send(zeros, 0, 0);
   }
 
   // Two bands at a time, so that the first are on their way while the rest are computed.
   template <class Weights, class Terms>
-  CAULK_DEVICE void multiply(const Weights& weights, const Terms& terms, int number, int tile) {
+  CAULK_DEVICE void multiply(const Weights& weights, const Terms& terms, int turn) {
     CAULK_UNROLL
-    for (int band = 0; band + 2 <= kBands; band += 2) multiply_some<2>(weights, terms, band, number, tile);
-    if constexpr (kBands % 2 == 1) multiply_some<1>(weights, terms, kBands - 1, number, tile);
-    mailbox.expect_after(number - 1, tile);
+    for (int band = 0; band + 2 <= kBands; band += 2) multiply_some<2>(weights, terms, band, turn);
+    if constexpr (kBands % 2 == 1) multiply_some<1>(weights, terms, kBands - 1, turn);
+    mailbox.reuse(turn);
   }
 
-  CAULK_DEVICE void receive(int number, int tile, float (&dh)[kRows]) {
-    const Shares& shares = mailbox.receive(number, tile);
+  CAULK_DEVICE void receive(int turn, float (&dh)[kRows]) {
+    const Shares& shares = mailbox.receive(turn);
     Pack<float, kRows> sums[2] = {shares.at[0][threadIdx.x], shares.at[1][threadIdx.x]};
     CAULK_UNROLL
     for (int sender = 2; sender < Team::kBlocks; ++sender) {
@@ -90,22 +93,27 @@ struct ClusterShares {
 
  private:
   template <int kCount, class Weights, class Terms>
-  CAULK_DEVICE void multiply_some(const Weights& weights, const Terms& terms, int first_band, int number, int tile) {
+  CAULK_DEVICE void multiply_some(const Weights& weights, const Terms& terms, int first_band, int turn) {
     float results[kCount][2][kRows] = {};
     weights.template multiply<typename Team::T>(terms, first_band, results);
-    send(results, first_band, number, tile);
+    send(results, first_band, turn + 1);
   }
 
   // Half a band is the 8 units of one warp, whose lanes own them as this warp's lanes hold them.
   template <int kCount>
-  CAULK_DEVICE void send(const float (&results)[kCount][2][kRows], int first_band, int number, int tile) {
+  CAULK_DEVICE void send(const float (&results)[kCount][2][kRows], int first_band, int turn) {
+    // So many owners in a row are always in one block, and one address serves them.
+    constexpr unsigned kRun = std::gcd(2 * kBands, kWarps);
     CAULK_UNROLL
     for (int i = 0; i < 2 * kCount; ++i) {
-      const unsigned owner = (warp_index() * kBands + first_band) * 2 + i;  // in warps from this block's first
-      const unsigned distance = owner / kWarps;
-      mailbox.send(number, tile, (Team::rank() + distance) % Team::kBlocks,
-                   &mailbox.message(number, tile).at[distance][owner % kWarps * kLanes + lane_index()],
-                   results[i / 2][i % 2]);
+      const unsigned index = 2 * first_band + i;
+      const unsigned run =
+          warp_index() * 2 * kBands + index / kRun * kRun;  // in warps from this block's first
+      const unsigned distance = run / kWarps;
+      mailbox.send(
+          turn, (Team::rank() + distance) % Team::kBlocks,
+          &mailbox.message(turn).at[distance][run % kWarps * kLanes + lane_index()] + index % kRun * kLanes,
+          results[i / 2][i % 2]);
     }
   }
 };
@@ -122,100 +130,90 @@ class BackwardThread {
   static constexpr bool kReadsState = Cell::kHasC || Cell::kReadsH;
   static constexpr int kRows = Team::kRows;
   static constexpr int kThreadUnits = Team::kIsCluster ? 1 : 2;
-  static constexpr int kCells = kThreadUnits * kRows;  // unit by unit
+  static constexpr int kCells = kThreadUnits * kRows;  // each row of the first unit, then of the second
+  static constexpr int kWarps = Team::kBlockUnits / (8 * kThreadUnits);
+  static constexpr int kBands = Team::kUnits / 16 / kWarps;
+  static constexpr int kSpans = Team::kBlockUnits / 8;
+  static constexpr int kDepth = feed_depth(kWarps * kLanes * kCells);
+  using Weights = ResidentWeights<kBands, kSpans, kWarps * kLanes, kRows == 1 ? 42 : 40>;
+  using Shares = std::conditional_t<Team::kIsCluster, ClusterShares<Team>, BlockShares<Team>>;
+  using Terms = Operand<kSpans, kRows>;
+  // For each cell, an entry for its slots, and one for its recorded state and its dy.
+  using Inputs = Feed<kDepth, 2 * kCells, kWarps * kLanes>;
 
  public:
   using Sweep = rnn::BackwardSweep;
-  static constexpr int kWarps = Team::kBlockUnits / (8 * kThreadUnits);
-  static constexpr int kThreads = kWarps * kLanes;
-  // Shares fill shared memory: 64 bytes a tile for each unit of the team.
-  static constexpr int kMaxTiles = !Team::kTakesTiles ? 1 : Team::kUnits <= 384 ? 4 : 2;
-  static constexpr int kBands = Team::kUnits / 16 / kWarps;
-  static constexpr int kSpans = Team::kBlockUnits / 8;
   static constexpr FragmentOrder kOrder{true, kRows, Team::kBlocks, kWarps, kBands, kSpans};
 
- private:
-  static constexpr int kDepth = feed_depth(kThreads * kCells);
-  using Weights = ResidentWeights<kBands, kSpans, kThreads, 42>;
-  using States = TileStates<State, kMaxTiles, kCells, kThreads>;
-  using Shares = std::conditional_t<Team::kIsCluster, ClusterShares<Team, kMaxTiles>, BlockShares<Team>>;
-  using Terms = Operand<kSpans, kRows>;
-  // For each cell, an entry for its slots, and one for its recorded state and its dy.
-  using Inputs = Feed<kDepth, 2 * kCells, kThreads>;
-
- public:
   struct Shared {
     Terms terms[2];
     typename Shares::Shared shares;
     typename Weights::Shared weights;
-    typename States::Shared states;
     typename Inputs::Shared inputs;
-    Schedule<Team, kMaxTiles, kDepth + 1> schedule;
+    Schedule<Team, kDepth + 1> schedule;
   };
 
   CAULK_DEVICE BackwardThread(const SweepParams<Sweep>& p, Shared& shared)
       : sweep_(p.sweeps[blockIdx.y]),
         shape_(p.shape),
+        batch_(p.batch),
         shared_(shared),
-        rows_(p),
         steps_(ptx::pinned(static_cast<int>(sweep_.time.steps))),
         first_unit_(Team::rank() * Team::kBlockUnits + warp_index() * 8 * kThreadUnits + lane_group()),
         weights_(p.fragments[blockIdx.y], Team::rank() * kWarps + warp_index(), shared.weights),
-        carried_(shared.states),
         shares_(shared.shares),
-        inputs_(shared.inputs) {
-    CAULK_UNROLL
-    for (int u = 0; u < kThreadUnits; ++u) is_unit_[u] = ItemFlags::mask_of(first_unit_ + 8 * u < shape_.hidden);
-  }
+        inputs_(shared.inputs) {}
 
   CAULK_DEVICE void run() {
-    shared_.schedule.fill(sweep_.time, rows_, true);
-    for (int item = 0; item < kDepth; ++item) request_inputs(item);
-    for (int tile = 0; tile < rows_.tiles; ++tile) begin(tile);
-    shares_.open(rows_.tiles);
+    shared_.schedule.fill(sweep_.time, batch_, true);
+    for (int turn = 0; turn < kDepth; ++turn) request_inputs(turn);
+    begin();
+    shares_.open();
     prepare(0);
-    for (Position position; position.steps_done < steps_;) {
-      const ItemFlags flags = shared_.schedule.of(position.item);
-      retreat(position, flags);
-      position.advance<Team>(flags);
-      prepare(position.item);
+    _Pragma("unroll 1")
+    for (int turn = 0; turn < steps_; ++turn) {
+      retreat(turn);
+      prepare(turn + 1);
     }
-    for (int tile = 0; tile < rows_.tiles; ++tile) end(tile);
+    end();
     shares_.close();
   }
 
  private:
   CAULK_DEVICE int unit_of(int cell) const { return first_unit_ + cell / kRows * 8; }
-  CAULK_DEVICE int row_of(int tile, int cell) const { return rows_.row(tile, cell % kRows); }
+  CAULK_DEVICE bool has_row(int cell) const { return Team::row(cell % kRows) < batch_; }
+  // Whether gate rows have a place for the cell. They are padded to 16 units, so a thread's two go together.
+  CAULK_DEVICE bool has_place(int cell) const { return has_row(cell) && first_unit_ < shape_.padded_hidden; }
+
+  template <class Value>
+  CAULK_DEVICE Walker<Team, const std::byte> walk(const rnn::ConstSequence& input, int offset) const {
+    return {input, offset + Inputs::template offset_in_row<Value>(first_unit_), steps_ - 1, -1};
+  }
 
   template <class Value, class Byte>
   static CAULK_DEVICE Byte* place_of(const Walker<Team, Byte>& walker, int cell) {
     return walker.row(cell % kRows) + cell / kRows * 8 * sizeof(Value);
   }
 
-  template <class Value>
-  CAULK_DEVICE Walker<Team, const std::byte> walk(const rnn::ConstSequence& input, int offset) const {
-    return {input, rows_, offset + Inputs::template offset_in_row<Value>(first_unit_), steps_ - 1, -1};
-  }
-
   // A padded step's inputs may hold anything, so they are not read. Its gradients then come out as zero.
-  CAULK_DEVICE void request_inputs(int item) {
-    const ItemFlags flags = shared_.schedule.of(item);
+  CAULK_DEVICE void request_inputs(int turn) {
+    const StepFlags flags = shared_.schedule.of(turn);
     CAULK_UNROLL
     for (int cell = 0; cell < kCells; ++cell) {
-      const bool reads = flags.only_if(is_unit_[cell / kRows]).is_active(cell % kRows);
+      const bool reads = flags.is_active(cell % kRows) && unit_of(cell) < shape_.hidden;
       inputs_.template request<PackedSlots>(2 * cell, 0, place_of<PackedSlots>(slots_, cell), reads);
-      if constexpr (kReadsState) inputs_.template request<Recorded>(2 * cell + 1, 0, place_of<Recorded>(recorded_, cell), reads);
-      inputs_.template request<T>(2 * cell + 1, 1, place_of<T>(dy_, cell), reads && has_dy_ != 0);
+      if constexpr (kReadsState)
+        inputs_.template request<Recorded>(2 * cell + 1, 0, place_of<Recorded>(recorded_, cell), reads);
+      inputs_.template request<T>(2 * cell + 1, 1, place_of<T>(dy_, cell), reads && has_dy_);
     }
     inputs_.move_on();
-    slots_.advance(flags);
-    recorded_.advance(flags);
-    dy_.advance(flags);
+    slots_.advance();
+    if constexpr (kReadsState) recorded_.advance();
+    dy_.advance();
   }
 
-  // All of an item that need not wait for the gradient.
-  CAULK_DEVICE void prepare(int item) {
+  // All of a turn that need not wait for the gradient.
+  CAULK_DEVICE void prepare(int turn) {
     inputs_.wait();
     CAULK_UNROLL
     for (int cell = 0; cell < kCells; ++cell) {
@@ -223,56 +221,59 @@ class BackwardThread {
       Slots slots;
       CAULK_UNROLL
       for (int s = 0; s < Cell::kSlots; ++s) slots.at[s] = widen(packed.at[s]);
-      const float recorded = kReadsState ? widen(inputs_.template take<Recorded>(2 * cell + 1, 0, first_unit_)) : 0;
+      const float recorded =
+          kReadsState ? widen(inputs_.template take<Recorded>(2 * cell + 1, 0, first_unit_)) : 0;
       slopes_[cell] = Cell::slopes(slots, {recorded, recorded});
       dy_values_[cell] = widen(inputs_.template take<T>(2 * cell + 1, 1, first_unit_));
     }
-    request_inputs(item + kDepth);
+    flags_ = shared_.schedule.of(turn);
+    request_inputs(turn + kDepth);
   }
 
-  CAULK_DEVICE void begin(int tile) {
+  CAULK_DEVICE void begin() {
     CAULK_UNROLL
     for (int cell = 0; cell < kCells; ++cell) {
-      const int row = row_of(tile, cell);
-      carried_.set(tile, cell, load_states<Team>(sweep_.from, shape_.hidden, row, unit_of(cell), row < rows_.batch));
+      carried_[cell] = has_row(cell)
+                           ? Team::load_states(sweep_.from, shape_.hidden, cell % kRows, unit_of(cell))
+                           : State{};
     }
   }
 
-  CAULK_DEVICE void retreat(const Position& position, ItemFlags flags) {
-    const auto [item, tile, steps_done] = position;
+  CAULK_DEVICE void retreat(int turn) {
     float dh[kCells];
-    shares_.receive(steps_done, tile, dh);
+    shares_.receive(turn, dh);
     Slots gradients[kCells];
     CAULK_UNROLL
     for (int cell = 0; cell < kCells; ++cell) {
-      State incoming = carried_.get(tile, cell);
-      incoming.h += dh[cell];
-      const State passed = flags.passes(cell % kRows) ? incoming : State{};
+      const State incoming{carried_[cell].h + dh[cell], carried_[cell].c};
+      const State passed = flags_.passes(cell % kRows) ? incoming : State{};
       const auto result = Cell::retreat(slopes_[cell], {passed.h + dy_values_[cell], passed.c});
       gradients[cell] = result.slots;
-      carried_.set(tile, cell, flags.is_active(cell % kRows) ? result.previous : incoming);
+      carried_[cell] = flags_.is_active(cell % kRows) ? result.previous : incoming;
     }
 
-    Terms& terms = shared_.terms[item & 1];
+    Terms& terms = shared_.terms[turn & 1];
     write_terms(gradients, terms);
     sync_block();
-    shares_.multiply(weights_, terms, steps_done + 1, tile);
+    shares_.multiply(weights_, terms, turn);
 
     CAULK_UNROLL
     for (int cell = 0; cell < kCells; ++cell) {
-      ptx::store_if(flags.only_if(is_column_).exists(cell % kRows), place_of<PackedSlots>(gradients_, cell),
-                    pack_slots<Team>(gradients[cell]));
+      ptx::store_if(has_place(cell), place_of<PackedSlots>(gradients_, cell),
+                    Team::pack_slots(gradients[cell]));
       CAULK_UNROLL
       for (int s = 0; s < Cell::kSlots; ++s) sums_[cell / kRows].at[s] += gradients[cell].at[s];
     }
-    gradients_.advance(flags);
+    gradients_.advance();
   }
 
   // Slot s of a span's unit g is term `8 (s / 2) + g` of half `s % 2`. Slots that the cell lacks are zero.
   CAULK_DEVICE void write_terms(const Slots (&gradients)[kCells], Terms& terms) const {
     CAULK_UNROLL
     for (int u = 0; u < kThreadUnits; ++u) {
-      const auto slot = [&](int s, int j) { return s < Cell::kSlots ? gradients[u * kRows + j].at[s % Cell::kSlots] : 0; };
+      const auto slot = [&](int s, int j) {
+        return s < Cell::kSlots ? gradients[u * kRows + j].at[s % Cell::kSlots] : 0;
+      };
       auto* words = &terms.words[(warp_index() * kThreadUnits + u) * kRows * 16 + lane_group()];
       CAULK_UNROLL
       for (int s = 0; s < 4; s += 2 / kRows) {
@@ -282,48 +283,50 @@ class BackwardThread {
     }
   }
 
-  // A thread's sums cover all its rows, and go to the first of them.
-  CAULK_DEVICE void end(int tile) {
+  // A thread's sums cover both its rows, and go to the first.
+  CAULK_DEVICE void end() {
     float dh[kCells];
-    shares_.receive(steps_, tile, dh);
+    shares_.receive(steps_, dh);
     CAULK_UNROLL
     for (int cell = 0; cell < kCells; ++cell) {
-      const int row = row_of(tile, cell);
-      if (row >= rows_.batch || unit_of(cell) >= shape_.padded_hidden) continue;
-      State state = carried_.get(tile, cell);
-      state.h += dh[cell];
-      store_states<Team>(sweep_.time.is_cut(0, row) ? State{} : state, sweep_.to, shape_.hidden, row, unit_of(cell));
+      if (!has_place(cell)) continue;
+      const int j = cell % kRows;
+      const State state{carried_[cell].h + dh[cell], carried_[cell].c};
+      Team::store_states(sweep_.time.is_cut(0, Team::row(j)) ? State{} : state, sweep_.to, shape_.hidden, j,
+                         unit_of(cell));
 
-      const int64_t index = int64_t{row} * shape_.padded_hidden + unit_of(cell);
+      const int64_t index = int64_t{Team::row(j)} * shape_.padded_hidden + unit_of(cell);
       Slots sums = sweep_.adds_to_slot_sums ? load_slots<float, Cell>(sweep_.slot_sums, index) : Slots{};
       CAULK_UNROLL
-      for (int s = 0; s < Cell::kSlots; ++s) sums.at[s] += tile == 0 && cell % kRows == 0 ? sums_[cell / kRows].at[s] : 0;
+      for (int s = 0; s < Cell::kSlots; ++s) sums.at[s] += j == 0 ? sums_[cell / kRows].at[s] : 0;
       store_slots<float, Cell>(sums, sweep_.slot_sums, index);
     }
   }
 
   const Sweep& sweep_;
   const rnn::CellShape& shape_;
+  const int batch_;
   Shared& shared_;
-  const TeamRows<Team> rows_;
   const int steps_;
   const int first_unit_;
   const Weights weights_;
-  States carried_;
   Shares shares_;
   Inputs inputs_;
-  typename Cell::Slopes slopes_[kCells];
-  float dy_values_[kCells];
+  State carried_[kCells];
   Slots sums_[kThreadUnits] = {};
 
-  uint32_t is_unit_[kThreadUnits];
-  const uint32_t is_column_ = ItemFlags::mask_of(first_unit_ < shape_.padded_hidden);
-  const uint32_t has_dy_ = ItemFlags::mask_of(static_cast<bool>(sweep_.dy));
+  // For the coming turn.
+  typename Cell::Slopes slopes_[kCells];
+  float dy_values_[kCells];
+  StepFlags flags_;
+
+  const bool has_dy_ = ptx::pinned(sweep_.dy ? 1 : 0) != 0;
   Walker<Team, const std::byte> slots_ = walk<PackedSlots>(sweep_.slots, 0);
   Walker<Team, const std::byte> recorded_ =
       walk<Recorded>(sweep_.records, Cell::kHasC ? shape_.record_c_offset : shape_.record_h_offset);
   Walker<Team, const std::byte> dy_ = walk<T>(sweep_.dy, 0);
-  Walker<Team, std::byte> gradients_{sweep_.gradients, rows_, first_unit_ * static_cast<int>(sizeof(PackedSlots)), steps_ - 1, -1};
+  Walker<Team, std::byte> gradients_{sweep_.gradients, first_unit_ * static_cast<int>(sizeof(PackedSlots)),
+                                     steps_ - 1, -1};
 };
 
 }  // namespace caulk::gpu::nvidia

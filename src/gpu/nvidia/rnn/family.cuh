@@ -10,15 +10,16 @@
 namespace caulk::gpu::nvidia {
 
 template <class Thread>
-__global__ __launch_bounds__(Thread::kThreads, 1) void resident_sweep(CAULK_PARAMS SweepParams<typename Thread::Sweep> p) {
+__global__ __launch_bounds__(Thread::kOrder.warps* kLanes,
+                             1) void resident_sweep(CAULK_PARAMS SweepParams<typename Thread::Sweep> p) {
   Thread(p, shared_memory<typename Thread::Shared>()).run();
 }
 
 template <class Thread>
 SweepKernel<typename Thread::Sweep> sweep_kernel() {
   return {kernel_of<SweepParams<typename Thread::Sweep>, resident_sweep<Thread>>(
-              Thread::kThreads, sizeof(typename Thread::Shared), Thread::kOrder.blocks),
-          Thread::kOrder, Thread::kMaxTiles};
+              Thread::kOrder.warps * kLanes, sizeof(typename Thread::Shared), Thread::kOrder.blocks),
+          Thread::kOrder};
 }
 
 template <int kUnits, int kBlocks>
@@ -41,7 +42,8 @@ ResidentKernels smallest_of(Dtype dtype, CellKind cell, int64_t hidden) {
     if (hidden > Size::kCapacity) return smallest_of<Larger...>(dtype, cell, hidden);
   }
   return with_cell(cell, [dtype]<CellKind kKind>() {
-    return dtype == Dtype::kF16 ? Size::template kernels<Half, kKind>() : Size::template kernels<BFloat16, kKind>();
+    return dtype == Dtype::kF16 ? Size::template kernels<Half, kKind>()
+                                : Size::template kernels<BFloat16, kKind>();
   });
 }
 

@@ -1,5 +1,5 @@
-// Cuts the caller's recurrent matrix into the fragments of product.cuh, in the order in which a sweep loads them.
-// A thread gathers one lane's part of one fragment, and depends on no other.
+// Cuts the caller's recurrent matrix into the fragments of product.cuh, in the order in which a sweep loads
+// them. A thread gathers one lane's part of one fragment, and depends on no other.
 #include <cstdint>
 
 #include "gpu/nvidia/rnn/resident.hpp"
@@ -24,13 +24,14 @@ CAULK_DEVICE Weight forward_weight(const FragmentOrder& order, const Fragment& f
           .source = f.span * 32 + (order.rows_per_thread == 2 ? f.half * 16 + term : term * 2 + f.half)};
 }
 
-// A span is the slots of 8 of the block's own units. The results are all of h, starting from the block's own part
-// so that the blocks of a cluster do not all send to the same one at once.
+// A span is the slots of 8 of the block's own units. The results are all of h, starting from the block's own
+// part so that the blocks of a cluster do not all send to the same one at once.
 CAULK_DEVICE Weight backward_weight(const FragmentOrder& order, const Fragment& f, int result, int term) {
   const int first_unit = f.block * order.spans * 8;
   return {.unit = first_unit + f.span * 8 + term % 8,
           .slot = term / 8 * 2 + f.half,
-          .source = (first_unit + (f.warp * order.bands + f.band) * 16 + result) % (order.blocks * order.spans * 8)};
+          .source = (first_unit + (f.warp * order.bands + f.band) * 16 + result) %
+                    (order.blocks * order.spans * 8)};
 }
 
 CAULK_KERNEL(kElementwiseThreads) pack_fragments(CAULK_PARAMS FragmentPacking p) {

@@ -1,11 +1,12 @@
-// Messages between the blocks of a cluster, with no cluster-wide barrier: that alone would cost as much as a step.
+// Messages between the blocks of a cluster, with no cluster-wide barrier: that alone would cost as much as a
+// step.
 //
-// For each tile, every block receives a numbered series of messages. All blocks contribute to each, by stores that
-// a barrier in the receiver counts; the message is there when all its bytes are.
+// Every block receives a numbered series of messages. All blocks contribute to each, by stores that a barrier
+// in the receiver counts; the message is there when all its bytes are.
 //
-// Two buffers are enough, on one condition: a block contributes to message n + 1 only from threads that are done
-// with n, and every thread that reads n is one of those or is waited for by them. A sender of n + 2 has then seen
-// all of n + 1, so nobody still reads n, and n's barrier has moved on to its next phase.
+// Two buffers are enough, on one condition: a block's contribution to message n + 1 is complete only when all
+// its threads are done with n. A sender of n + 2 has seen all of n + 1, so by then nobody still reads n, and
+// n's barrier has moved on to its next phase.
 #pragma once
 
 #include <cstdint>
@@ -14,44 +15,45 @@
 
 namespace caulk::gpu::nvidia {
 
-template <class Message, int kMaxTiles>
+template <class Message>
 struct Mailbox {
-  Message messages[kMaxTiles][2];
-  uint64_t barriers[kMaxTiles][2];
+  Message messages[2];
+  uint64_t barriers[2];
 
-  // By all threads of the cluster, before any sends. Also synchronises them.
-  CAULK_DEVICE void open(int tiles) {
-    if (static_cast<int>(threadIdx.x) < 2 * tiles) {
-      const uint32_t mine = barrier(threadIdx.x % 2, threadIdx.x / 2);
-      ptx::init_barrier(mine, 1);
-      ptx::arrive_expecting_bytes(mine, sizeof(Message));
+  // By all threads of the cluster, before any sends.
+  CAULK_DEVICE void open() {
+    if (threadIdx.x < 2) {
+      ptx::init_barrier(barrier(threadIdx.x), 1);
+      ptx::arrive_expecting_bytes(barrier(threadIdx.x), sizeof(Message));
     }
     ptx::sync_cluster();
   }
 
   // `place` is in this block's own copy of message `number`.
   template <class Value>
-  CAULK_DEVICE void send(int number, int tile, int rank, const void* place, const Value& value) {
-    ptx::store_async(ptx::in_block(ptx::address_of(place), rank), value, ptx::in_block(barrier(number, tile), rank));
+  CAULK_DEVICE void send(int number, int rank, const void* place, const Value& value) {
+    ptx::store_async(ptx::in_block(ptx::address_of(place), rank), value,
+                     ptx::in_block(barrier(number), rank));
   }
 
-  CAULK_DEVICE const Message& receive(int number, int tile) {
-    ptx::wait_for_phase(barrier(number, tile), number >> 1 & 1);
-    return message(number, tile);
+  CAULK_DEVICE const Message& receive(int number) {
+    ptx::wait_for_phase(barrier(number), number >> 1 & 1);
+    return message(number);
   }
 
-  // After receiving `number`, and before receiving the next. Bytes may come first: the phase needs this arrival.
-  CAULK_DEVICE void expect_after(int number, int tile) {
-    if (threadIdx.x == 0) ptx::arrive_expecting_bytes(barrier(number, tile), sizeof(Message));
+  // After receiving `number`, readies its barrier for `number + 2`. Bytes may come first: the phase needs
+  // this too.
+  CAULK_DEVICE void reuse(int number) {
+    if (threadIdx.x == 0) ptx::arrive_expecting_bytes(barrier(number), sizeof(Message));
   }
 
   // After receiving every message sent, so that no block's memory goes away under another's stores.
   CAULK_DEVICE void close() { ptx::sync_cluster(); }
 
-  CAULK_DEVICE Message& message(int number, int tile) { return messages[tile][number & 1]; }
+  CAULK_DEVICE Message& message(int number) { return messages[number & 1]; }
 
  private:
-  CAULK_DEVICE uint32_t barrier(int number, int tile) const { return ptx::address_of(&barriers[tile][number & 1]); }
+  CAULK_DEVICE uint32_t barrier(int number) const { return ptx::address_of(&barriers[number & 1]); }
 };
 
 }  // namespace caulk::gpu::nvidia

@@ -3,8 +3,9 @@
 // The weights are mma's 16 x 16 operand, and the rows of the batch its 8 columns. A warp's weights are some
 // *bands* of 16 results by some *spans* of 32 terms; a span is two fragments, its *halves*.
 //
-// A lane ends up with columns 2q and 2q + 1. In a tile of 8 rows those are rows q and q + 4. In a tile of 4 both
-// are row q, and hold the terms of a span's first and second half, so that one load feeds both fragments.
+// A lane ends up with columns 2q and 2q + 1. In a tile of 8 rows those are rows q and q + 4. In a tile of 4
+// both are row q, and hold the terms of a span's first and second half, so that one load feeds both
+// fragments.
 #pragma once
 
 #include <algorithm>
@@ -26,8 +27,8 @@ struct alignas(128) Operand {
   uint32_t words[kSpans * kRows * 16][4];
 };
 
-// Registers take up to kMostInRegisters fragments. The rest, evenly spaced among them, go to shared memory, where
-// each thread reads only what it wrote.
+// Registers take up to kMostInRegisters fragments. The rest, evenly spaced among them, go to shared memory,
+// where each thread reads only what it wrote.
 template <int kBands, int kSpans, int kThreads, int kMostInRegisters>
 class ResidentWeights {
   static constexpr int kFragments = kBands * kSpans * 2;
@@ -40,11 +41,13 @@ class ResidentWeights {
 
   CAULK_DEVICE ResidentWeights(const std::byte* packed, int warp_in_team, Shared& shared)
       : shared_(shared.fragments + threadIdx.x) {
-    const uint4* mine = reinterpret_cast<const uint4*>(packed) + warp_in_team * kFragments * kLanes + lane_index();
+    const uint4* mine =
+        reinterpret_cast<const uint4*>(packed) + warp_in_team * kFragments * kLanes + lane_index();
     CAULK_UNROLL
     for (int i = 0; i < kFragments; ++i) {
       if (is_shared(i)) {
-        ptx::copy_async_if<16>(true, ptx::address_of(shared_ + shared_before(i) * kThreads), mine + i * kLanes);
+        ptx::copy_async_if<16>(true, ptx::address_of(shared_ + shared_before(i) * kThreads),
+                               mine + i * kLanes);
       } else {
         registers_[i - shared_before(i)] = __ldg(mine + i * kLanes);
       }
@@ -78,8 +81,8 @@ class ResidentWeights {
       for (int half = 0; half < 2; ++half) {
         CAULK_UNROLL
         for (int band = 0; band < kCount; ++band) {
-          ptx::mma_16x8x16<T>(sums[span % kSets][band][half], fragment(((first_band + band) * kSpans + span) * 2 + half),
-                              b[half]);
+          ptx::mma_16x8x16<T>(sums[span % kSets][band][half],
+                              fragment(((first_band + band) * kSpans + span) * 2 + half), b[half]);
         }
       }
     }

@@ -1,6 +1,6 @@
 // The host's view of the resident kernels, which keep the recurrent weights on chip for a whole sweep.
 //
-// A team, which is one block or one cluster, takes some tiles of 4 or 8 rows through every step. Teams never wait
+// A team, which is one block or one cluster, takes a tile of 4 or 8 rows through every step. Teams never wait
 // for each other.
 #pragma once
 
@@ -14,8 +14,8 @@
 
 namespace caulk::gpu::nvidia {
 
-// A sweep keeps its lengths and resets in shared memory, a few bytes a step.
-inline constexpr int kMaxSweepSteps = 1024;
+// A sweep keeps its lengths and resets in shared memory, four bytes a step.
+inline constexpr int kMaxSweepSteps = 4096;
 inline constexpr int kMaxBlockUnits = 128;
 inline constexpr int kMaxClusterUnits = 512;
 
@@ -27,7 +27,6 @@ struct SweepParams {
   const std::byte* biases[rnn::kMaxDirections];  // forward only
   rnn::CellShape shape;
   int batch;
-  int tiles;  // of a team
 };
 
 // How a kernel wants the recurrent matrix cut into mma fragments; product.cuh explains the words.
@@ -45,9 +44,8 @@ template <class Sweep>
 struct SweepKernel {
   Kernel<SweepParams<Sweep>> kernel;
   FragmentOrder order;
-  int max_tiles;
 
-  [[nodiscard]] int tile_rows() const { return 4 * order.rows_per_thread; }
+  [[nodiscard]] int64_t teams_for(int64_t batch) const { return ceil_div(batch, 4 * order.rows_per_thread); }
 };
 
 // Tiles of 4 rows have less to do in a step; tiles of 8 need half as many teams.

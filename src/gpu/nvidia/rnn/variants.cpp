@@ -17,44 +17,39 @@ using rnn::Run;
 template <class Sweep>
 class Teams {
  public:
-  struct Assignment {
-    const SweepKernel<Sweep>& sweep;
-    int tiles;
-    int64_t teams;
-  };
-
   explicit Teams(const SweepKernels<Sweep>& kernels) : kernels_(kernels) {}
 
   Status load(const GpuDevice& device, int directions) {
-    int resident = device.facts().multiprocessors;
-    for (KernelEntry* kernel : {&kernels_.short_tiles.kernel, &kernels_.tall_tiles.kernel}) {
-      const bool is_cluster = kernel->cluster_blocks > 1;
-      // Two blocks on one multiprocessor would make their whole clusters wait, while others stand idle.
-      if (is_cluster) kernel->shared_bytes = std::max(kernel->shared_bytes, device.facts().max_shared_bytes / 2 + 1);
-      CAULK_TRY(device.load(*kernel));
-      if (is_cluster) CAULK_TRY(vendor::count_resident_clusters(*kernel, &resident));
-      if (resident == 0) return unsupported("the device cannot run a cluster of ", kernel->cluster_blocks, " blocks");
+    int teams = device.facts().multiprocessors;
+    for (KernelEntry kernel : {kernels_.short_tiles.kernel, kernels_.tall_tiles.kernel}) {
+      const bool is_cluster = kernel.cluster_blocks > 1;
+      // Asking about blocks too large to share a multiprocessor gives the number of clusters that need not.
+      if (is_cluster)
+        kernel.shared_bytes = std::max(kernel.shared_bytes, device.facts().max_shared_bytes / 2 + 1);
+      CAULK_TRY(device.load(kernel));
+      if (is_cluster) CAULK_TRY(vendor::count_resident_clusters(kernel, &teams));
+      if (teams == 0)
+        return unsupported("the device cannot run a cluster of ", kernel.cluster_blocks, " blocks");
     }
-    at_once_ = std::max(resident / directions, 1);
+    uncrowded_teams_ = teams / directions;
     return {};
   }
 
-  // The least work for a team, given that all should run at once; failing that, in as few rounds as can be.
-  [[nodiscard]] Assignment assign(int64_t batch) const {
-    const int64_t short_teams = ceil_div(batch, kernels_.short_tiles.tile_rows());
-    if (short_teams <= at_once_) return {kernels_.short_tiles, 1, short_teams};
-    const SweepKernel<Sweep>& tall = kernels_.tall_tiles;
-    const int64_t all_tiles = ceil_div(batch, tall.tile_rows());
-    const int64_t rounds = ceil_div(all_tiles, at_once_ * tall.max_tiles);
-    const int64_t tiles = ceil_div(all_tiles, at_once_ * rounds);
-    return {tall, static_cast<int>(tiles), ceil_div(all_tiles, tiles)};
+  // Whether some blocks would have to share a multiprocessor, or wait for one, even with tall tiles.
+  [[nodiscard]] bool is_crowded_by(int64_t batch) const {
+    return kernels_.tall_tiles.teams_for(batch) > uncrowded_teams_;
+  }
+
+  [[nodiscard]] const SweepKernel<Sweep>& for_batch(int64_t batch) const {
+    return kernels_.short_tiles.teams_for(batch) <= uncrowded_teams_ ? kernels_.short_tiles
+                                                                     : kernels_.tall_tiles;
   }
 
   [[nodiscard]] int64_t fragment_bytes() const { return kernels_.tall_tiles.order.bytes(); }
 
  private:
   SweepKernels<Sweep> kernels_;
-  int64_t at_once_ = 1;  // teams of one direction
+  int64_t uncrowded_teams_ = 0;  // of one direction
 };
 
 class Resident final : public LayerKernels {
@@ -64,17 +59,21 @@ class Resident final : public LayerKernels {
         forward_(kernels.forward),
         backward_(kernels.backward) {}
 
-  Status prepare() {
+  Status prepare(bool yields_when_crowded) {
     CAULK_TRY(prepare_pass(Pass::kForward, forward_));
+    if (yields_when_crowded && forward_.is_crowded_by(problem().max_batch)) {
+      return unsupported("fewer, larger blocks are faster for a batch of ", problem().max_batch);
+    }
     if (problem().training) CAULK_TRY(prepare_pass(Pass::kBackward, backward_));
     CAULK_TRY(device().load(pack_));
     return prepare_layers();
   }
 
-  Status load_weights(const Run& run, int64_t layer, std::span<const caulk_rnn_weights> weights) const override {
+  Status load_weights(const Run& run, int64_t layer,
+                      std::span<const caulk_rnn_weights> weights) const override {
     CAULK_TRY(LayerKernels::load_weights(run, layer, weights));
-    FragmentPacking packing{.order = run.pass == Pass::kForward ? forward_.assign(run.batch).sweep.order
-                                                                : backward_.assign(run.batch).sweep.order,
+    FragmentPacking packing{.order = run.pass == Pass::kForward ? forward_.for_batch(run.batch).order
+                                                                : backward_.for_batch(run.batch).order,
                             .cell = problem().cell,
                             .hidden = static_cast<int>(problem().hidden)};
     for (int d = 0; d < problem().directions; ++d) {
@@ -95,22 +94,22 @@ class Resident final : public LayerKernels {
  private:
   template <class Sweep>
   Status prepare_pass(Pass pass, Teams<Sweep>& teams) {
-    for (int d = 0; d < problem().directions; ++d) fragments_[pass][d] = growing_layout(pass).add(teams.fragment_bytes());
+    for (int d = 0; d < problem().directions; ++d)
+      fragments_[pass][d] = growing_layout(pass).add(teams.fragment_bytes());
     return teams.load(device(), problem().directions);
   }
 
   template <class Sweep>
   Status launch_sweeps(const Run& run, const Teams<Sweep>& teams, std::span<const Sweep> sweeps) const {
-    const auto assignment = teams.assign(run.batch);
-    SweepParams<Sweep> params{
-        .shape = problem().cell_shape(), .batch = static_cast<int>(run.batch), .tiles = assignment.tiles};
+    const SweepKernel<Sweep>& chosen = teams.for_batch(run.batch);
+    SweepParams<Sweep> params{.shape = problem().cell_shape(), .batch = static_cast<int>(run.batch)};
     for (int d = 0; d < problem().directions; ++d) {
       params.sweeps[d] = sweeps[d];
       params.fragments[d] = run.scratch[fragments_[run.pass][d]];
       params.biases[d] = merged_biases(run, d);
     }
-    const auto& kernel = assignment.sweep.kernel;
-    return launch(kernel, {assignment.teams * kernel.cluster_blocks, problem().directions}, run.stream, params);
+    const Grid grid{chosen.teams_for(run.batch) * chosen.kernel.cluster_blocks, problem().directions};
+    return launch(chosen.kernel, grid, run.stream, params);
   }
 
   Teams<rnn::ForwardSweep> forward_;
@@ -123,37 +122,51 @@ struct Family {
   ResidentKernels (*kernels)(Dtype dtype, CellKind cell, int64_t hidden);
   int max_units;
   int least_architecture;
+  bool yields_when_crowded = false;
 };
 
 Status prepare(const Family& family, const GpuDevice& device, const rnn::Problem& problem,
                std::unique_ptr<rnn::Kernels>* kernels) {
-  if (problem.element_bytes() != 2) return unsupported("it takes fp16 and bf16, and dtype is ", name_of(problem.dtype));
+  if (problem.element_bytes() != 2)
+    return unsupported("it takes fp16 and bf16, and dtype is ", name_of(problem.dtype));
   if (problem.projected) return unsupported("it has no projection");
   if (problem.hidden > family.max_units) {
     return unsupported("it takes hidden_size up to ", family.max_units, ", and that is ", problem.hidden);
   }
   if (device.facts().architecture < family.least_architecture) {
-    return unsupported("it needs sm_", family.least_architecture, ", and the device is sm_", device.facts().architecture);
+    return unsupported("it needs sm_", family.least_architecture, ", and the device is sm_",
+                       device.facts().architecture);
   }
-  auto resident = std::make_unique<Resident>(device, problem, family.kernels(problem.dtype, problem.cell, problem.hidden));
-  CAULK_TRY(resident->prepare());
+  auto resident = std::make_unique<Resident>(device, problem,
+                                             family.kernels(problem.dtype, problem.cell, problem.hidden));
+  CAULK_TRY(resident->prepare(family.yields_when_crowded));
   *kernels = std::move(resident);
   return {};
 }
 
 }  // namespace
 
-Status prepare_block_rnn(const Device& device, const rnn::Problem& problem, std::unique_ptr<rnn::Kernels>* kernels) {
+Status prepare_block_rnn(const Device& device, const rnn::Problem& problem,
+                         std::unique_ptr<rnn::Kernels>* kernels) {
   return prepare({block_kernels, kMaxBlockUnits, 80}, GpuDevice::of(device), problem, kernels);
 }
 
-Status prepare_cluster_rnn(const Device& device, const rnn::Problem& problem, std::unique_ptr<rnn::Kernels>* kernels) {
+Status prepare_cluster_rnn(const Device& device, const rnn::Problem& problem,
+                           std::unique_ptr<rnn::Kernels>* kernels) {
   return prepare({cluster_kernels, kMaxClusterUnits, 90}, GpuDevice::of(device), problem, kernels);
 }
 
 Status prepare_wide_cluster_rnn(const Device& device, const rnn::Problem& problem,
                                 std::unique_ptr<rnn::Kernels>* kernels) {
-  return prepare({wide_cluster_kernels, kMaxClusterUnits, 90}, GpuDevice::of(device), problem, kernels);
+  // Spreading out pays once a single block would have more than two warps to a scheduler. It stops paying in
+  // a full GPU, except between the sizes that the other two variants are made for.
+  constexpr int kMostUnitsForOneBlock = 64;
+  constexpr int kMostUnitsInAFullGpu = 256;
+  if (!problem.is_variant_forced && problem.hidden <= kMostUnitsForOneBlock)
+    return unsupported("one block is faster");
+  const bool has_rival = problem.hidden <= kMaxBlockUnits || problem.hidden > kMostUnitsInAFullGpu;
+  return prepare({wide_cluster_kernels, kMaxClusterUnits, 90, has_rival && !problem.is_variant_forced},
+                 GpuDevice::of(device), problem, kernels);
 }
 
 }  // namespace caulk::gpu::nvidia

@@ -8,12 +8,15 @@
 namespace caulk::gpu::nvidia {
 
 // One block holds the weights: H up to 128, from compute capability 8.0.
-Status prepare_block_rnn(const Device& device, const rnn::Problem& problem, std::unique_ptr<rnn::Kernels>* kernels);
+Status prepare_block_rnn(const Device& device, const rnn::Problem& problem,
+                         std::unique_ptr<rnn::Kernels>* kernels);
 
 // A cluster holds them: H up to 512, from compute capability 9.0.
-Status prepare_cluster_rnn(const Device& device, const rnn::Problem& problem, std::unique_ptr<rnn::Kernels>* kernels);
+Status prepare_cluster_rnn(const Device& device, const rnn::Problem& problem,
+                           std::unique_ptr<rnn::Kernels>* kernels);
 
-// The same with twice the blocks, for batches that would leave multiprocessors idle.
+// The same with twice the blocks. Unless forced, it leaves to the others the problems on which they are
+// faster.
 Status prepare_wide_cluster_rnn(const Device& device, const rnn::Problem& problem,
                                 std::unique_ptr<rnn::Kernels>* kernels);
 

@@ -47,7 +47,8 @@ CAULK_DEVICE void store_slots(const typename Cell::Slots& slots, std::byte* gate
 }
 
 template <class T>
-CAULK_DEVICE Wide<T> load_state(rnn::BasicState<const std::byte> state, int64_t row, int64_t width, int64_t column) {
+CAULK_DEVICE Wide<T> load_state(rnn::BasicState<const std::byte> state, int64_t row, int64_t width,
+                                int64_t column) {
   if (state.data == nullptr || column >= width) return 0;
   const int64_t index = row * width + column;
   return state.is_wide ? rnn::as<Wide<T>>(state.data)[index] : widen(rnn::as<T>(state.data)[index]);

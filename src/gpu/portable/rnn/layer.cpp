@@ -31,20 +31,24 @@ int64_t most_items(const WeightMoves<BiasMove>& moves, int64_t bias_items) {
 // hundreds.
 rnn::ChunkPreference LayerKernels::chunk_preference() const { return {256 * kMiB, needs_.max_steps}; }
 
-int64_t LayerKernels::chunk_rows() const { return chunk_preference().steps_for(problem_) * problem_.max_batch; }
+int64_t LayerKernels::chunk_rows() const {
+  return chunk_preference().steps_for(problem_) * problem_.max_batch;
+}
 
 bool LayerKernels::packs(Pass pass, Tensor matrix) const {
-  return matrix != Tensor::kRecurrent || needs_.packed_recurrent || (problem_.lean && pass == Pass::kBackward);
+  return matrix != Tensor::kRecurrent || needs_.packed_recurrent ||
+         (problem_.lean && pass == Pass::kBackward);
 }
 
 // The vendor needs room to split a long sum into partial results, which pays only in the weight gradients.
 int64_t LayerKernels::vendor_bytes(Pass pass) const {
   constexpr int64_t kRowsInASplit = 128;
   constexpr int64_t kMostSplits = 128;
-  const int64_t result_elements =
-      std::max(problem_.most_padded_elements(Tensor::kInput), problem_.most_padded_elements(Tensor::kRecurrent));
+  const int64_t result_elements = std::max(problem_.most_padded_elements(Tensor::kInput),
+                                           problem_.most_padded_elements(Tensor::kRecurrent));
   const int64_t splits = pass == Pass::kBackward ? std::min(chunk_rows() / kRowsInASplit, kMostSplits) : 0;
-  const int64_t wanted = std::clamp(checked_product(result_elements, problem_.wide_bytes(), splits), kMiB / 16, 32 * kMiB);
+  const int64_t wanted =
+      std::clamp(checked_product(result_elements, problem_.wide_bytes(), splits), kMiB / 16, 32 * kMiB);
   return std::min(wanted, problem_.max_scratch_bytes / 8 / kSlotAlignment * kSlotAlignment);
 }
 
@@ -83,7 +87,8 @@ Status LayerKernels::plan_products() {
     CAULK_TRY(plan(Pass::kForward, layer, Tensor::kInput, Form::kApply, &products.apply.forward));
     CAULK_TRY(plan(Pass::kBackward, layer, Tensor::kInput, Form::kTranspose, &products.transpose));
     CAULK_TRY(plan(Pass::kBackward, layer, Tensor::kInput, Form::kCorrelate, &products.correlate));
-    if (problem_.lean) CAULK_TRY(plan(Pass::kBackward, layer, Tensor::kInput, Form::kApply, &products.apply.backward));
+    if (problem_.lean)
+      CAULK_TRY(plan(Pass::kBackward, layer, Tensor::kInput, Form::kApply, &products.apply.backward));
   }
   if (problem_.lean) CAULK_TRY(plan(Pass::kBackward, 0, Tensor::kRecurrent, Form::kApply, &recompute_));
   CAULK_TRY(plan(Pass::kBackward, 0, Tensor::kRecurrent, Form::kCorrelate, &correlate_recurrent_));
@@ -115,8 +120,8 @@ Status LayerKernels::plan_product(Pass pass, rnn::Extent matrix, Form form, Dtyp
                                scratch_[pass].vendor_bytes);
 }
 
-Status LayerKernels::multiply(const Run& run, const PlannedProduct& planned, ConstMatrix left, ConstMatrix right,
-                              Matrix result, bool accumulates) const {
+Status LayerKernels::multiply(const Run& run, const PlannedProduct& planned, ConstMatrix left,
+                              ConstMatrix right, Matrix result, bool accumulates) const {
   const PassScratch& scratch = scratch_[run.pass];
   return planned.product.run(left.rows,
                              {.a = left.data,
@@ -163,14 +168,16 @@ MatrixMove LayerKernels::move_of(int64_t layer, Tensor matrix, const void* from,
           .padded_columns = ours.columns};
 }
 
-Status LayerKernels::load_weights(const Run& run, int64_t layer, std::span<const caulk_rnn_weights> weights) const {
+Status LayerKernels::load_weights(const Run& run, int64_t layer,
+                                  std::span<const caulk_rnn_weights> weights) const {
   const PassScratch& scratch = scratch_[run.pass];
   WeightPacking packing{problem_.cell, problem_.hidden, rnn::padded(problem_.hidden)};
   for (int d = 0; d < problem_.directions; ++d) {
     for (const Tensor matrix : rnn::kMatrices) {
       if (member(weights[d], matrix) == nullptr || !packs(run.pass, matrix)) continue;
-      packing.matrices[packing.matrix_count++] = move_of(
-          layer, matrix, member(weights[d], matrix), run.scratch[scratch.matrices[d][static_cast<std::size_t>(matrix)]]);
+      packing.matrices[packing.matrix_count++] =
+          move_of(layer, matrix, member(weights[d], matrix),
+                  run.scratch[scratch.matrices[d][static_cast<std::size_t>(matrix)]]);
     }
     packing.biases[d] = {weights[d].input_bias, weights[d].recurrent_bias, run.scratch[scratch.biases[d]]};
   }
@@ -179,10 +186,11 @@ Status LayerKernels::load_weights(const Run& run, int64_t layer, std::span<const
   return launch(weight_kernels_.pack, grid, run.stream, packing);
 }
 
-Status LayerKernels::project_input(const Run& run, int64_t layer, int direction, ConstMatrix x, Matrix gates) const {
+Status LayerKernels::project_input(const Run& run, int64_t layer, int direction, ConstMatrix x,
+                                   Matrix gates) const {
   if (problem_.skips(layer)) return map_units(run, row_kernels_.spread_skipped, {.from = x, .to = gates});
-  return multiply(run, input_products(layer).apply[run.pass], x, packed(run, layer, direction, Tensor::kInput), gates,
-                  false);
+  return multiply(run, input_products(layer).apply[run.pass], x,
+                  packed(run, layer, direction, Tensor::kInput), gates, false);
 }
 
 Status LayerKernels::recompute_slots(const Run& run, int direction, ConstMatrix h, Matrix gates) const {
@@ -191,13 +199,13 @@ Status LayerKernels::recompute_slots(const Run& run, int direction, ConstMatrix 
                    {.from = gates.as_const(), .to = gates, .biases = merged_biases(run, direction)});
 }
 
-Status LayerKernels::project_gradient(const Run& run, int64_t layer, int direction, ConstMatrix gates, Matrix dx,
-                                      bool accumulates) const {
+Status LayerKernels::project_gradient(const Run& run, int64_t layer, int direction, ConstMatrix gates,
+                                      Matrix dx, bool accumulates) const {
   if (problem_.skips(layer)) {
     return map_units(run, row_kernels_.merge_skipped, {.from = gates, .to = dx, .accumulates = accumulates});
   }
-  return multiply(run, input_products(layer).transpose, gates, packed(run, layer, direction, Tensor::kInput), dx,
-                  accumulates);
+  return multiply(run, input_products(layer).transpose, gates, packed(run, layer, direction, Tensor::kInput),
+                  dx, accumulates);
 }
 
 Status LayerKernels::correlate(const Run& run, int64_t layer, Tensor matrix, ConstMatrix gradient,
@@ -206,12 +214,13 @@ Status LayerKernels::correlate(const Run& run, int64_t layer, Tensor matrix, Con
   if (matrix == Tensor::kRecurrent) planned = &correlate_recurrent_;
   if (matrix == Tensor::kProjection) planned = &correlate_projection_;
   const rnn::Extent extent = problem_.padded_extent(layer, matrix);
-  return multiply(run, *planned, gradient, operand, {sums, extent.rows, extent.columns * problem_.wide_bytes()},
-                  accumulates);
+  return multiply(run, *planned, gradient, operand,
+                  {sums, extent.rows, extent.columns * problem_.wide_bytes()}, accumulates);
 }
 
 Status LayerKernels::store_gradients(const Run& run, int64_t layer, std::span<const rnn::GradientSums> sums,
-                                     std::span<const caulk_rnn_weight_gradients> gradients, bool accumulates) const {
+                                     std::span<const caulk_rnn_weight_gradients> gradients,
+                                     bool accumulates) const {
   GradientStore store{{problem_.cell, problem_.hidden, rnn::padded(problem_.hidden)}, run.batch, accumulates};
   for (int d = 0; d < problem_.directions; ++d) {
     for (const Tensor matrix : rnn::kMatrices) {
@@ -223,7 +232,8 @@ Status LayerKernels::store_gradients(const Run& run, int64_t layer, std::span<co
   }
   const Kernel<GradientStore>& kernel = weight_kernels_.store_gradients;
   const int64_t bias_items = problem_.slot_columns() / kSummedColumns * kernel.threads;
-  const Grid grid = device_.grid_for(kernel, most_items(store, bias_items), store.matrix_count + problem_.directions);
+  const Grid grid =
+      device_.grid_for(kernel, most_items(store, bias_items), store.matrix_count + problem_.directions);
   return launch(kernel, grid, run.stream, store);
 }
 

@@ -18,12 +18,14 @@ class LayerKernels : public rnn::Kernels {
   [[nodiscard]] rnn::ChunkPreference chunk_preference() const final;
 
   Status copy(const rnn::Run& run, const rnn::RowCopy& copy) const final;
-  Status load_weights(const rnn::Run& run, int64_t layer, std::span<const caulk_rnn_weights> weights) const override;
+  Status load_weights(const rnn::Run& run, int64_t layer,
+                      std::span<const caulk_rnn_weights> weights) const override;
   Status project_input(const rnn::Run& run, int64_t layer, int direction, rnn::ConstMatrix x,
                        rnn::Matrix gates) const final;
-  Status recompute_slots(const rnn::Run& run, int direction, rnn::ConstMatrix h, rnn::Matrix gates) const final;
-  Status project_gradient(const rnn::Run& run, int64_t layer, int direction, rnn::ConstMatrix gates, rnn::Matrix dx,
-                          bool accumulates) const final;
+  Status recompute_slots(const rnn::Run& run, int direction, rnn::ConstMatrix h,
+                         rnn::Matrix gates) const final;
+  Status project_gradient(const rnn::Run& run, int64_t layer, int direction, rnn::ConstMatrix gates,
+                          rnn::Matrix dx, bool accumulates) const final;
   Status correlate(const rnn::Run& run, int64_t layer, rnn::Tensor matrix, rnn::ConstMatrix gradient,
                    rnn::ConstMatrix operand, std::byte* sums, bool accumulates) const final;
   Status store_gradients(const rnn::Run& run, int64_t layer, std::span<const rnn::GradientSums> sums,
@@ -46,14 +48,15 @@ class LayerKernels : public rnn::Kernels {
   [[nodiscard]] Layout& growing_layout(rnn::Pass pass) { return scratch_[pass].layout; }
 
   // What load_weights left. The biases are one gate row of Wide<T>.
-  [[nodiscard]] rnn::ConstMatrix packed(const rnn::Run& run, int64_t layer, int direction, rnn::Tensor matrix) const;
+  [[nodiscard]] rnn::ConstMatrix packed(const rnn::Run& run, int64_t layer, int direction,
+                                        rnn::Tensor matrix) const;
   [[nodiscard]] const std::byte* merged_biases(const rnn::Run& run, int direction) const;
 
   // The three products of a matrix W, with rows of operands x and of their results' gradients g.
   enum class Form : std::uint8_t {
-    kApply,       // x W'
-    kTranspose,   // g W
-    kCorrelate,   // g' x
+    kApply,      // x W'
+    kTranspose,  // g W
+    kCorrelate,  // g' x
   };
   struct PlannedProduct {
     RowProduct product;
@@ -62,8 +65,8 @@ class LayerKernels : public rnn::Kernels {
   Status plan_product(rnn::Pass pass, rnn::Extent matrix, Form form, Dtype output, int64_t max_rows,
                       PlannedProduct* planned) const;
   // `left` gives the number of rows.
-  Status multiply(const rnn::Run& run, const PlannedProduct& planned, rnn::ConstMatrix left, rnn::ConstMatrix right,
-                  rnn::Matrix result, bool accumulates) const;
+  Status multiply(const rnn::Run& run, const PlannedProduct& planned, rnn::ConstMatrix left,
+                  rnn::ConstMatrix right, rnn::Matrix result, bool accumulates) const;
 
  private:
   template <class T>
@@ -86,7 +89,9 @@ class LayerKernels : public rnn::Kernels {
   [[nodiscard]] bool packs(rnn::Pass pass, rnn::Tensor matrix) const;
   [[nodiscard]] int64_t chunk_rows() const;
   [[nodiscard]] int64_t vendor_bytes(rnn::Pass pass) const;
-  [[nodiscard]] const InputProducts& input_products(int64_t layer) const { return input_products_[layer == 0 ? 0 : 1]; }
+  [[nodiscard]] const InputProducts& input_products(int64_t layer) const {
+    return input_products_[layer == 0 ? 0 : 1];
+  }
   [[nodiscard]] MatrixMove move_of(int64_t layer, rnn::Tensor matrix, const void* from, void* to) const;
   void lay_out(rnn::Pass pass);
   Status load_kernels();

@@ -1,5 +1,6 @@
-// A thread takes one unit of one row, and keeps nothing: the state lives in scratch between launches. No thread
-// reads what another writes in the same launch, so the stream's order is all the synchronisation there is.
+// A thread takes one unit of one row, and keeps nothing: the state lives in scratch between launches. No
+// thread reads what another writes in the same launch, so the stream's order is all the synchronisation there
+// is.
 #include "gpu/portable/rnn/step_kernels.hpp"
 
 #include "gpu/portable/elementwise.cuh"
@@ -143,12 +144,14 @@ CAULK_KERNEL(kElementwiseThreads) backward_cell(CAULK_PARAMS BackwardStep p) {
     if (p.sweep.time.is_active(p.step, row) && unit < p.shape.hidden) {
       const std::byte* record = p.sweep.records.at(p.step, row);
       const auto slots = load_slots<T, Cell>(p.sweep.slots.at(p.step, row), unit);
-      const typename Cell::State previous{Cell::kReadsH ? widen(as<T>(record + p.shape.record_h_offset)[unit]) : 0,
-                                          Cell::kHasC ? as<Wide<T>>(record + p.shape.record_c_offset)[unit] : 0};
+      const typename Cell::State previous{
+          Cell::kReadsH ? widen(as<T>(record + p.shape.record_h_offset)[unit]) : 0,
+          Cell::kHasC ? as<Wide<T>>(record + p.shape.record_c_offset)[unit] : 0};
       Wide<T>& dc = wide_at<T>(p.c, row, unit);
-      const auto result = Cell::retreat(Cell::slopes(slots, previous),
-                                        {p.shape.projected ? wide_at<T>(p.product, row, unit) : take_dh<T>(p, row, unit),
-                                         p.sweep.time.is_cut(p.step + 1, row) ? 0 : dc});
+      const auto result =
+          Cell::retreat(Cell::slopes(slots, previous),
+                        {p.shape.projected ? wide_at<T>(p.product, row, unit) : take_dh<T>(p, row, unit),
+                         p.sweep.time.is_cut(p.step + 1, row) ? 0 : dc});
       gradients = result.slots;
       dc = result.previous.c;
       if (Cell::kReadsH) wide_at<T>(p.h, row, unit) = result.previous.h;
@@ -160,13 +163,15 @@ CAULK_KERNEL(kElementwiseThreads) backward_cell(CAULK_PARAMS BackwardStep p) {
     }
     std::byte* gate_row = p.sweep.gradients.at(p.step, row);
     store_slots<T, Cell>(gradients, gate_row, unit);
-    if (p.shape.projected) as<T>(gate_row)[Cell::kSlots * p.shape.padded_hidden + unit] = narrow<T>(unprojected);
+    if (p.shape.projected)
+      as<T>(gate_row)[Cell::kSlots * p.shape.padded_hidden + unit] = narrow<T>(unprojected);
   });
 }
 
 template <class T>
 CAULK_KERNEL(kElementwiseThreads) end_backward(CAULK_PARAMS BackwardStep p) {
-  for_each_unit(p, [&](int64_t row, int64_t unit) { store_states<T>(p, row, unit, p.sweep.time.is_cut(0, row)); });
+  for_each_unit(
+      p, [&](int64_t row, int64_t unit) { store_states<T>(p, row, unit, p.sweep.time.is_cut(0, row)); });
 }
 
 template <class Params, void (*... kFunctions)(Params)>
@@ -176,7 +181,8 @@ StepKernels<Params> kernels_of() {
 
 template <class T, CellKind kKind>
 StepKernels<ForwardStep> instantiate_forward() {
-  return kernels_of<ForwardStep, begin_forward<T>, forward_cell<T, kKind>, emit_projected<T>, end_forward<T>>();
+  return kernels_of<ForwardStep, begin_forward<T>, forward_cell<T, kKind>, emit_projected<T>,
+                    end_forward<T>>();
 }
 
 template <class T, CellKind kKind>

@@ -35,7 +35,8 @@ class Stepwise final : public LayerKernels {
       step.biases = merged_biases(run, d);
       step.operand = rows_in(run, plan.operand);
       const auto apply = [&](const PlannedProduct& planned, Tensor matrix) {
-        return multiply(run, planned, step.operand.as_const(), packed(run, 0, d, matrix), rows_in(run, plan.product), false);
+        return multiply(run, planned, step.operand.as_const(), packed(run, 0, d, matrix),
+                        rows_in(run, plan.product), false);
       };
       CAULK_TRY(launch_step(run, forward_.begin, step));
       for (step.step = 0; step.step < step.sweep.time.steps; ++step.step) {
@@ -52,19 +53,22 @@ class Stepwise final : public LayerKernels {
 
   Status sweep(const Run& run, std::span<const rnn::BackwardSweep> sweeps) const override {
     const PassPlan& plan = passes_[run.pass];
-    const int64_t dh_offset = (problem().slot_columns() + rnn::padded(problem().hidden)) * problem().element_bytes();
+    const int64_t dh_offset =
+        (problem().slot_columns() + rnn::padded(problem().hidden)) * problem().element_bytes();
     for (int d = 0; d < problem().directions; ++d) {
       BackwardStep step = first_step(run, sweeps[d]);
       CAULK_TRY(launch_step(run, backward_.begin, step));
       for (step.step = step.sweep.time.steps - 1; step.step >= 0; --step.step) {
-        const ConstMatrix gradients{step.sweep.gradients.at(step.step, 0), run.batch, step.sweep.gradients.batch_stride};
+        const ConstMatrix gradients{step.sweep.gradients.at(step.step, 0), run.batch,
+                                    step.sweep.gradients.batch_stride};
         if (problem().projected) {
           CAULK_TRY(launch_step(run, backward_.projection, step));
-          CAULK_TRY(multiply(run, plan.projection, gradients.from_byte(dh_offset), packed(run, 0, d, Tensor::kProjection),
-                             rows_in(run, plan.product), false));
+          CAULK_TRY(multiply(run, plan.projection, gradients.from_byte(dh_offset),
+                             packed(run, 0, d, Tensor::kProjection), rows_in(run, plan.product), false));
         }
         CAULK_TRY(launch_step(run, backward_.cell, step));
-        CAULK_TRY(multiply(run, plan.recurrent, gradients, packed(run, 0, d, Tensor::kRecurrent), step.h, true));
+        CAULK_TRY(
+            multiply(run, plan.recurrent, gradients, packed(run, 0, d, Tensor::kRecurrent), step.h, true));
       }
       CAULK_TRY(launch_step(run, backward_.end, step));
     }
@@ -86,7 +90,9 @@ class Stepwise final : public LayerKernels {
   template <class Params>
   Status prepare_pass(Pass pass, const StepKernels<Params>& kernels, Form form) {
     const rnn::Problem& p = problem();
-    const auto add_rows = [&](int64_t pitch) { return Rows{growing_layout(pass).add(p.max_batch, pitch), pitch}; };
+    const auto add_rows = [&](int64_t pitch) {
+      return Rows{growing_layout(pass).add(p.max_batch, pitch), pitch};
+    };
     const int64_t units = rnn::padded(p.hidden);
     PassPlan& plan = passes_[pass];
     plan.h = add_rows(rnn::padded(p.output) * p.wide_bytes());
@@ -100,11 +106,15 @@ class Stepwise final : public LayerKernels {
     for (const Kernel<Params>& kernel : {kernels.begin, kernels.cell, kernels.projection, kernels.end}) {
       CAULK_TRY(device().load(kernel));
     }
-    CAULK_TRY(plan_product(pass, p.padded_extent(0, Tensor::kRecurrent), form, wide(p.dtype), p.max_batch, &plan.recurrent));
-    return plan_product(pass, p.padded_extent(0, Tensor::kProjection), form, wide(p.dtype), p.max_batch, &plan.projection);
+    CAULK_TRY(plan_product(pass, p.padded_extent(0, Tensor::kRecurrent), form, wide(p.dtype), p.max_batch,
+                           &plan.recurrent));
+    return plan_product(pass, p.padded_extent(0, Tensor::kProjection), form, wide(p.dtype), p.max_batch,
+                        &plan.projection);
   }
 
-  static Matrix rows_in(const Run& run, const Rows& rows) { return {run.scratch[rows.slot], run.batch, rows.pitch}; }
+  static Matrix rows_in(const Run& run, const Rows& rows) {
+    return {run.scratch[rows.slot], run.batch, rows.pitch};
+  }
 
   template <class Sweep>
   [[nodiscard]] Step<Sweep> first_step(const Run& run, const Sweep& sweep) const {
@@ -129,7 +139,8 @@ class Stepwise final : public LayerKernels {
 
 }  // namespace
 
-Status prepare_stepwise_rnn(const Device& device, const rnn::Problem& problem, std::unique_ptr<rnn::Kernels>* kernels) {
+Status prepare_stepwise_rnn(const Device& device, const rnn::Problem& problem,
+                            std::unique_ptr<rnn::Kernels>* kernels) {
   auto stepwise = std::make_unique<Stepwise>(GpuDevice::of(device), problem);
   CAULK_TRY(stepwise->prepare());
   *kernels = std::move(stepwise);

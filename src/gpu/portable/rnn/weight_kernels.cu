@@ -19,13 +19,14 @@ CAULK_DEVICE int64_t given_row(CellKind cell, RowOrder order, int64_t units, int
 // Calls `body(offset in ours, offset in the caller's, elements there)` for each few elements of our matrix.
 template <class Body>
 CAULK_DEVICE void for_each_pack(CellKind cell, const MatrixMove& matrix, Body body) {
-  for_each_element(matrix.padded_rows, matrix.padded_columns / kMovedElements, [&](int64_t row, int64_t pack) {
-    const int64_t column = pack * kMovedElements;
-    const int64_t given = given_row(cell, matrix.order, matrix.units, row);
-    const bool exists = given != kNoRow && column < matrix.columns;
-    body(row * matrix.padded_columns + column, exists ? given * matrix.columns + column : 0,
-         exists ? matrix.columns - column : 0);
-  });
+  for_each_element(matrix.padded_rows, matrix.padded_columns / kMovedElements,
+                   [&](int64_t row, int64_t pack) {
+                     const int64_t column = pack * kMovedElements;
+                     const int64_t given = given_row(cell, matrix.order, matrix.units, row);
+                     const bool exists = given != kNoRow && column < matrix.columns;
+                     body(row * matrix.padded_columns + column, exists ? given * matrix.columns + column : 0,
+                          exists ? matrix.columns - column : 0);
+                   });
 }
 
 // Each thread moves a few elements, and depends on no other.
@@ -55,7 +56,8 @@ CAULK_DEVICE void store_matrix_gradient(const GradientStore& p, const MatrixMove
   for_each_pack(p.cell, matrix, [&](int64_t ours, int64_t given, int64_t count) {
     T* to = static_cast<T*>(matrix.to) + given;
     Pack<Wide<T>, kMovedElements> sums{};
-    if (matrix.from != nullptr) sums = load_pack<kMovedElements>(static_cast<const Wide<T>*>(matrix.from) + ours, count);
+    if (matrix.from != nullptr)
+      sums = load_pack<kMovedElements>(static_cast<const Wide<T>*>(matrix.from) + ours, count);
     Pack<T, kMovedElements> values = load_pack<kMovedElements>(to, p.accumulates ? count : 0);
     CAULK_UNROLL
     for (int i = 0; i < kMovedElements; ++i) values.at[i] = narrow<T>(widen(values.at[i]) + sums.at[i]);
@@ -69,11 +71,12 @@ struct WaveSums {
 };
 
 // The sum of `value` over the threads whose index is the same modulo kSummedColumns, in the first of each.
-// Lanes add by shuffles and waves through shared memory, always in the same order. The second barrier keeps the
-// next call from overwriting sums that are still being read.
+// Lanes add by shuffles and waves through shared memory, always in the same order. The second barrier keeps
+// the next call from overwriting sums that are still being read.
 template <class Real>
 CAULK_DEVICE Real sum_over_block(Real value) {
-  for (int distance = kSummedColumns; distance < wave_size(); distance *= 2) value += shuffle_xor(value, distance);
+  for (int distance = kSummedColumns; distance < wave_size(); distance *= 2)
+    value += shuffle_xor(value, distance);
   auto& waves = shared_memory<WaveSums<Real>>();
   const auto thread = static_cast<int>(threadIdx.x);
   if (thread % wave_size() < kSummedColumns) waves.at[thread / wave_size()][thread % wave_size()] = value;
@@ -94,7 +97,8 @@ CAULK_DEVICE void store_bias_gradients(const GradientStore& p, const BiasGradien
   for (int64_t group = blockIdx.x; group < columns / kSummedColumns; group += gridDim.x) {
     const int64_t column = group * kSummedColumns + threadIdx.x % kSummedColumns;
     Wide<T> sum = 0;
-    for (int64_t row = threadIdx.x / kSummedColumns; row < rows; row += kElementwiseThreads / kSummedColumns) {
+    for (int64_t row = threadIdx.x / kSummedColumns; row < rows;
+         row += kElementwiseThreads / kSummedColumns) {
       sum += static_cast<const Wide<T>*>(bias.slot_sums)[row * columns + column];
     }
     sum = sum_over_block(sum);

@@ -1,4 +1,5 @@
-// Between the caller's weights and ours: padded, with a row for each slot of each unit. One launch serves a layer.
+// Between the caller's weights and ours: padded, with a row for each slot of each unit. One launch serves a
+// layer.
 #pragma once
 
 #include <cstddef>

@@ -1,0 +1,66 @@
+# The ways in. Each installs what it needs; CMakePresets.json has the builds themselves.
+SHELL := bash
+.SHELLFLAGS := -eu -o pipefail -c
+.NOTPARALLEL:
+.PHONY: demo test lint format sanitize test-install bench clean
+
+PYTHON ?= python3
+TEXT ?= LICENSE
+# Through the environment and unexpanded, so that any file name stays a file name.
+override TEXT := $(value TEXT)
+export TEXT PYTHON
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+BUILD := build/develop
+JOBS := $(shell nproc)
+CONFIGURE_ALL := cmake --preset develop -DCAULK_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python"
+
+demo:
+	scripts/set-up library
+	cmake --preset develop -DCAULK_BUILD_TESTS=OFF -DCAULK_BUILD_BENCH=OFF -DCAULK_BUILD_PYTHON=OFF
+	cmake --build $(BUILD) --target char_lstm -j $(JOBS)
+	$(BUILD)/examples/char_lstm "$$TEXT"
+
+test:
+	scripts/set-up library tests
+	$(CONFIGURE_ALL)
+	cmake --build $(BUILD) -j $(JOBS)
+	ctest --preset develop -j 2
+	PYTHONPATH=$(BUILD)/python CAULK_TEST_DEMO=$(BUILD)/examples/char_lstm pytest
+
+lint:
+	scripts/set-up library tests lint
+	$(CONFIGURE_ALL)
+	scripts/sources | xargs clang-format --dry-run --Werror
+	ruff check
+	ruff format --check
+	mypy
+	python scripts/tidy.py $(BUILD)
+
+format:
+	scripts/set-up lint
+	scripts/sources | xargs clang-format -i
+	ruff format
+
+sanitize:
+	scripts/set-up library tests
+	cmake --preset sanitize
+	cmake --build --preset sanitize -j $(JOBS)
+	ctest --preset sanitize -j $(JOBS)
+
+# Without CUDA, whose kernels `make test` has already built.
+test-install:
+	scripts/set-up library tests
+	rm -rf build/installed
+	pip install --quiet --target build/installed -C cmake.define.CAULK_CUDA=OFF .
+	PYTHONPATH=build/installed pytest -k "not cuda and not gpu" tests/python/test_against_torch.py
+
+bench:
+	scripts/set-up library bench
+	cmake --preset develop -DCAULK_BUILD_TESTS=OFF -DCAULK_BUILD_PYTHON=OFF
+	cmake --build $(BUILD) --target caulk_bench_headline caulk_bench_options -j $(JOBS)
+	$(BUILD)/bench/headline --json build/headline.json
+	$(BUILD)/bench/options
+
+clean:
+	rm -rf build

@@ -1,0 +1,59 @@
+"""Runs clang-tidy on every file that a build compiles.
+
+clang cannot read nvcc's command lines, so a kernel file is checked as the simulation compiles it or, if it
+is not portable, as CUDA with that command's include paths.
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def flags_of(command: str) -> list[str]:
+    compiler, *words = shlex.split(command.replace("-isystem=", "-isystem").replace("-isystem ", "-isystem"))
+    flags = ["-std=c99" if "-std=c99" in words else "-std=c++20"]
+    flags += [word for word in words if word.startswith(("-I", "-D", "-isystem", "-W"))]
+    if Path(compiler).name == "nvcc":
+        toolkit = Path(compiler).resolve().parents[1]
+        return [
+            *flags,
+            "-xcuda",
+            "--cuda-device-only",
+            "--cuda-gpu-arch=sm_90",
+            "-nocudalib",
+            f"--cuda-path={toolkit}",
+            "-Wno-unknown-cuda-version",
+        ]
+    return flags if "-std=c99" in flags else [*flags, "-xc++"]
+
+
+def check(file: str, flags: list[str]) -> bool:
+    result = subprocess.run(
+        ["clang-tidy", "--quiet", file, "--", *flags], capture_output=True, text=True, check=False
+    )
+    if result.returncode != 0:
+        print(result.stdout or result.stderr, flush=True)
+    return result.returncode == 0
+
+
+def main(build: Path) -> int:
+    files: dict[str, list[str]] = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        file, flags = Path(entry["file"]).resolve(), flags_of(entry["command"])
+        is_ours = file.is_relative_to(ROOT) and file.relative_to(ROOT).parts[0] not in ("build", ".venv")
+        if is_ours and (str(file) not in files or "-xcuda" in files[str(file)]):
+            files[str(file)] = flags
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        passed = list(pool.map(check, files, files.values()))
+    print(f"clang-tidy: {passed.count(False)} of {len(passed)} files have findings")
+    return 0 if passed and all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))
