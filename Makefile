@@ -48,12 +48,18 @@ sanitize:
 	cmake --build --preset sanitize -j $(JOBS)
 	ctest --preset sanitize -j $(JOBS)
 
-# Without CUDA, whose kernels `make test` has already built.
+# The wheel is built without CUDA, whose kernels take minutes to compile again.
 test-install:
 	scripts/set-up library tests
 	rm -rf build/installed
-	pip install --quiet --target build/installed -C cmake.define.CAULK_CUDA=OFF .
-	PYTHONPATH=build/installed pytest -k "not cuda and not gpu" tests/python/test_against_torch.py
+	$(CONFIGURE_ALL)
+	cmake --build $(BUILD) --target caulk -j $(JOBS)
+	cmake --install $(BUILD) --prefix build/installed/prefix
+	cmake -S tests/consumer -B build/installed/consumer -G Ninja -DCMAKE_PREFIX_PATH="$(CURDIR)/build/installed/prefix"
+	cmake --build build/installed/consumer
+	build/installed/consumer/consumer
+	pip install --quiet --target build/installed/python -C cmake.define.CAULK_CUDA=OFF .
+	PYTHONPATH=build/installed/python CUDA_VISIBLE_DEVICES= pytest -q tests/python/test_against_torch.py
 
 bench:
 	scripts/set-up library bench

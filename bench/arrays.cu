@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <span>
+#include <type_traits>
 
 #include "arrays.hpp"
 
@@ -60,8 +61,10 @@ __global__ void sum_squares(View got, View expected, double* sums) {
   atomicAdd(&sums[1], norm);
 }
 
-void finish() {
-  check_cuda(cudaGetLastError());
+template <class... Params>
+void run(void (*kernel)(Params...), std::type_identity_t<Params>... params) {
+  void* arguments[] = {static_cast<void*>(&params)...};
+  check_cuda(cudaLaunchKernel(kernel, kBlocks, kThreads, arguments));
   check_cuda(cudaDeviceSynchronize());
 }
 
@@ -70,27 +73,23 @@ void finish() {
 Array::Array(const Context& context, caulk_dtype dtype, int64_t elements)
     : buffer_(context, elements * bytes_of(dtype)), dtype_(dtype) {
   check_cuda(cudaMemset(data(), 0xFF, buffer_.bytes()));
-  finish();
+  check_cuda(cudaDeviceSynchronize());
 }
 
 void Array::randomise(std::uint64_t seed, double bound) {
-  fill_uniform<<<kBlocks, kThreads>>>({data(), dtype_, elements()}, seed, bound);
-  finish();
+  run(fill_uniform, {data(), dtype_, elements()}, seed, bound);
 }
 
 void Array::assign(const Array& other) {
-  convert<<<kBlocks, kThreads>>>({other.data(), other.dtype_, elements()}, {data(), dtype_, elements()});
-  finish();
+  run(convert, {other.data(), other.dtype_, elements()}, {data(), dtype_, elements()});
 }
 
 double Array::relative_error(const Context& context, const Array& expected) const {
   std::array<double, 2> sums{};
   Buffer device_sums(context, sizeof(sums));
   device_sums.write(std::as_bytes(std::span(sums)));
-  sum_squares<<<kBlocks, kThreads>>>({data(), dtype_, elements()},
-                                     {expected.data(), expected.dtype_, elements()},
-                                     static_cast<double*>(device_sums.data()));
-  finish();
+  run(sum_squares, {data(), dtype_, elements()}, {expected.data(), expected.dtype_, elements()},
+      static_cast<double*>(device_sums.data()));
   device_sums.read(std::as_writable_bytes(std::span(sums)));
   return std::sqrt(sums[0] / sums[1]);
 }

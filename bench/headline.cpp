@@ -198,7 +198,7 @@ int run(const Options& options) {
           {{"type", type}, {"mode", mode}, {"hidden_up_to_512", tuned}, {"all", all}});
     }
   }
-  if (!options.json.empty() && !(std::ofstream(options.json) << report.dump(1) << std::endl)) {
+  if (!options.json.empty() && !(std::ofstream(options.json) << report.dump(1) << '\n' << std::flush)) {
     throw std::runtime_error("cannot write " + options.json);
   }
   return is_accurate ? 0 : 1;

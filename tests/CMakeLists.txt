@@ -51,3 +51,7 @@ target_link_libraries(caulk_simulated_tests PRIVATE caulk_test_suite caulk_core 
 include(GoogleTest)
 gtest_discover_tests(caulk_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 gtest_discover_tests(caulk_simulated_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_PREFIX simulated.)
+
+add_test(NAME OnlyTheAbiIsExported COMMAND ${CMAKE_NM} --dynamic --defined-only $<TARGET_FILE:caulk>)
+set_tests_properties(OnlyTheAbiIsExported PROPERTIES
+  PASS_REGULAR_EXPRESSION "^([0-9a-f]+ T caulk_[a-z_]+\n)+$")

@@ -1,3 +1,4 @@
+#include <functional>
 #include <memory>
 
 #include "api/backends.hpp"
@@ -32,7 +33,7 @@ caulk_status run(const caulk_rnn_plan* plan, const Args* args) {
     CAULK_TRY(check_not_null("plan", plan));
     Args ours;
     CAULK_TRY(api::read_struct("args", args, &ours));
-    return (plan->*kPass)(ours);
+    return std::invoke(kPass, static_cast<const caulk::rnn::Plan&>(*plan), ours);
   });
 }
 

@@ -58,7 +58,8 @@ inline Status check_range(std::string_view field, std::int64_t value, std::int64
   return invalid(field, " is ", value, ", but must be from ", least, " to ", most);
 }
 
-inline Status check_not_null(std::string_view field, const void* pointer) {
+template <class T>
+Status check_not_null(std::string_view field, T* pointer) {
   return pointer != nullptr ? Status{} : invalid(field, " is null");
 }
 

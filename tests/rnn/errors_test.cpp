@@ -15,8 +15,8 @@ constexpr int64_t kHuge = std::numeric_limits<int64_t>::max();
 
 template <class T>
 void misalign(T*& pointer, int bytes = 1) {
-  pointer = reinterpret_cast<T*>(reinterpret_cast<std::uintptr_t>(pointer) +
-                                 bytes);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  pointer = reinterpret_cast<T*>(reinterpret_cast<std::uintptr_t>(pointer) + bytes);
 }
 
 class BadPlans : public RnnTest {

@@ -17,6 +17,7 @@ const Scenario kLstm{.input = 3, .hidden = 2, .layers = 2, .direction = CAULK_RN
 std::vector<int64_t> offsets(const Scenario& s, caulk_rnn_flat_layout layout, caulk_rnn_tensor tensor,
                              int64_t gate = 0) {
   std::vector<int64_t> all;
+  all.reserve(s.entries());
   for (int entry = 0; entry < s.entries(); ++entry) {
     all.push_back(RnnFlatLayout(s.desc(nullptr))
                       .locate({entry / s.directions(), entry % s.directions(), tensor, gate}, layout)

@@ -1,6 +1,8 @@
 #include "block.hpp"
 
+#if defined(__SANITIZE_ADDRESS__)
 #include <sanitizer/asan_interface.h>
+#endif
 #include <ucontext.h>
 
 #include <algorithm>
@@ -11,12 +13,6 @@
 namespace caulk::sim {
 namespace {
 
-#if defined(__SANITIZE_ADDRESS__)
-constexpr bool kHasAsan = true;
-#else
-constexpr bool kHasAsan = false;
-#endif
-
 // A stack to wait on. Threads that never wait all run on the first, one after another.
 struct Fiber {
   ucontext_t context{};
@@ -24,17 +20,37 @@ struct Fiber {
   std::size_t stack_bytes = 0;
 };
 
+// ASan must be told before and after the stack changes. After, it can say what the last one was.
+#if defined(__SANITIZE_ADDRESS__)
+void announce_switch(void** memo, const Fiber& to) {
+  __sanitizer_start_switch_fiber(memo, to.stack, to.stack_bytes);
+}
+void confirm_switch(void* memo, Fiber& last) {
+  __sanitizer_finish_switch_fiber(memo, &last.stack, &last.stack_bytes);
+}
+#else
+void announce_switch(void** /*memo*/, const Fiber& /*to*/) {}
+void confirm_switch(void* /*memo*/, Fiber& /*last*/) {}
+#endif
+
+[[gnu::noinline]] void start_fiber(Fiber& fiber, std::vector<std::byte>& stack, void (*body)()) {
+  getcontext(&fiber.context);
+  fiber.stack = fiber.context.uc_stack.ss_sp = stack.data();
+  fiber.stack_bytes = fiber.context.uc_stack.ss_size = stack.size();
+  makecontext(&fiber.context, body, 0);
+}
+
 // By getcontext and setcontext, since ASan's swapcontext wipes what it knows of the stack.
 [[gnu::noinline]] void switch_fiber(Fiber& from, Fiber& to) {
-  void* fake_stack = nullptr;
+  void* memo = nullptr;
   volatile bool is_back = false;
   getcontext(&from.context);
   if (!is_back) {
     is_back = true;
-    if constexpr (kHasAsan) __sanitizer_start_switch_fiber(&fake_stack, to.stack, to.stack_bytes);
+    announce_switch(&memo, to);
     setcontext(&to.context);
   }
-  if constexpr (kHasAsan) __sanitizer_finish_switch_fiber(fake_stack, nullptr, nullptr);
+  confirm_switch(memo, to);
 }
 
 struct Barrier {
@@ -92,8 +108,7 @@ class Scheduler {
 
   static void serve_threads() {
     Scheduler& self = mine();
-    if constexpr (kHasAsan)
-      __sanitizer_finish_switch_fiber(nullptr, &self.host_.stack, &self.host_.stack_bytes);
+    confirm_switch(nullptr, self.host_);
     for (;;) {
       while (self.started_ < self.launch_.threads && self.ready_.empty()) {
         const int turn = self.started_++;
@@ -113,13 +128,8 @@ class Scheduler {
       idle_.pop_back();
       return fiber;
     }
-    Fiber& fiber = fibers_.emplace_back();
-    std::byte* stack = stacks_.emplace_back(kStackBytes).data();
-    getcontext(&fiber.context);
-    fiber.stack = fiber.context.uc_stack.ss_sp = stack;
-    fiber.stack_bytes = fiber.context.uc_stack.ss_size = kStackBytes;
-    makecontext(&fiber.context, serve_threads, 0);
-    return &fiber;
+    start_fiber(fibers_.emplace_back(), stacks_.emplace_back(kStackBytes), serve_threads);
+    return &fibers_.back();
   }
 
   BlockLaunch launch_{};

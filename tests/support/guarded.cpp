@@ -1,7 +1,9 @@
 #include "support/guarded.hpp"
 
 #include <gtest/gtest.h>
+#if defined(__SANITIZE_ADDRESS__)
 #include <sanitizer/asan_interface.h>
+#endif
 
 #include "support/numbers.hpp"
 

@@ -18,9 +18,7 @@ struct Target {
   std::string variant;  // empty for the plan's own choice
 };
 
-inline void PrintTo(const Target& target, std::ostream* out) {
-  *out << target.name;
-}  // NOLINT: GoogleTest's name
+inline void PrintTo(const Target& target, std::ostream* out) { *out << target.name; }
 
 // A back end with no device has one entry, whose tests are skipped.
 std::vector<Target> every_device();

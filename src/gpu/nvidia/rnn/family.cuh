@@ -42,8 +42,8 @@ ResidentKernels smallest_of(Dtype dtype, CellKind cell, int64_t hidden) {
     if (hidden > Size::kCapacity) return smallest_of<Larger...>(dtype, cell, hidden);
   }
   return with_cell(cell, [dtype]<CellKind kKind>() {
-    return dtype == Dtype::kF16 ? Size::template kernels<Half, kKind>()
-                                : Size::template kernels<BFloat16, kKind>();
+    if (dtype == Dtype::kF16) return Size::template kernels<Half, kKind>();
+    return Size::template kernels<BFloat16, kKind>();
   });
 }
 
