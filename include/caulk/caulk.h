@@ -191,7 +191,7 @@ typedef struct caulk_const_sequence {
 } caulk_const_sequence;
 
 /* One layer and direction: dense, row-major, gate after gate, as in PyTorch. What the network lacks is null.
- */
+ * A null bias counts as zero. */
 typedef struct caulk_rnn_weights {
   const void* input;          /* [G H, I] in the first layer, [G H, D P] above it */
   const void* recurrent;      /* [G H, P] */
@@ -340,10 +340,11 @@ CAULK_API caulk_status caulk_rnn_flat_size(const caulk_rnn_desc* desc, int64_t* 
 CAULK_API caulk_status caulk_rnn_flat_locate(const caulk_rnn_desc* desc, caulk_rnn_flat_layout layout,
                                              const caulk_rnn_piece* piece, caulk_rnn_extent* extent);
 
-/* Point the `count` = L x D entries of a run's array into a buffer in the native layout. */
-CAULK_API caulk_status caulk_rnn_flat_weights(const caulk_rnn_desc* desc, const void* flat,
-                                              caulk_rnn_weights* weights, int64_t count);
-CAULK_API caulk_status caulk_rnn_flat_weight_gradients(const caulk_rnn_desc* desc, void* flat,
+/* Point the `count` = L x D entries of a run's array into a buffer. MIOpen's must be converted first. */
+CAULK_API caulk_status caulk_rnn_flat_weights(const caulk_rnn_desc* desc, caulk_rnn_flat_layout layout,
+                                              const void* flat, caulk_rnn_weights* weights, int64_t count);
+CAULK_API caulk_status caulk_rnn_flat_weight_gradients(const caulk_rnn_desc* desc,
+                                                       caulk_rnn_flat_layout layout, void* flat,
                                                        caulk_rnn_weight_gradients* gradients, int64_t count);
 
 /* Copies between two separate buffers of `bytes` each on the context's device, changing the layout. */

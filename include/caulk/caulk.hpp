@@ -143,15 +143,17 @@ class RnnFlatLayout {
     return extent;
   }
 
-  // The arrays that a run takes, pointing into a buffer in the native layout.
-  [[nodiscard]] std::vector<caulk_rnn_weights> weights(const void* flat) const {
+  // The arrays that a run takes, pointing into a buffer.
+  [[nodiscard]] std::vector<caulk_rnn_weights> weights(
+      const void* flat, caulk_rnn_flat_layout layout = CAULK_RNN_FLAT_NATIVE) const {
     std::vector<caulk_rnn_weights> entries(entry_count());
-    check(caulk_rnn_flat_weights(&desc_, flat, entries.data(), std::ssize(entries)));
+    check(caulk_rnn_flat_weights(&desc_, layout, flat, entries.data(), std::ssize(entries)));
     return entries;
   }
-  [[nodiscard]] std::vector<caulk_rnn_weight_gradients> weight_gradients(void* flat) const {
+  [[nodiscard]] std::vector<caulk_rnn_weight_gradients> weight_gradients(
+      void* flat, caulk_rnn_flat_layout layout = CAULK_RNN_FLAT_NATIVE) const {
     std::vector<caulk_rnn_weight_gradients> entries(entry_count());
-    check(caulk_rnn_flat_weight_gradients(&desc_, flat, entries.data(), std::ssize(entries)));
+    check(caulk_rnn_flat_weight_gradients(&desc_, layout, flat, entries.data(), std::ssize(entries)));
     return entries;
   }
 

@@ -38,16 +38,17 @@ caulk_status caulk_rnn_flat_locate(const caulk_rnn_desc* desc, caulk_rnn_flat_la
   });
 }
 
-caulk_status caulk_rnn_flat_weights(const caulk_rnn_desc* desc, const void* flat, caulk_rnn_weights* weights,
-                                    int64_t count) {
-  return with_network(desc,
-                      [&](const Network& network) { return point_into(network, flat, weights, count); });
+caulk_status caulk_rnn_flat_weights(const caulk_rnn_desc* desc, caulk_rnn_flat_layout layout,
+                                    const void* flat, caulk_rnn_weights* weights, int64_t count) {
+  return with_network(
+      desc, [&](const Network& network) { return point_into(network, layout, flat, weights, count); });
 }
 
-caulk_status caulk_rnn_flat_weight_gradients(const caulk_rnn_desc* desc, void* flat,
-                                             caulk_rnn_weight_gradients* gradients, int64_t count) {
-  return with_network(desc,
-                      [&](const Network& network) { return point_into(network, flat, gradients, count); });
+caulk_status caulk_rnn_flat_weight_gradients(const caulk_rnn_desc* desc, caulk_rnn_flat_layout layout,
+                                             void* flat, caulk_rnn_weight_gradients* gradients,
+                                             int64_t count) {
+  return with_network(
+      desc, [&](const Network& network) { return point_into(network, layout, flat, gradients, count); });
 }
 
 caulk_status caulk_rnn_flat_convert(const caulk_context* context, const caulk_rnn_desc* desc,

@@ -155,6 +155,7 @@ struct VectorMath {
     return keeping_nan(x, hn::Tanh(Tag<Real>(), hn::IfThenZeroElse(hn::IsNaN(x), x)));
   }
   static HWY_INLINE Value relu(Value x) { return hn::IfThenZeroElse(x < constant(0), x); }
+  static HWY_INLINE Value copy_sign(Value magnitude, Value sign) { return hn::CopySign(magnitude, sign); }
   static HWY_INLINE Value step(Value x) { return hn::IfThenElseZero(x > constant(0), constant(1)); }
 
  private:

@@ -2,7 +2,7 @@
 //
 // Include math/cell_kind.hpp, and then this inside a namespace. It has no guard because Highway compiles it
 // once for each target. `Math` gives the type `Value`, with + - *, and `constant(float)`, `sigmoid`, `tanh`,
-// `relu` and `step` (1 above zero, else 0).
+// `relu`, `step` (1 above zero, else 0) and `copy_sign(magnitude, sign)`.
 
 template <CellKind kKind, class Math>
 struct Cell {
@@ -31,7 +31,6 @@ struct Cell {
     State previous;  // without the part of h's that comes through the recurrent product
   };
 
-  // From pre-activations to the values that forward saves.
   static CAULK_INLINE Slots activate(const Slots& pre) {
     const Value* a = pre.at;
     if constexpr (kKind == CellKind::kLstm) {
@@ -44,6 +43,26 @@ struct Cell {
     } else {
       return {{Math::relu(a[0])}};
     }
+  }
+
+  // Slots as they are saved. The gate that keeps the old state is often just under 1, where rounding would
+  // lose both its slope and the rate at which gradients fade. So above a half it is saved as -(1 - gate).
+  static CAULK_INLINE Slots folded(Slots active) {
+    if constexpr (kSlots > 1) {
+      Value& gate = active.at[kMemoryGate];
+      const Value half = Math::constant(0.5F);
+      gate = Math::copy_sign(Math::step(gate - half) - gate, half - gate);
+    }
+    return active;
+  }
+
+  static CAULK_INLINE Slots unfolded(Slots saved) {
+    if constexpr (kSlots > 1) {
+      Value& gate = saved.at[kMemoryGate];
+      const Value half = Math::constant(0.5F);
+      gate = gate + (half - Math::copy_sign(half, gate));
+    }
+    return saved;
   }
 
   static CAULK_INLINE State advance(const Slots& active, const State& previous) {
@@ -96,6 +115,8 @@ struct Cell {
   }
 
  private:
+  static constexpr int kMemoryGate = kKind == CellKind::kLstm ? 1 : 2;
+
   // Both take the function's value, not its argument.
   static CAULK_INLINE Value sigmoid_slope(Value y) { return y * (Math::constant(1.0F) - y); }
   static CAULK_INLINE Value tanh_slope(Value y) { return Math::constant(1.0F) - y * y; }

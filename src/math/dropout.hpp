@@ -51,7 +51,9 @@ class DropoutMask {
         philox({{low(group), low(first_row_ + row), low(time), high(time)}}, key0_, key1_);
     uint32_t bits = 0;
     CAULK_UNROLL
-    for (int k = 0; k < kGroup; ++k) bits |= (draw.at[k] >= threshold_ ? 1U : 0U) << k;
+    for (int k = 0; k < kGroup; ++k) {
+      if (draw.at[k] >= threshold_) bits |= 1U << k;
+    }
     return bits;
   }
 

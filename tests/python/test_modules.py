@@ -8,8 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils.rnn import PackedSequence, pack_sequence
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import caulk
 from caulk.torch import GRU, LSTM
@@ -163,6 +166,68 @@ def test_a_tensor_on_another_device_is_named(gpu):
         GRU(3, 4, device=gpu)(x.to(gpu), torch.zeros(1, 2, 4))
 
 
+@pytest.mark.parametrize("change", [lambda m: m.half(), lambda m: m.double()])
+def test_parameters_changed_before_backward_never_reach_a_kernel(change):
+    gru = GRU(4, 8)
+    loss = gru(torch.randn(5, 2, 4))[0].sum()
+    change(gru)
+    with pytest.raises(RuntimeError, match="between forward and backward"):
+        loss.backward()
+
+
+def test_saved_tensors_may_be_moved_or_recomputed_but_not_converted(device):
+    gru, x = GRU(4, 8, 2, dropout=0.5, device=device), torch.randn(5, 2, 4, device=device, requires_grad=True)
+
+    def gradient(run):
+        torch.manual_seed(1)
+        return torch.autograd.grad(run(x)[0].sum(), x)[0]
+
+    expected = gradient(gru)
+    assert torch.equal(gradient(lambda x: checkpoint(gru, x, use_reentrant=False)), expected)
+    with torch.autograd.graph.save_on_cpu():
+        assert torch.equal(gradient(gru), expected)
+    narrowing = torch.autograd.graph.saved_tensors_hooks(lambda t: t.half() if t is x else t, lambda t: t)
+    with narrowing, pytest.raises(RuntimeError, match="between forward and backward"):
+        gradient(gru)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_transforms_that_would_miss_the_kernels_are_refused():
+    gru, x = GRU(3, 4).requires_grad_(False), torch.randn(5, 2, 3)
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        gru(forward_ad.make_dual(x, x))
+    with pytest.raises(NotImplementedError, match="traced"):
+        make_fx(lambda x: gru(x)[0])(x)
+    with pytest.raises(NotImplementedError, match="traced"):
+        torch.jit.trace(gru, x)
+    with pytest.raises(NotImplementedError, match="second derivatives"):
+        torch.autograd.grad(gru(x.requires_grad_())[0].sum(), x, create_graph=True)
+
+
+def test_a_compiled_model_steps_out_to_run_it():
+    gru, x = GRU(3, 4), torch.randn(5, 2, 3)
+    assert_close(torch.compile(lambda x: gru(x + 1)[0] * 2, backend="eager")(x), gru(x + 1)[0] * 2)
+
+
+def test_lazily_negated_input_and_wide_lengths_mean_what_they_say():
+    gru, x = GRU(1, 4), torch.randn(5, 2, 1)
+    negated = torch.complex(x, x).conj().imag.as_strided(x.shape, (4, 2, 1))
+    assert negated.is_neg()
+    assert torch.equal(gru(negated)[0], gru(-x)[0])
+    assert torch.equal(gru(x, lengths=torch.tensor([2**31, 5], dtype=torch.uint32))[0], gru(x)[0])
+
+
+def test_no_form_of_ragged_input_waits_for_the_gpu(gpu):
+    gru, x = GRU(3, 4, device=gpu), torch.randn(5, 2, 3, device=gpu)
+    packed, lengths = pack_sequence([x[:, 0], x[:2, 1]]), torch.tensor([2, 5], device=gpu)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        results = [gru(packed)[1], gru(x, lengths=[5, 2])[1], gru(x.flip(1), lengths=lengths)[1].flip(1)]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert_close(results[1:], [results[0]] * 2)
+
+
 X, H = torch.zeros(5, 2, 3), torch.zeros(1, 2, 4)
 
 
@@ -183,6 +248,12 @@ X, H = torch.zeros(5, 2, 3), torch.zeros(1, 2, 4)
         (RuntimeError, "lengths must hold integers", lambda m: m(X, lengths=[1.0, 2.0])),
         (ValueError, "PackedSequence", lambda m: m(pack_sequence([X[:, 0]]), lengths=[1])),
         (RuntimeError, "batch_sizes", lambda m: m(PackedSequence(X[:, 0], torch.tensor([4, 4])))),
+        (RuntimeError, "int64", lambda m: m(PackedSequence(X[:, 0], torch.tensor([3.0, 2.0])))),
+        (
+            RuntimeError,
+            r"hidden.0. size",
+            lambda m: m(PackedSequence(X[0], torch.tensor([2]), torch.tensor([0])), (H, H)),
+        ),
         (RuntimeError, "resets must hold bool", lambda m: m(X, resets=X[..., 0])),
         (RuntimeError, "resets must have shape", lambda m: m(X, resets=X[0, :, 0] > 0)),
         (

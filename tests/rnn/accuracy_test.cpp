@@ -80,6 +80,27 @@ TEST_P(Accuracy, LongSequencesDoNotDrift) {
          .direction = CAULK_RNN_BIDIRECTIONAL});
 }
 
+// Rounded as it is, a gate of 0.999 would be saved as 1: no gradient for itself, and no decay for the rest.
+TEST_P(Accuracy, GradientsSurviveAMemoryGateNearOne) {
+  for (const caulk_rnn_cell cell : {CAULK_RNN_LSTM, CAULK_RNN_GRU}) {
+    for (const caulk_rnn_mode mode : {CAULK_RNN_TRAINING, CAULK_RNN_TRAINING_LEAN}) {
+      const Scenario s{.cell = cell, .dtype = CAULK_BF16, .steps = 400, .mode = mode, .has_dy = false};
+      Inputs inputs = draw_inputs(s);
+      std::fill_n(inputs.weights[0][kInputBias].begin() + s.hidden, s.hidden, 7);
+      expect_close(run(s, inputs), run_reference(s, inputs), 2 * s.tolerance());
+    }
+  }
+}
+
+TEST_P(Accuracy, ANullBiasIsZero) {
+  const Scenario s{.cell = CAULK_RNN_GRU, .dtype = best_dtype()};
+  Inputs inputs = draw_inputs(s);
+  Rig rig(context(), variant(), s, inputs);
+  rig.weights[0].recurrent_bias = nullptr;
+  std::ranges::fill(inputs.weights[0][kRecurrentBias], 0);
+  EXPECT_EQ(rig.run(), run(s, inputs));
+}
+
 TEST_P(Accuracy, SaturatedGatesStayFinite) {
   for (const caulk_rnn_cell cell : {CAULK_RNN_LSTM, CAULK_RNN_GRU, CAULK_RNN_TANH}) {
     const Scenario s{.cell = cell, .dtype = best_dtype(), .input = 1, .mode = CAULK_RNN_INFERENCE};

@@ -102,6 +102,8 @@ TEST_P(FlatBuffers, WeightsConvertedThroughEveryLayoutRunAsTheyWere) {
 
     Rig rig(context(), nullptr, s, inputs);
     const Results separate = rig.run();
+    std::ranges::copy(layout.weights(pytorch.data(), CAULK_RNN_FLAT_PYTORCH), rig.weights.begin());
+    EXPECT_EQ(rig.run(), separate);
     const Guarded gradients(context(), native.bytes());
     std::ranges::copy(layout.weights(native.data()), rig.weights.begin());
     std::ranges::copy(layout.weight_gradients(gradients.data()), rig.gradients.begin());
@@ -125,8 +127,10 @@ TEST_P(FlatBuffers, BadConversionsWriteNothing) {
   EXPECT_TRUE(refused(convert(nullptr, 960), CAULK_INVALID_ARGUMENT, "from is null"));
   EXPECT_EQ(to.contents(), Bytes(960, kUnwritten));
   caulk_rnn_weights one{};
-  EXPECT_TRUE(
-      refused(caulk_rnn_flat_weights(&desc, from.data(), &one, 1), CAULK_INVALID_ARGUMENT, "count is 1"));
+  EXPECT_TRUE(refused(caulk_rnn_flat_weights(&desc, CAULK_RNN_FLAT_MIOPEN, from.data(), &one, 4),
+                      CAULK_UNSUPPORTED, "converted"));
+  EXPECT_TRUE(refused(caulk_rnn_flat_weights(&desc, CAULK_RNN_FLAT_NATIVE, from.data(), &one, 1),
+                      CAULK_INVALID_ARGUMENT, "count is 1"));
 }
 
 CAULK_TEST_ON(every_device, FlatBuffers);

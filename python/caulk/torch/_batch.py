@@ -41,17 +41,24 @@ def packed_batch(packed: PackedSequence, resets: Tensor | None) -> Batch:
     x, sizes = packed.data, packed.batch_sizes
     if x.dim() != 2:
         raise RuntimeError(f"packed input must have 2 dimensions, got {x.dim()}")
-    if len(sizes) == 0 or int(sizes.sum()) != len(x) or int(sizes[-1]) < 0 or bool((sizes.diff() > 0).any()):
+    if sizes.dim() != 1 or sizes.dtype != torch.int64:
+        raise RuntimeError(f"packed input's batch_sizes must be 1D int64, got {sizes.dim()}D {sizes.dtype}")
+    if (
+        len(sizes) == 0
+        or int(sizes.sum()) != len(x)
+        or not 0 <= sizes[-1] <= sizes[0] <= len(x)
+        or bool((sizes.diff() > 0).any())
+    ):
         raise RuntimeError(
             f"packed input's batch_sizes must not increase, and must add up to its {len(x)} rows"
         )
     steps, rows = len(sizes), int(sizes[0])
     row_numbers = torch.arange(rows, device=sizes.device)
-    lengths = torch.searchsorted(-sizes, -row_numbers, out_int32=True).to(x.device)
-    starts = (sizes.cumsum(0) - sizes).to(x.device)
+    lengths = _sent(torch.searchsorted(-sizes, -row_numbers, out_int32=True), x.device)
+    starts = _sent(sizes.cumsum(0) - sizes, x.device)
     if resets is not None:
         # Past a row's length this picks another row's flag, which is ignored.
-        resets = _resets_on(x, resets)[(starts[:, None] + row_numbers.to(x.device)).clamp(max=len(x) - 1)]
+        resets = _resets_on(x, resets)[(starts[:, None] + _sent(row_numbers, x.device)).clamp(max=len(x) - 1)]
     return Batch(steps, rows, False, lengths, resets, starts)
 
 
@@ -60,9 +67,14 @@ def _lengths_on(device: torch.device, lengths: Tensor, steps: int, rows: int) ->
         raise RuntimeError(f"lengths must hold integers, got {lengths.dtype}")
     if lengths.shape != (rows,):
         raise RuntimeError(f"lengths must have shape ({rows},), got {tuple(lengths.shape)}")
-    if lengths.dtype == torch.int64:
-        lengths = lengths.clamp(0, steps)  # so that narrowing cannot wrap
-    return lengths.to(device, torch.int32).contiguous()
+    if lengths.dtype != torch.int32:
+        lengths = lengths.long().clamp(0, steps).int()  # so that narrowing cannot wrap
+    return _sent(lengths, device).contiguous().resolve_neg()
+
+
+def _sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """Without waiting for the stream, where the source has been read by the time the call returns."""
+    return tensor.to(device, non_blocking=tensor.is_cpu and device.type == "cuda" and not tensor.is_pinned())
 
 
 def _resets_on(x: Tensor, resets: Tensor) -> Tensor:
@@ -70,4 +82,4 @@ def _resets_on(x: Tensor, resets: Tensor) -> Tensor:
         raise RuntimeError(f"resets must hold bool, got {resets.dtype}")
     if resets.shape != x.shape[:-1]:
         raise RuntimeError(f"resets must have shape {tuple(x.shape[:-1])}, got {tuple(resets.shape)}")
-    return resets.to(x.device)
+    return _sent(resets, x.device)

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from .. import _core
 from ._batch import Batch
@@ -39,19 +38,29 @@ class Recurrence(torch.autograd.Function):
         ctx.setup = setup
         ctx.set_materialize_grads(False)
         # The masks are saved so that autograd notices if they are changed in place.
-        ctx.save_for_backward(saved, batch.lengths, batch.resets, x, *weights)
+        kept = (saved, batch.lengths, batch.resets, x, *weights)
+        ctx.save_for_backward(*kept)
+        ctx.forms = _forms(kept)
         return run_forward(setup, x, h, c, weights, saved)
 
     @staticmethod
-    @once_differentiable
     def backward(
         ctx: Any, dy: Tensor | None, dh: Tensor | None, dc: Tensor | None
     ) -> tuple[Tensor | None, ...]:
-        saved, lengths, resets, x, *weights = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            raise NotImplementedError(
+                "caulk's recurrent modules have no second derivatives, so no create_graph"
+            )
+        kept = ctx.saved_tensors
+        if _forms(kept) != ctx.forms:
+            raise RuntimeError(
+                "an input or parameter changed its type, device or shape between forward and backward"
+            )
+        saved, lengths, resets, x, *weights = kept
         _, wants_x, wants_h, wants_c, *wants_weights = ctx.needs_input_grad
         # A hook on saved tensors may have given them back with other strides.
         saved, x = saved.contiguous(), with_dense_rows(x)
-        lengths, dh, dc, *weights = (_dense(tensor) for tensor in (lengths, dh, dc, *weights))
+        lengths, dh, dc, *weights = (dense(tensor) for tensor in (lengths, dh, dc, *weights))
         dy = None if dy is None else with_dense_rows(dy)
         setup: Setup = ctx.setup._replace(batch=ctx.setup.batch._replace(lengths=lengths, resets=resets))
 
@@ -92,7 +101,11 @@ def run_forward(
 
 def with_dense_rows(sequence: Tensor) -> Tensor:
     """The other axes may have any strides."""
-    return sequence if sequence.stride(-1) == 1 else sequence.contiguous()
+    return (sequence if sequence.stride(-1) == 1 else sequence.contiguous()).resolve_neg()
+
+
+def dense(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.contiguous().resolve_neg()
 
 
 def _call(
@@ -127,8 +140,8 @@ def _bytes_beside(x: Tensor, *shape: int) -> Tensor:
     return x.new_empty(shape, dtype=torch.uint8)
 
 
-def _dense(tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else tensor.contiguous()
+def _forms(tensors: Sequence[Tensor | None]) -> list[object]:
+    return [None if t is None else (t.dtype, t.device, t.shape) for t in tensors]
 
 
 def _address(tensor: Tensor | None) -> int:

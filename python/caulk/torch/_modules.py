@@ -5,12 +5,14 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.forward_ad import unpack_dual
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.nn.utils.rnn import PackedSequence
 
 from .. import _core
 from .._plans import RnnProblem, rnn_plan
 from ._batch import Batch, packed_batch, padded_batch
-from ._function import Recurrence, Setup, run_forward, with_dense_rows
+from ._function import Recurrence, Setup, dense, run_forward, with_dense_rows
 
 _BACKENDS = {"cpu": _core.BACKEND_CPU, "cuda": _core.BACKEND_CUDA}
 _DTYPES = {
@@ -58,6 +60,8 @@ class _Recurrent(nn.RNNBase):
     def flatten_parameters(self) -> None:
         """Does nothing: the parameters are used where they lie."""
 
+    # The compiler cannot see what an address keeps alive.
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _run(
         self, input: _Input, states: _States | None, lengths: _Lengths, resets: Tensor | None
     ) -> tuple[_Input, _States]:
@@ -66,7 +70,9 @@ class _Recurrent(nn.RNNBase):
                 raise ValueError("lengths cannot be given with a PackedSequence, which has its own")
             batch = packed_batch(input, resets)
             self._check_state_shapes(states, (batch.rows,))
-            y, final = self._run_batch(input.data, batch, _select_rows(states, input.sorted_indices))
+            states = _select_rows(states, input.sorted_indices)
+            self._check_state_shapes(states, (batch.rows,))
+            y, final = self._run_batch(input.data, batch, states)
             return input._replace(data=y), _select_rows(final, input.unsorted_indices) or ()
 
         if input.dim() not in (2, 3):
@@ -101,9 +107,9 @@ class _Recurrent(nn.RNNBase):
         x = with_dense_rows(_autocast(x))
         weights = list(self._weights_for(x))
         h, c = _states_for(x, states)
-        needs_gradients = torch.is_grad_enabled() and any(
-            t is not None and t.requires_grad for t in (x, h, c, *weights)
-        )
+        tensors = [tensor for tensor in (x, h, c, *weights) if tensor is not None]
+        _refuse_transforms(tensors)
+        needs_gradients = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
         setup = self._set_up(x, batch, x.dtype if h is None else h.dtype, needs_gradients)
         if needs_gradients:
             y, h, c = Recurrence.apply(setup, x, h, c, *weights)  # type: ignore[no-untyped-call]
@@ -169,7 +175,7 @@ class _Recurrent(nn.RNNBase):
                 for kind, shape in shapes.items():
                     yield None if shape is None else self._weight_for(x, f"{kind}_l{layer}{suffix}", shape)
 
-    def _weight_for(self, x: Tensor, name: str, shape: tuple[int, ...]) -> Tensor:
+    def _weight_for(self, x: Tensor, name: str, shape: tuple[int, ...]) -> Tensor | None:
         weight = _autocast(getattr(self, name))
         if weight.device != x.device:
             raise RuntimeError(f"input is on {x.device}, but {name} is on {weight.device}")
@@ -179,7 +185,15 @@ class _Recurrent(nn.RNNBase):
             )
         if weight.shape != shape:
             raise RuntimeError(f"{name} must have shape {shape}, got {tuple(weight.shape)}")
-        return weight.contiguous()
+        return dense(weight)
+
+
+def _refuse_transforms(tensors: Sequence[Tensor]) -> None:
+    """These would not see the kernels run, and would go on without their part."""
+    if torch.jit.is_tracing() or get_proxy_mode() is not None:  # type: ignore[attr-defined, no-untyped-call]
+        raise NotImplementedError("caulk's recurrent modules cannot be traced")
+    if any(unpack_dual(tensor).tangent is not None for tensor in tensors):  # type: ignore[no-untyped-call]
+        raise NotImplementedError("caulk's recurrent modules have no forward-mode derivatives")
 
 
 def _autocast(tensor: Tensor) -> Tensor:
@@ -208,7 +222,7 @@ def _states_for(x: Tensor, states: _States | None) -> tuple[Tensor | None, Tenso
             raise RuntimeError(
                 f"input has dtype {x.dtype}, but hx has {', '.join(str(s.dtype) for s in states)}"
             )
-    return states[0].contiguous(), states[1].contiguous() if len(states) > 1 else None
+    return dense(states[0]), dense(states[1]) if len(states) > 1 else None
 
 
 def _select_rows(states: _States | None, order: Tensor | None) -> _States | None:
@@ -239,7 +253,8 @@ class LSTM(_Recurrent, nn.LSTM):
         Args:
             lengths: Each row's steps, in any order and on any device, clamped to 0..T. Past them y is zero.
             resets: Of bool, laid out like the input without its last axis. True cuts a row before that
-                step: the state that would cross the cut becomes zero.
+                step: the state that would cross the cut, in either direction, becomes zero. So at step 0 it
+                zeroes a reverse direction's final state.
         """
         if hx is not None and (isinstance(hx, Tensor) or len(hx) != 2):
             raise RuntimeError("hx must be a pair of tensors, h and c")

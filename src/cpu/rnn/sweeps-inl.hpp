@@ -75,7 +75,7 @@ class Sweeps {
   // Turns a gate row of input products into activated slots, given the recurrent product in block row `i`.
   HWY_FLATTEN void activate_row(T* gate_row, int64_t i) const {
     for (int64_t unit = 0; unit < units_; unit += kLanes<Real>)
-      store_slots(activate(gate_row, i, unit), gate_row + unit);
+      store_slots(Cell::folded(activate(gate_row, i, unit)), gate_row + unit);
   }
 
  private:
@@ -110,7 +110,8 @@ class Sweeps {
     }
     for (int64_t unit = 0; unit < units_; unit += kLanes<Real>) {
       const Slots slots = activate(input, i, unit);
-      if (record != nullptr && m_.shape.records_slots) store_slots(slots, rnn::as<T>(record) + unit);
+      if (record != nullptr && m_.shape.records_slots)
+        store_slots(Cell::folded(slots), rnn::as<T>(record) + unit);
       const auto next = Cell::advance(
           slots, {Cell::kReadsH ? load(m_.h[i] + unit) : Math::constant(0), load(m_.c[i] + unit)});
       store(next.c, m_.c[i] + unit);
@@ -163,7 +164,7 @@ class Sweeps {
     T* gate_row = rnn::as<T>(sweep.gradients.at(step, row));
     Real* sums = rnn::as<Real>(sweep.slot_sums) + row * Cell::kSlots * units_;
     for (int64_t unit = 0; unit < units_; unit += kLanes<Real>) {
-      const Slots slots = load_slots(rnn::as<T>(sweep.slots.at(step, row)) + unit);
+      const Slots slots = Cell::unfolded(load_slots(rnn::as<T>(sweep.slots.at(step, row)) + unit));
       const typename Cell::State previous{Cell::kReadsH ? load(recorded_h + unit) : Math::constant(0),
                                           Cell::kHasC ? load(recorded_c + unit) : Math::constant(0)};
       const auto result = Cell::retreat(Cell::slopes(slots, previous),

@@ -81,7 +81,9 @@ class Checker {
     for (int64_t index = 0; index < problem_.layers * problem_.directions; ++index) {
       for (const Tensor tensor : kTensors) {
         const int64_t elements = problem_.extent(index / problem_.directions, tensor).elements();
-        const Status status = weight(member(entries[index], tensor), elements, presence);
+        const bool is_bias = tensor == Tensor::kInputBias || tensor == Tensor::kRecurrentBias;
+        const Status status =
+            weight(member(entries[index], tensor), elements, is_bias ? Presence::kOptional : presence);
         if (!status.ok()) return invalid(name, "[", index, "].", name_of(tensor), last_error().c_str());
       }
     }

@@ -82,7 +82,11 @@ Status check_layout(const Network& network, const char* field, caulk_rnn_flat_la
 }
 
 template <class Byte, class Pointers>
-Status point_entries_into(const Network& network, Byte* flat, Pointers* entries, int64_t count) {
+Status point_entries_into(const Network& network, caulk_rnn_flat_layout layout, Byte* flat, Pointers* entries,
+                          int64_t count) {
+  CAULK_TRY(check_layout(network, "layout", layout));
+  if (layout == CAULK_RNN_FLAT_MIOPEN)
+    return unsupported("layout is MIOpen's, which must be converted before a run");
   CAULK_TRY(check_not_null("flat", flat));
   CAULK_TRY(check_not_null("the array of entries", entries));
   const int64_t expected = network.layers * network.directions;
@@ -91,7 +95,7 @@ Status point_entries_into(const Network& network, Byte* flat, Pointers* entries,
     const int64_t layer = index / network.directions;
     const auto direction = static_cast<int>(index % network.directions);
     for (const Tensor tensor : kTensors) {
-      const int64_t offset = tensor_offset(network, CAULK_RNN_FLAT_NATIVE, layer, direction, tensor);
+      const int64_t offset = tensor_offset(network, layout, layer, direction, tensor);
       member(entries[index], tensor) =
           network.extent(layer, tensor).rows != 0 ? flat + offset * network.element_bytes() : nullptr;
     }
@@ -135,12 +139,14 @@ Status locate(const Network& network, caulk_rnn_flat_layout layout, const caulk_
   return {};
 }
 
-Status point_into(const Network& network, const void* flat, caulk_rnn_weights* entries, int64_t count) {
-  return point_entries_into(network, static_cast<const std::byte*>(flat), entries, count);
+Status point_into(const Network& network, caulk_rnn_flat_layout layout, const void* flat,
+                  caulk_rnn_weights* entries, int64_t count) {
+  return point_entries_into(network, layout, static_cast<const std::byte*>(flat), entries, count);
 }
 
-Status point_into(const Network& network, void* flat, caulk_rnn_weight_gradients* entries, int64_t count) {
-  return point_entries_into(network, static_cast<std::byte*>(flat), entries, count);
+Status point_into(const Network& network, caulk_rnn_flat_layout layout, void* flat,
+                  caulk_rnn_weight_gradients* entries, int64_t count) {
+  return point_entries_into(network, layout, static_cast<std::byte*>(flat), entries, count);
 }
 
 Status convert(const Device& device, const Network& network, const FlatConversion& conversion,

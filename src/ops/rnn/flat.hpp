@@ -13,8 +13,10 @@ int64_t flat_elements(const Network& network);
 Status locate(const Network& network, caulk_rnn_flat_layout layout, const caulk_rnn_piece& piece,
               caulk_rnn_extent* extent);
 
-Status point_into(const Network& network, const void* flat, caulk_rnn_weights* entries, int64_t count);
-Status point_into(const Network& network, void* flat, caulk_rnn_weight_gradients* entries, int64_t count);
+Status point_into(const Network& network, caulk_rnn_flat_layout layout, const void* flat,
+                  caulk_rnn_weights* entries, int64_t count);
+Status point_into(const Network& network, caulk_rnn_flat_layout layout, void* flat,
+                  caulk_rnn_weight_gradients* entries, int64_t count);
 
 struct FlatConversion {
   caulk_rnn_flat_layout from_layout;

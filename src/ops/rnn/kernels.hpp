@@ -65,7 +65,7 @@ class Kernels {
   virtual Status project_input(const Run& run, int64_t layer, int direction, ConstMatrix x,
                                Matrix gates) const = 0;
 
-  // For the lean mode: gates = activate(gates + h W_recurrent' + biases).
+  // For the lean mode: gates = the slots that forward would have saved, given their input product.
   virtual Status recompute_slots(const Run& run, int direction, ConstMatrix h, Matrix gates) const = 0;
 
   // One sweep for each direction.

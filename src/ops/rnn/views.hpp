@@ -98,7 +98,7 @@ struct BasicStates {
 using States = BasicStates<std::byte>;
 using ConstStates = BasicStates<const std::byte>;
 
-// A record is all that backward needs of one step of one row: the activated slots (unless lean), then c as
+// A record is all that backward needs of one step of one row: the folded slots (unless lean), then c as
 // the step found it (LSTM only, Wide<T>), then h as the step found it, which is zero in a padded step.
 struct CellShape {
   int32_t hidden, output;
@@ -143,7 +143,7 @@ struct ForwardSweep {
 struct BackwardSweep {
   Timeline time;
   ConstSequence records;
-  ConstSequence slots;  // activated; either the start of `records`, or the same rows as `gradients`
+  ConstSequence slots;  // as saved; either the start of `records`, or the same rows as `gradients`
   ConstSequence dy;     // none for zero; its rows are whole, aligned 4-byte words
   Sequence gradients;   // gate rows
   ConstStates from;

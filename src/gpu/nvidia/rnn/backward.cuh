@@ -223,7 +223,7 @@ class BackwardThread {
       for (int s = 0; s < Cell::kSlots; ++s) slots.at[s] = widen(packed.at[s]);
       const float recorded =
           kReadsState ? widen(inputs_.template take<Recorded>(2 * cell + 1, 0, first_unit_)) : 0;
-      slopes_[cell] = Cell::slopes(slots, {recorded, recorded});
+      slopes_[cell] = Cell::slopes(Cell::unfolded(slots), {recorded, recorded});
       dy_values_[cell] = widen(inputs_.template take<T>(2 * cell + 1, 1, first_unit_));
     }
     flags_ = shared_.schedule.of(turn);

@@ -81,7 +81,9 @@ class ForwardThread {
   static constexpr int kBands = ceil_div(Cell::kSlots, 2);
   static constexpr int kSpans = Team::kUnits / 32;
   static constexpr int kDepth = feed_depth(kWarps * kLanes * kRows);
-  using Weights = ResidentWeights<kBands, kSpans, kWarps * kLanes, kRows == 1 ? 44 : 38>;
+  // As many as fit without a spill. With more than 8 warps, a thread has half the registers.
+  static constexpr int kMostInRegisters = kRows == 1 ? 44 : (kWarps > 8 ? 14 : 38);
+  using Weights = ResidentWeights<kBands, kSpans, kWarps * kLanes, kMostInRegisters>;
   using Inputs = Feed<kDepth, kRows, kWarps * kLanes>;
 
  public:
@@ -201,7 +203,7 @@ class ForwardThread {
     CAULK_UNROLL
     for (int j = 0; j < kRows; ++j) {
       const bool stores = has_row(j) && unit_ < shape_.padded_hidden;
-      ptx::store_if(stores && shape_.records_slots, record_.row(j), Team::pack_slots(slots[j]));
+      ptx::store_if(stores && shape_.records_slots, record_.row(j), Team::pack_slots(Cell::folded(slots[j])));
       if constexpr (Cell::kHasC) ptx::store_if(stores, record_.row(j) + to_c_, previous[j].c);
       ptx::store_if(stores, record_.row(j) + to_h_, narrow<T>(flags.is_active(j) ? previous[j].h : 0));
     }

@@ -23,6 +23,7 @@ struct ExactMath {
   static CAULK_DEVICE Real sigmoid(Real x) { return 1 / (1 + std::exp(-x)); }
   static CAULK_DEVICE Real tanh(Real x) { return std::tanh(x); }
   static CAULK_DEVICE Real relu(Real x) { return x < 0 ? 0 : x; }  // keeps a NaN
+  static CAULK_DEVICE Real copy_sign(Real magnitude, Real sign) { return std::copysign(magnitude, sign); }
   static CAULK_DEVICE Real step(Real x) { return x > 0 ? 1 : 0; }
 };
 

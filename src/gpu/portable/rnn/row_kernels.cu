@@ -87,7 +87,7 @@ CAULK_KERNEL(kElementwiseThreads) activate(CAULK_PARAMS UnitMap p) {
     const auto biases = load_slots<Wide<T>, Cell>(p.biases, unit);
     CAULK_UNROLL
     for (int s = 0; s < Cell::kSlots; ++s) slots.at[s] += biases.at[s];
-    store_slots<T, Cell>(Cell::activate(slots), p.to.at(row), unit);
+    store_slots<T, Cell>(Cell::folded(Cell::activate(slots)), p.to.at(row), unit);
   });
 }
 

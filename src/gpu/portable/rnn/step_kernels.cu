@@ -79,7 +79,7 @@ CAULK_KERNEL(kElementwiseThreads) forward_cell(CAULK_PARAMS ForwardStep p) {
     const auto next = Cell::advance(slots, {Cell::kReadsH ? wide_at<T>(p.h, row, unit) : 0, c});
     if (p.sweep.records) {
       std::byte* record = p.sweep.records.at(p.step, row);
-      if (p.shape.records_slots) store_slots<T, Cell>(slots, record, unit);
+      if (p.shape.records_slots) store_slots<T, Cell>(Cell::folded(slots), record, unit);
       if (Cell::kHasC) as<Wide<T>>(record + p.shape.record_c_offset)[unit] = c;
     }
     if (is_active) c = p.sweep.time.is_cut(p.step + 1, row) ? 0 : next.c;
@@ -143,7 +143,7 @@ CAULK_KERNEL(kElementwiseThreads) backward_cell(CAULK_PARAMS BackwardStep p) {
     Wide<T> unprojected = 0;
     if (p.sweep.time.is_active(p.step, row) && unit < p.shape.hidden) {
       const std::byte* record = p.sweep.records.at(p.step, row);
-      const auto slots = load_slots<T, Cell>(p.sweep.slots.at(p.step, row), unit);
+      const auto slots = Cell::unfolded(load_slots<T, Cell>(p.sweep.slots.at(p.step, row), unit));
       const typename Cell::State previous{
           Cell::kReadsH ? widen(as<T>(record + p.shape.record_h_offset)[unit]) : 0,
           Cell::kHasC ? as<Wide<T>>(record + p.shape.record_c_offset)[unit] : 0};
