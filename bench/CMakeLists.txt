@@ -1,3 +1,13 @@
+find_library(OPENBLAS_LIBRARY openblas)
+if(OPENBLAS_LIBRARY)
+  add_library(lapack_loop MODULE lapack_loop.c)
+  target_link_libraries(lapack_loop PRIVATE ${OPENBLAS_LIBRARY})
+endif()
+
+if(NOT CAULK_WITH_CUDA)
+  return()
+endif()
+
 add_library(caulk_bench_support OBJECT arrays.cu)
 caulk_cuda_architectures(caulk_bench_support 75)
 target_link_libraries(caulk_bench_support PUBLIC caulk CUDA::cudart_static)

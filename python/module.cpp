@@ -169,16 +169,62 @@ void bind_plan(nb::module_& m) {
            without_gil);
 }
 
+using Matrices = std::array<std::int64_t, 4>;  // address, and batch, row and column strides
+
+template <class View>
+View matrices(const Matrices& m) {
+  return {pointer(m[0]), nullptr, m[1], m[2], m[3]};
+}
+
+// From the lower triangle, with the other zeroed.
+void bind_cholesky(nb::module_& m) {
+  using caulk::CholeskyPlan;
+  const auto make = [](CholeskyPlan* self, const caulk::Context& context, caulk_dtype dtype, std::int64_t n,
+                       std::int64_t max_batch, const std::optional<std::string>& variant) {
+    new (self) CholeskyPlan(
+        context,
+        {.dtype = dtype, .n = n, .max_batch = max_batch, .variant = variant ? variant->c_str() : nullptr});
+  };
+  const auto factor = [](const CholeskyPlan& plan, Address stream, std::int64_t batch, Matrices a,
+                         Matrices lower, Address statuses, Sized workspace) {
+    plan.factor({.stream = pointer(stream),
+                 .batch = batch,
+                 .a = matrices<caulk_const_matrices>(a),
+                 .factor = matrices<caulk_matrices>(lower),
+                 .options = CAULK_CHOLESKY_ZERO_OTHER_TRIANGLE,
+                 .statuses = pointer<std::int32_t>(statuses),
+                 .workspace = pointer(workspace[0]),
+                 .workspace_bytes = workspace[1]});
+  };
+  const auto solve = [](const CholeskyPlan& plan, Address stream, std::int64_t batch, Matrices lower,
+                        std::int64_t right_sides, Matrices b, Matrices x, Sized workspace) {
+    plan.solve({.stream = pointer(stream),
+                .batch = batch,
+                .factor = matrices<caulk_const_matrices>(lower),
+                .right_sides = right_sides,
+                .b = matrices<caulk_const_matrices>(b),
+                .x = matrices<caulk_matrices>(x),
+                .workspace = pointer(workspace[0]),
+                .workspace_bytes = workspace[1]});
+  };
+  const nb::call_guard<nb::gil_scoped_release> without_gil;
+  nb::class_<CholeskyPlan>(m, "CholeskyPlan")
+      .def("__init__", make, "context"_a, nb::kw_only(), "dtype"_a, "n"_a, "max_batch"_a, "variant"_a.none())
+      .def_prop_ro("variant", [](const CholeskyPlan& plan) { return plan.info().variant; })
+      .def_prop_ro("workspace_bytes", [](const CholeskyPlan& plan) { return plan.info().workspace_bytes; })
+      .def("factor", factor, without_gil)
+      .def("solve", solve, without_gil);
+}
+
 }  // namespace
 
 NB_MODULE(_core, m) {
   // Cached plans live until exit, and the interpreter need not collect them.
   nb::set_leak_warnings(false);
   const nb::exception<caulk::Error> error(m, "Error", PyExc_RuntimeError);
-  nb::class_<caulk::Context>(m, "Context")
-      .def(nb::init<caulk_backend, int>(), "backend"_a, "device"_a)
-      .def("rnn_variants", &caulk::Context::rnn_variants);
+  nb::class_<caulk::Context>(m, "Context").def(nb::init<caulk_backend, int>(), "backend"_a, "device"_a);
   bind_constants(m);
   bind_call(m);
   bind_plan(m);
+  bind_cholesky(m);
 }

@@ -5,12 +5,16 @@ target_include_directories(caulk_internal INTERFACE ${PROJECT_SOURCE_DIR}/includ
 
 add_library(caulk_core OBJECT
   api/buffer.cpp
+  api/cholesky.cpp
   api/context.cpp
   api/rnn.cpp
   api/rnn_flat.cpp
   base/status.cpp
+  cpu/cholesky/variants.cpp
   cpu/device.cpp
   cpu/rnn/variants.cpp
+  ops/cholesky/plan.cpp
+  ops/regions.cpp
   ops/rnn/arguments.cpp
   ops/rnn/backward.cpp
   ops/rnn/flat.cpp
@@ -22,6 +26,7 @@ target_link_libraries(caulk_core PUBLIC caulk_internal PRIVATE hwy::hwy)
 target_compile_definitions(caulk_core PRIVATE CAULK_VERSION="${PROJECT_VERSION}")
 
 add_library(caulk_gpu_host OBJECT EXCLUDE_FROM_ALL
+  gpu/portable/cholesky/variants.cpp
   gpu/portable/device.cpp
   gpu/portable/rnn/layer.cpp
   gpu/portable/rnn/stepwise.cpp
@@ -52,6 +57,8 @@ if(CAULK_WITH_CUDA)
   endfunction()
 
   caulk_add_kernels(caulk_portable_kernels 75
+    gpu/portable/cholesky/small_kernels.cu
+    gpu/portable/cholesky/tiled_kernels.cu
     gpu/portable/rnn/row_kernels.cu
     gpu/portable/rnn/step_kernels.cu
     gpu/portable/rnn/weight_kernels.cu)

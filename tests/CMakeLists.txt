@@ -2,12 +2,16 @@
 
 add_library(caulk_test_suite OBJECT
   api/context_test.cpp
+  cholesky/accuracy_test.cpp
+  cholesky/failure_test.cpp
   rnn/accuracy_test.cpp
   rnn/contract_test.cpp
   rnn/errors_test.cpp
   rnn/flat_test.cpp
   rnn/property_test.cpp
   rnn/sequences_test.cpp
+  support/cholesky_reference.cpp
+  support/cholesky_rig.cpp
   support/guarded.cpp
   support/reference.cpp
   support/rig.cpp
@@ -30,6 +34,8 @@ target_link_libraries(caulk_plain_c_test PRIVATE caulk m)
 add_test(NAME PlainC COMMAND caulk_plain_c_test)
 
 set(portable_kernels
+  ${PROJECT_SOURCE_DIR}/src/gpu/portable/cholesky/small_kernels.cu
+  ${PROJECT_SOURCE_DIR}/src/gpu/portable/cholesky/tiled_kernels.cu
   ${PROJECT_SOURCE_DIR}/src/gpu/portable/rnn/row_kernels.cu
   ${PROJECT_SOURCE_DIR}/src/gpu/portable/rnn/step_kernels.cu
   ${PROJECT_SOURCE_DIR}/src/gpu/portable/rnn/weight_kernels.cu)

@@ -1,4 +1,4 @@
-/* The C ABI of caulk: recurrent networks on CPUs and GPUs, in memory that the caller owns.
+/* The C ABI of caulk: recurrent networks and batched Cholesky on CPUs and GPUs, in the caller's memory.
  *
  * A context belongs to one device. A plan is made from a description, never changes, and reports the bytes it
  * needs. A run takes pointers, byte counts and a stream; it allocates nothing and never waits for the device.
@@ -45,7 +45,15 @@ typedef int32_t caulk_backend;
 enum { CAULK_BACKEND_CPU = 0, CAULK_BACKEND_CUDA = 1 };
 
 typedef int32_t caulk_dtype;
-enum { CAULK_DTYPE_DEFAULT = 0, CAULK_F32 = 1, CAULK_F16 = 2, CAULK_BF16 = 3, CAULK_F64 = 4 };
+enum {
+  CAULK_DTYPE_DEFAULT = 0,
+  CAULK_F32 = 1,
+  CAULK_F16 = 2,
+  CAULK_BF16 = 3,
+  CAULK_F64 = 4,
+  CAULK_C64 = 5, /* a real and an imaginary fp32 */
+  CAULK_C128 = 6
+};
 
 /* A cudaStream_t; null is the default stream. The CPU ignores it and has finished when a call returns. */
 typedef void* caulk_stream;
@@ -352,6 +360,109 @@ CAULK_API caulk_status caulk_rnn_flat_convert(const caulk_context* context, cons
                                               caulk_rnn_flat_layout from_layout, const void* from,
                                               caulk_rnn_flat_layout to_layout, void* to, int64_t bytes,
                                               caulk_stream stream);
+
+/* ---- Batched Cholesky ------------------------------------------------------------------------------------
+ * A = L L^H from the lower triangle, or A = U^H U from the upper. "Real" below is the type of an element, or
+ * of a complex element's parts. */
+
+/* A batch of matrices: either `data` and `batch_stride`, or `pointers`, an array in the device's memory.
+ * Strides count elements, so row-major has a `column_stride` of 1, and column-major a `row_stride` of 1. */
+typedef struct caulk_matrices {
+  void* data;
+  void* const* pointers;
+  int64_t batch_stride;
+  int64_t row_stride;
+  int64_t column_stride;
+} caulk_matrices;
+
+typedef struct caulk_const_matrices {
+  const void* data;
+  const void* const* pointers;
+  int64_t batch_stride;
+  int64_t row_stride;
+  int64_t column_stride;
+} caulk_const_matrices;
+
+typedef int32_t caulk_triangle;
+enum { CAULK_LOWER = 0, CAULK_UPPER = 1 };
+
+typedef struct caulk_cholesky_desc {
+  size_t struct_size;
+  caulk_dtype dtype; /* CAULK_F32, which is the default, CAULK_F64, CAULK_C64 or CAULK_C128 */
+  caulk_triangle triangle;
+  int64_t n;
+  int64_t max_batch;   /* a run may have any batch from 0 up to this */
+  const char* variant; /* forces a variant by name; null takes the first that accepts the problem */
+} caulk_cholesky_desc;
+
+typedef struct caulk_cholesky_plan caulk_cholesky_plan;
+
+typedef struct caulk_cholesky_plan_info {
+  size_t struct_size;
+  const char* variant;     /* valid for the life of the process */
+  int64_t workspace_bytes; /* on a GPU, 0 up to n = 128 */
+} caulk_cholesky_plan_info;
+
+/* The context's variants in order of preference. Past the last, `*name` is null. */
+CAULK_API caulk_status caulk_cholesky_variant_name(const caulk_context* context, int32_t index,
+                                                   const char** name);
+
+/* The status and message that planning would give, with no plan to destroy. */
+CAULK_API caulk_status caulk_cholesky_check(const caulk_context* context, const caulk_cholesky_desc* desc);
+
+CAULK_API caulk_status caulk_cholesky_plan_create(const caulk_context* context,
+                                                  const caulk_cholesky_desc* desc,
+                                                  caulk_cholesky_plan** plan);
+CAULK_API void caulk_cholesky_plan_destroy(caulk_cholesky_plan* plan);
+CAULK_API caulk_status caulk_cholesky_plan_get_info(const caulk_cholesky_plan* plan,
+                                                    caulk_cholesky_plan_info* info);
+
+typedef uint32_t caulk_cholesky_options;
+enum {
+  CAULK_CHOLESKY_SYMMETRIZE = 1,          /* factor (A + A^H) / 2; otherwise the other triangle is not read */
+  CAULK_CHOLESKY_ZERO_OTHER_TRIANGLE = 2, /* of the factor; otherwise it is not written */
+  CAULK_CHOLESKY_NAN_ON_FAILURE = 4       /* fill a failed factor's triangle; otherwise it is unspecified */
+};
+
+typedef struct caulk_cholesky_factor_args {
+  size_t struct_size;
+  caulk_stream stream;
+  int64_t batch;
+  caulk_const_matrices a; /* [n, n] */
+  caulk_matrices factor;  /* [n, n]; may be `a` */
+  caulk_cholesky_options options;
+  int32_t reserved; /* zero */
+  /* Both are added to the diagonal. */
+  double jitter;
+  const void* jitters; /* optional, [batch] of real */
+  /* Optional, [batch]. 0, or the order of the first leading minor whose pivot is not positive and finite. */
+  int32_t* statuses;
+  void* log_determinants; /* optional, [batch] of real; NaN where a matrix failed */
+  /* If not 0, also solves A x = b; x is NaN where a matrix failed. */
+  int64_t right_sides;
+  caulk_const_matrices b; /* [n, right_sides] */
+  caulk_matrices x;       /* [n, right_sides]; may be `b` */
+  void* workspace;
+  int64_t workspace_bytes;
+} caulk_cholesky_factor_args;
+
+typedef struct caulk_cholesky_solve_args {
+  size_t struct_size;
+  caulk_stream stream;
+  int64_t batch;
+  caulk_const_matrices factor; /* only its triangle is read */
+  int64_t right_sides;
+  caulk_const_matrices b;
+  caulk_matrices x; /* may be `b` */
+  void* workspace;
+  int64_t workspace_bytes;
+} caulk_cholesky_solve_args;
+
+/* A matrix that fails is no error of the call, and leaves the rest of the batch alone. */
+CAULK_API caulk_status caulk_cholesky_factor(const caulk_cholesky_plan* plan,
+                                             const caulk_cholesky_factor_args* args);
+CAULK_API caulk_status caulk_cholesky_solve(const caulk_cholesky_plan* plan,
+                                            const caulk_cholesky_solve_args* args);
 
 #ifdef __cplusplus
 }

@@ -48,19 +48,24 @@ class Context {
   }
 
   // In order of preference.
-  [[nodiscard]] std::vector<std::string> rnn_variants() const {
-    std::vector<std::string> names;
-    for (std::int32_t index = 0;; ++index) {
-      const char* name = nullptr;
-      check(caulk_rnn_variant_name(get(), index, &name));
-      if (name == nullptr) return names;
-      names.emplace_back(name);
-    }
+  [[nodiscard]] std::vector<std::string> rnn_variants() const { return variants(caulk_rnn_variant_name); }
+  [[nodiscard]] std::vector<std::string> cholesky_variants() const {
+    return variants(caulk_cholesky_variant_name);
   }
 
   [[nodiscard]] caulk_context* get() const noexcept { return handle_.get(); }
 
  private:
+  [[nodiscard]] std::vector<std::string> variants(decltype(caulk_rnn_variant_name)* name_of) const {
+    std::vector<std::string> names;
+    for (std::int32_t index = 0;; ++index) {
+      const char* name = nullptr;
+      check(name_of(get(), index, &name));
+      if (name == nullptr) return names;
+      names.emplace_back(name);
+    }
+  }
+
   Guard<caulk_context*, caulk_context_destroy> handle_;
 };
 
@@ -170,6 +175,33 @@ class RnnFlatLayout {
 
   caulk_rnn_desc desc_;
   std::int64_t elements_ = 0;
+};
+
+class CholeskyPlan {
+ public:
+  CholeskyPlan(const Context& context, caulk_cholesky_desc desc) {
+    desc.struct_size = sizeof(desc);
+    check(caulk_cholesky_plan_create(context.get(), &desc, handle_.put()));
+    info_.struct_size = sizeof(info_);
+    check(caulk_cholesky_plan_get_info(get(), &info_));
+  }
+
+  [[nodiscard]] const caulk_cholesky_plan_info& info() const noexcept { return info_; }
+
+  void factor(caulk_cholesky_factor_args args) const {
+    args.struct_size = sizeof(args);
+    check(caulk_cholesky_factor(get(), &args));
+  }
+  void solve(caulk_cholesky_solve_args args) const {
+    args.struct_size = sizeof(args);
+    check(caulk_cholesky_solve(get(), &args));
+  }
+
+  [[nodiscard]] caulk_cholesky_plan* get() const noexcept { return handle_.get(); }
+
+ private:
+  Guard<caulk_cholesky_plan*, caulk_cholesky_plan_destroy> handle_;
+  caulk_cholesky_plan_info info_{};
 };
 
 }  // namespace caulk

@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 _Sequence: TypeAlias = tuple[int, int, int]  # address, step stride, batch stride
+_Matrices: TypeAlias = tuple[int, int, int, int]  # address, and batch, row and column strides
 _Pair: TypeAlias = tuple[int, int]
 
 version: str
@@ -23,7 +24,6 @@ class Error(RuntimeError): ...
 
 class Context:
     def __init__(self, backend: int, device: int) -> None: ...
-    def rnn_variants(self) -> list[str]: ...
 
 class RnnCall:
     def __init__(
@@ -81,4 +81,27 @@ class RnnPlan:
         dx: _Sequence,
         d_initial: _Pair,
         d_weights: Sequence[Sequence[int]],
+    ) -> None: ...
+
+class CholeskyPlan:
+    def __init__(
+        self, context: Context, *, dtype: int, n: int, max_batch: int, variant: str | None
+    ) -> None: ...
+    @property
+    def variant(self) -> str: ...
+    @property
+    def workspace_bytes(self) -> int: ...
+    def factor(
+        self, stream: int, batch: int, a: _Matrices, lower: _Matrices, statuses: int, workspace: _Pair, /
+    ) -> None: ...
+    def solve(
+        self,
+        stream: int,
+        batch: int,
+        lower: _Matrices,
+        right_sides: int,
+        b: _Matrices,
+        x: _Matrices,
+        workspace: _Pair,
+        /,
     ) -> None: ...

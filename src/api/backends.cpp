@@ -1,8 +1,10 @@
 #include "api/backends.hpp"
 
+#include "cpu/cholesky/variants.hpp"
 #include "cpu/device.hpp"
 #include "cpu/rnn/variants.hpp"
 #if CAULK_WITH_GPU
+#include "gpu/portable/cholesky/variants.hpp"
 #include "gpu/portable/device.hpp"
 #include "gpu/portable/rnn/stepwise.hpp"
 #endif
@@ -22,16 +24,25 @@ constexpr rnn::Variant kGpuRnnVariants[] = {
 #endif
     {"stepwise", gpu::prepare_stepwise_rnn},
 };
+
+constexpr cholesky::Variant kGpuCholeskyVariants[] = {
+    {"lane_group", gpu::prepare_lane_group_cholesky},
+    {"block", gpu::prepare_block_cholesky},
+    {"left_looking", gpu::prepare_left_looking_cholesky},
+    {"right_looking", gpu::prepare_right_looking_cholesky},
+};
 #endif
 
 }  // namespace
 
 Status find_backend(caulk_backend id, Backend* backend) {
   switch (id) {
-    case CAULK_BACKEND_CPU: *backend = {cpu::count_devices, cpu::open_device, cpu::rnn_variants()}; return {};
+    case CAULK_BACKEND_CPU:
+      *backend = {cpu::count_devices, cpu::open_device, cpu::rnn_variants(), cpu::cholesky_variants()};
+      return {};
     case CAULK_BACKEND_CUDA:
 #if CAULK_WITH_GPU
-      *backend = {gpu::count_devices, gpu::open_device, kGpuRnnVariants};
+      *backend = {gpu::count_devices, gpu::open_device, kGpuRnnVariants, kGpuCholeskyVariants};
       return {};
 #else
       return fail(CAULK_NO_DEVICE, "this build of caulk has no CUDA back end: it was built without nvcc");

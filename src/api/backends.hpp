@@ -7,6 +7,7 @@
 
 #include "base/device.hpp"
 #include "base/status.hpp"
+#include "ops/cholesky/kernels.hpp"
 #include "ops/rnn/kernels.hpp"
 
 namespace caulk::api {
@@ -14,7 +15,9 @@ namespace caulk::api {
 struct Backend {
   Status (*count_devices)(int32_t* count);
   Status (*open_device)(int32_t index, std::shared_ptr<const Device>* device);
-  std::span<const rnn::Variant> rnn_variants;  // in order of preference; the last takes every problem
+  // In order of preference; the last takes every problem.
+  std::span<const rnn::Variant> rnn_variants;
+  std::span<const cholesky::Variant> cholesky_variants;
 };
 
 Status find_backend(caulk_backend id, Backend* backend);

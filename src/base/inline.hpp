@@ -7,9 +7,12 @@
 #define CAULK_INLINE inline
 #endif
 
-// Unrolls a loop over registers. Host compilers do so unasked.
+// For loops in GPU kernels: whole, as one over registers must be, or by a count.
 #if defined(__CUDA_ARCH__)
 #define CAULK_UNROLL _Pragma("unroll")
+#define CAULK_UNROLL_BY(count) _Pragma(CAULK_TEXT_OF(unroll count))
+#define CAULK_TEXT_OF(words) #words
 #else
 #define CAULK_UNROLL
+#define CAULK_UNROLL_BY(count)
 #endif

@@ -58,6 +58,12 @@ inline Status check_range(std::string_view field, std::int64_t value, std::int64
   return invalid(field, " is ", value, ", but must be from ", least, " to ", most);
 }
 
+// For an enumeration that starts at zero.
+inline Status check_known(std::string_view field, std::int32_t value, std::int32_t last) {
+  if (value >= 0 && value <= last) return {};
+  return invalid(field, " is ", value, ", which is unknown: the values are 0 to ", last);
+}
+
 template <class T>
 Status check_not_null(std::string_view field, T* pointer) {
   return pointer != nullptr ? Status{} : invalid(field, " is null");

@@ -23,6 +23,12 @@ namespace caulk::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+// For a loop over registers.
+#define CAULK_UNROLL_ON_CPU _Pragma("GCC unroll 16")
+
+// 32 vector registers, and not 16.
+inline constexpr bool kHasManyRegisters = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64;
+
 template <class Real>
 using Tag = hn::ScalableTag<Real>;
 template <class Real>

@@ -101,7 +101,7 @@ TEST_P(Streams, DeviceMemoryStaysFlatAsTheStepsVary) {
   EXPECT_TRUE(was_flat);
 }
 
-CAULK_TEST_ON(every_variant, Streams);
+CAULK_TEST_ON(every_rnn_variant, Streams);
 
 class Selection : public RnnTest {};
 

@@ -228,7 +228,7 @@ TEST_P(Accuracy, GradientsMatchFiniteDifferences) {
   }
 }
 
-CAULK_TEST_ON(every_variant, Accuracy);
+CAULK_TEST_ON(every_rnn_variant, Accuracy);
 
 TEST(Reference, GradientsMatchFiniteDifferences) {
   for (const caulk_rnn_cell cell : kCells) {

@@ -190,7 +190,7 @@ TEST_P(Contract, FourThreadsShareAPlanWhileMemoryAndThreadsStayFlat) {
   for (const auto& rig : rigs) EXPECT_EQ(rig->results(), alone);
 }
 
-CAULK_TEST_ON(every_variant, Contract);
+CAULK_TEST_ON(every_rnn_variant, Contract);
 
 }  // namespace
 }  // namespace caulk::test

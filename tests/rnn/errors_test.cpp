@@ -35,6 +35,7 @@ class BadPlans : public RnnTest {
 TEST_P(BadPlans, UnknownOptions) {
   expect_refused("dtype is 17, which is unknown", [](auto& d) { d.dtype = 17; });
   expect_refused("state_dtype is -1", [](auto& d) { d.state_dtype = -1; });
+  expect_refused("dtype is complex", [](auto& d) { d.dtype = CAULK_C64; }, CAULK_UNSUPPORTED);
   expect_refused("cell is 4", [](auto& d) { d.cell = 4; });
   expect_refused("mode is 3", [](auto& d) { d.mode = 3; });
   expect_refused("direction is 3", [](auto& d) { d.direction = 3; });
@@ -212,7 +213,7 @@ TEST_P(BadRuns, AnInferencePlanSavesNothing) {
   backward_refuses("no backward pass", [](auto& a) { a.struct_size = sizeof(a); });
 }
 
-CAULK_TEST_ON(every_variant, BadRuns);
+CAULK_TEST_ON(every_rnn_variant, BadRuns);
 
 }  // namespace
 }  // namespace caulk::test

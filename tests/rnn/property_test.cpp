@@ -105,7 +105,7 @@ TEST_P(Property, LargeNetworksMatchTheReference) {
   check_draws(5000 + 1000 * GetParam().device, is_slow() ? 2 : 20, true);
 }
 
-CAULK_TEST_ON(every_variant, Property);
+CAULK_TEST_ON(every_rnn_variant, Property);
 
 }  // namespace
 }  // namespace caulk::test

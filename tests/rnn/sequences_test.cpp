@@ -193,7 +193,7 @@ TEST_P(Sequences, SixtyFiveThousandStepsAgreeWithChunks) {
   expect_close(stream(s, draw_inputs(s), 1000), check(s), s.tolerance());
 }
 
-CAULK_TEST_ON(every_variant, Sequences);
+CAULK_TEST_ON(every_rnn_variant, Sequences);
 
 class HugeSequences : public RnnTest {
  protected:

@@ -6,8 +6,9 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <deque>
-#include <memory>
+#include <utility>
 #include <vector>
 
 namespace caulk::sim {
@@ -15,9 +16,10 @@ namespace {
 
 // A stack to wait on. Threads that never wait all run on the first, one after another.
 struct Fiber {
-  ucontext_t context{};
+  void (*body)() = nullptr;  // until it has started
   const void* stack = nullptr;
   std::size_t stack_bytes = 0;
+  void* registers[5] = {};
 };
 
 // ASan must be told before and after the stack changes. After, it can say what the last one was.
@@ -33,28 +35,29 @@ void announce_switch(void** /*memo*/, const Fiber& /*to*/) {}
 void confirm_switch(void* /*memo*/, Fiber& /*last*/) {}
 #endif
 
-[[gnu::noinline]] void start_fiber(Fiber& fiber, std::vector<std::byte>& stack, void (*body)()) {
-  getcontext(&fiber.context);
-  fiber.stack = fiber.context.uc_stack.ss_sp = stack.data();
-  fiber.stack_bytes = fiber.context.uc_stack.ss_size = stack.size();
-  makecontext(&fiber.context, body, 0);
+// ucontext only starts a fiber: its switches are system calls, and ASan's swapcontext forgets the stack.
+[[noreturn, gnu::noinline, gnu::no_sanitize_address]] void resume(Fiber& fiber) {
+  if (fiber.body == nullptr) __builtin_longjmp(fiber.registers, 1);
+  ucontext_t context{};
+  getcontext(&context);
+  context.uc_stack = {.ss_sp = const_cast<void*>(fiber.stack), .ss_size = fiber.stack_bytes};
+  makecontext(&context, std::exchange(fiber.body, nullptr), 0);
+  setcontext(&context);
+  std::abort();
 }
 
-// By getcontext and setcontext, since ASan's swapcontext wipes what it knows of the stack.
-[[gnu::noinline]] void switch_fiber(Fiber& from, Fiber& to) {
+[[gnu::noinline, gnu::no_sanitize_address]] void switch_fiber(Fiber& from, Fiber& to) {
   void* memo = nullptr;
-  volatile bool is_back = false;
-  getcontext(&from.context);
-  if (!is_back) {
-    is_back = true;
+  if (__builtin_setjmp(from.registers) == 0) {
     announce_switch(&memo, to);
-    setcontext(&to.context);
+    resume(to);
   }
   confirm_switch(memo, to);
 }
 
 struct Barrier {
   std::vector<Fiber*> waiting;
+  int passes = 0;
 };
 
 class Scheduler {
@@ -63,7 +66,7 @@ class Scheduler {
     launch_ = launch;
     started_ = finished_ = 0;
     shared_ = std::vector<std::byte>(launch.shared_bytes, std::byte{0xFF});
-    offered_.resize(launch.threads);
+    offered_.resize(2 * launch.threads);
     waves_.assign(launch.threads / launch.wave_size + 1, {});
     block_ = {};
     while (!ready_.empty() || started_ < launch.threads) {
@@ -78,14 +81,16 @@ class Scheduler {
   void* shared_memory() { return shared_.data(); }
   void sync_block() { wait(block_, launch_.threads); }
 
-  std::uint64_t exchange(std::uint64_t bits, int lane_mask) {
+  // Two sets of offers, so that a lane may make its next while others still read the last.
+  std::span<const std::uint64_t> gather(std::uint64_t bits) {
     const auto thread = static_cast<int>(threadIdx.x);
+    const int first = thread / wave_size() * wave_size();
+    const int lanes = std::min(wave_size(), launch_.threads - first);
     Barrier& wave = waves_[thread / wave_size()];
-    offered_[thread] = bits;
-    wait(wave, wave_size());
-    const std::uint64_t taken = lane_mask < wave_size() ? offered_[thread ^ lane_mask] : bits;
-    wait(wave, wave_size());
-    return taken;
+    const std::span offers = std::span(offered_).subspan(wave.passes % 2 * launch_.threads + first, lanes);
+    offers[thread - first] = bits;
+    wait(wave, lanes);
+    return offers;
   }
 
   static Scheduler& mine() {
@@ -101,6 +106,7 @@ class Scheduler {
     if (std::ssize(barrier.waiting) == threads) {
       ready_.insert(ready_.begin(), barrier.waiting.begin(), barrier.waiting.end());
       barrier.waiting.clear();
+      ++barrier.passes;
     }
     switch_fiber(*running_, host_);
     threadIdx = me;
@@ -128,8 +134,7 @@ class Scheduler {
       idle_.pop_back();
       return fiber;
     }
-    start_fiber(fibers_.emplace_back(), stacks_.emplace_back(kStackBytes), serve_threads);
-    return &fibers_.back();
+    return &fibers_.emplace_back(Fiber{serve_threads, stacks_.emplace_back(kStackBytes).data(), kStackBytes});
   }
 
   BlockLaunch launch_{};
@@ -152,9 +157,7 @@ class Scheduler {
 bool run_block(const BlockLaunch& launch) { return Scheduler::mine().run(launch); }
 int wave_size() { return Scheduler::mine().wave_size(); }
 void sync_block() { Scheduler::mine().sync_block(); }
-std::uint64_t exchange(std::uint64_t bits, int lane_mask) {
-  return Scheduler::mine().exchange(bits, lane_mask);
-}
+std::span<const std::uint64_t> gather(std::uint64_t bits) { return Scheduler::mine().gather(bits); }
 void* shared_memory() { return Scheduler::mine().shared_memory(); }
 
 }  // namespace caulk::sim

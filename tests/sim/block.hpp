@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 namespace caulk::sim {
 
@@ -35,7 +36,8 @@ struct BlockLaunch {
 // For the running thread.
 int wave_size();
 void sync_block();
-std::uint64_t exchange(std::uint64_t bits, int lane_mask);
+// Waits for the wave, and gives what each of its lanes offered. Valid until the next call.
+std::span<const std::uint64_t> gather(std::uint64_t bits);
 void* shared_memory();
 
 }  // namespace caulk::sim

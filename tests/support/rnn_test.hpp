@@ -19,6 +19,12 @@ inline constexpr std::array<caulk_dtype, 4> kDtypes{CAULK_F32, CAULK_F16, CAULK_
 
 class RnnTest : public TargetTest {
  protected:
+  // Every variant takes this problem, where it can run at all.
+  void SetUp() override {
+    TargetTest::SetUp();
+    if (!IsSkipped() && !accepts({.dtype = CAULK_F16})) GTEST_SKIP() << caulk_last_error();
+  }
+
   // Only a variant that was forced may refuse.
   [[nodiscard]] bool accepts(const Scenario& scenario) const {
     const caulk_rnn_desc desc = scenario.desc(variant());

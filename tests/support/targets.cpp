@@ -7,6 +7,20 @@ constexpr bool kIsSimulation = CAULK_TEST_SIMULATION;
 
 bool exists(const Target& target) { return device_count(target.backend) > target.device; }
 
+std::vector<Target> every_variant(std::vector<std::string> (Context::*table)() const) {
+  std::vector<Target> targets;
+  for (const Target& device : every_device()) {
+    if (!exists(device)) {
+      targets.push_back(device);
+      continue;
+    }
+    for (const std::string& variant : (Context(device.backend, device.device).*table)()) {
+      targets.push_back({device.name + "_" + variant, device.backend, device.device, variant});
+    }
+  }
+  return targets;
+}
+
 }  // namespace
 
 std::vector<Target> every_device() {
@@ -14,34 +28,12 @@ std::vector<Target> every_device() {
   return {{"cpu", CAULK_BACKEND_CPU, 0}, {"cuda", CAULK_BACKEND_CUDA, 0}};
 }
 
-std::vector<Target> every_variant() {
-  std::vector<Target> targets;
-  for (const Target& device : every_device()) {
-    if (!exists(device)) {
-      targets.push_back(device);
-      continue;
-    }
-    for (const std::string& variant : Context(device.backend, device.device).rnn_variants()) {
-      targets.push_back({device.name + "_" + variant, device.backend, device.device, variant});
-    }
-  }
-  return targets;
-}
+std::vector<Target> every_rnn_variant() { return every_variant(&Context::rnn_variants); }
+std::vector<Target> every_cholesky_variant() { return every_variant(&Context::cholesky_variants); }
 
 void TargetTest::SetUp() {
   if (!exists(GetParam())) GTEST_SKIP() << caulk_last_error();
   context_ = std::make_unique<Context>(GetParam().backend, GetParam().device);
-  // Every variant takes this problem, where it can run at all.
-  const caulk_rnn_desc desc{.struct_size = sizeof(desc),
-                            .dtype = CAULK_F16,
-                            .mode = CAULK_RNN_TRAINING,
-                            .input_size = 1,
-                            .hidden_size = 1,
-                            .layers = 1,
-                            .max_steps = 1,
-                            .max_batch = 1,
-                            .variant = variant()};
-  if (caulk_rnn_check(context_->get(), &desc) == CAULK_UNSUPPORTED) GTEST_SKIP() << caulk_last_error();
 }
 
 bool TargetTest::is_real_gpu() { return !kIsSimulation && GetParam().backend != CAULK_BACKEND_CPU; }

@@ -22,7 +22,8 @@ inline void PrintTo(const Target& target, std::ostream* out) { *out << target.na
 
 // A back end with no device has one entry, whose tests are skipped.
 std::vector<Target> every_device();
-std::vector<Target> every_variant();
+std::vector<Target> every_rnn_variant();
+std::vector<Target> every_cholesky_variant();
 
 class TargetTest : public testing::TestWithParam<Target> {
  protected:

@@ -81,30 +81,30 @@ struct Rows {
 namespace detail {
 
 // With 4 vectors a row, this many rows leave registers for a row of B and an element of A.
-inline constexpr int kTallestTile = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 6 : 3;
+inline constexpr int kTallestTile = kHasManyRegisters ? 6 : 3;
 
 template <int kRows, int kVectors, class Real>
 void multiply_tile(Strided<Real> a, const Real* HWY_RESTRICT panel, int64_t depth, Rows<Real> c,
                    bool accumulates) {
   Vector<Real> sums[kRows][kVectors];
-#pragma GCC unroll 8
+  CAULK_UNROLL_ON_CPU
   for (int i = 0; i < kRows; ++i) {
-#pragma GCC unroll 4
+    CAULK_UNROLL_ON_CPU
     for (int v = 0; v < kVectors; ++v)
       sums[i][v] = accumulates ? load(c[i] + v * kLanes<Real>) : hn::Zero(Tag<Real>());
   }
   for (int64_t k = 0; k < depth; ++k, panel += kVectors * kLanes<Real>) {
-#pragma GCC unroll 8
+    CAULK_UNROLL_ON_CPU
     for (int i = 0; i < kRows; ++i) {
       const Vector<Real> element = hn::Set(Tag<Real>(), a.data[i * a.row_stride + k * a.k_stride]);
-#pragma GCC unroll 4
+      CAULK_UNROLL_ON_CPU
       for (int v = 0; v < kVectors; ++v)
         sums[i][v] = hn::MulAdd(element, load(panel + v * kLanes<Real>), sums[i][v]);
     }
   }
-#pragma GCC unroll 8
+  CAULK_UNROLL_ON_CPU
   for (int i = 0; i < kRows; ++i) {
-#pragma GCC unroll 4
+    CAULK_UNROLL_ON_CPU
     for (int v = 0; v < kVectors; ++v) store(sums[i][v], c[i] + v * kLanes<Real>);
   }
 }

@@ -29,6 +29,11 @@ Status GpuDevice::load(const KernelEntry& kernel) const {
   return vendor::load(kernel);
 }
 
+Status GpuDevice::load(std::initializer_list<KernelEntry> kernels) const {
+  for (const KernelEntry& kernel : kernels) CAULK_TRY(load(kernel));
+  return {};
+}
+
 Grid GpuDevice::grid_for(const KernelEntry& kernel, int64_t items, int64_t jobs) const {
   constexpr int64_t kResidentThreads = 2048;  // of a multiprocessor, at most
   const int64_t resident_blocks = facts_.multiprocessors * kResidentThreads / kernel.threads;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -28,6 +29,7 @@ class GpuDevice final : public Device {
 
   // Refuses a kernel that this device cannot hold.
   Status load(const KernelEntry& kernel) const;
+  Status load(std::initializer_list<KernelEntry> kernels) const;
 
   // For a kernel that strides over `items`, one a thread.
   [[nodiscard]] Grid grid_for(const KernelEntry& kernel, int64_t items, int64_t jobs = 1) const;

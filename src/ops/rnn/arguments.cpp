@@ -5,25 +5,14 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "ops/regions.hpp"
+
 namespace caulk::rnn {
 namespace {
 
-struct Region {
-  const char* name = nullptr;
-  std::uintptr_t begin = 0;
-  int64_t bytes = 0;
-
-  [[nodiscard]] bool overlaps(const Region& other) const {
-    if (bytes == 0 || other.bytes == 0) return false;
-    return begin <= other.begin ? other.begin - begin < static_cast<uint64_t>(bytes)
-                                : begin - other.begin < static_cast<uint64_t>(other.bytes);
-  }
-};
-
 enum class Presence : std::uint8_t { kRequired, kOptional };
 
-// Buffers come first, so that every array can be checked against them.
-class Checker {
+class Checker : Regions {
  public:
   template <class Args>
   Checker(const Plan& plan, const Args& args)
@@ -32,8 +21,8 @@ class Checker {
   // What forward and backward share.
   template <class Args>
   Status common(const Args& args, Pass pass) {
-    CAULK_TRY(size("steps", steps_, "max_steps", problem_.max_steps));
-    CAULK_TRY(size("batch", batch_, "max_batch", problem_.max_batch));
+    CAULK_TRY(check_run_size("steps", steps_, "max_steps", problem_.max_steps));
+    CAULK_TRY(check_run_size("batch", batch_, "max_batch", problem_.max_batch));
     CAULK_TRY(buffer("workspace", args.workspace, args.workspace_bytes, plan_.workspaces[pass].bytes));
     if (!problem_.training && args.saved != nullptr)
       return invalid("saved is given, but the plan is for inference");
@@ -44,7 +33,9 @@ class Checker {
       }
     }
     CAULK_TRY(array("lengths", args.lengths, batch_, sizeof(int32_t)));
-    CAULK_TRY(strided("resets", args.resets, steps_, batch_, 1, 1));
+    if (args.resets.data != nullptr) {
+      CAULK_TRY(strided("resets", args.resets.data, axes_of(args.resets, steps_, batch_, 1), 1, 1));
+    }
     if (is_packed()) {
       if (args.lengths == nullptr && batch_ > 0) return invalid("packing is given, but lengths is null");
       CAULK_TRY(check_range("packing.rows", packing_.rows, 0, kOverflow));
@@ -60,8 +51,9 @@ class Checker {
     const int64_t rows = is_packed() && batch_ > 0 ? packing_.rows : batch_;
     if (steps == 0 || rows == 0) return {};
     if (view.data == nullptr) return presence == Presence::kOptional ? Status{} : invalid(name, " is null");
-    CAULK_TRY(strided(name, view, steps, rows, width, problem_.element_bytes()));
-    if (std::is_same_v<View, caulk_sequence> && overlaps_itself(view, steps, rows, width)) {
+    std::array axes = axes_of(view, steps, rows, width);
+    CAULK_TRY(strided(name, view.data, axes, problem_.element_bytes(), problem_.element_bytes()));
+    if (std::is_same_v<View, caulk_sequence> && !are_nested(axes)) {
       return invalid(name, " has step_stride ", view.step_stride, " and batch_stride ", view.batch_stride,
                      ", so its rows of ", width, " elements overlap");
     }
@@ -93,60 +85,11 @@ class Checker {
  private:
   [[nodiscard]] bool is_packed() const { return packing_.step_starts != nullptr; }
 
-  static Status size(const char* name, int64_t value, const char* limit_name, int64_t limit) {
-    if (value >= 0 && value <= limit) return {};
-    return invalid(name, " is ", value, ", but must be from 0 to the plan's ", limit_name, ", ", limit);
-  }
-
-  Status buffer(const char* name, const void* data, int64_t bytes, int64_t needed) {
-    if (bytes < 0) return invalid(name, "_bytes is ", bytes, ", which is negative");
-    if (needed == 0) return {};
-    CAULK_TRY(check_not_null(name, data));
-    if (bytes < needed) {
-      return fail(CAULK_INSUFFICIENT_MEMORY, name, "_bytes is ", bytes, ", but the run needs ", needed);
-    }
-    CAULK_TRY(region(name, data, needed, CAULK_ALIGNMENT));
-    buffers_[buffer_count_++] = {name, reinterpret_cast<std::uintptr_t>(data), needed};
-    return {};
-  }
-
-  Status region(const char* name, const void* data, int64_t bytes, int64_t alignment) const {
-    if (data == nullptr) return {};
-    const Region given{name, reinterpret_cast<std::uintptr_t>(data), bytes};
-    if (given.begin % alignment != 0) return invalid(name, " is not aligned to ", alignment, " bytes");
-    if (bytes == kOverflow) return invalid(name, " has an extent that overflows a 64-bit size");
-    for (const Region& other : buffers_) {
-      if (given.overlaps(other)) return invalid(name, " overlaps ", other.name);
-    }
-    return {};
-  }
-
-  Status array(const char* name, const void* data, int64_t elements, int64_t element_bytes) const {
-    return region(name, data, checked_product(elements, element_bytes), element_bytes);
-  }
-
   template <class View>
-  Status strided(const char* name, const View& view, int64_t steps, int64_t rows, int64_t width,
-                 int64_t element_bytes) const {
-    if (view.data == nullptr || steps == 0 || rows == 0) return {};
-    if (view.step_stride < 0)
-      return invalid(name, ".step_stride is ", view.step_stride, ", which is negative");
-    if (view.batch_stride < 0)
-      return invalid(name, ".batch_stride is ", view.batch_stride, ", which is negative");
-    const int64_t elements = checked_sum(checked_product(steps - 1, view.step_stride),
-                                         checked_product(rows - 1, view.batch_stride), width);
-    return array(name, view.data, elements, element_bytes);
-  }
-
-  // Rows are apart if one axis steps over the whole of the other.
-  template <class View>
-  static bool overlaps_itself(const View& view, int64_t steps, int64_t rows, int64_t width) {
-    const auto nests = [width](int64_t inner, int64_t inner_stride, int64_t outer, int64_t outer_stride) {
-      return (inner == 1 || inner_stride >= width) &&
-             (outer == 1 || outer_stride >= (inner - 1) * inner_stride + width);
-    };
-    return !nests(rows, view.batch_stride, steps, view.step_stride) &&
-           !nests(steps, view.step_stride, rows, view.batch_stride);
+  static std::array<Axis, 3> axes_of(const View& view, int64_t steps, int64_t rows, int64_t width) {
+    return {{{"step_stride", steps, view.step_stride},
+             {"batch_stride", rows, view.batch_stride},
+             {"", width, 1}}};
   }
 
   // The message lacks the name, which is costly to spell and rarely needed.
@@ -170,8 +113,6 @@ class Checker {
   const Problem& problem_;
   int64_t steps_, batch_;
   caulk_packing packing_;
-  std::array<Region, 3> buffers_;
-  std::size_t buffer_count_ = 0;
 };
 
 Status check_apart(const char* output_name, const void* output, const char* input_name, const void* input) {

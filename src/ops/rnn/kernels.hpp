@@ -11,6 +11,7 @@
 #include "base/status.hpp"
 #include "ops/rnn/problem.hpp"
 #include "ops/rnn/views.hpp"
+#include "ops/variants.hpp"
 
 namespace caulk::rnn {
 
@@ -86,11 +87,6 @@ class Kernels {
                                  bool accumulates) const = 0;
 };
 
-// A row of a back end's table. `prepare` refuses a problem with CAULK_UNSUPPORTED and the reason. The device
-// is of the table's back end, is current, and outlives the kernels.
-struct Variant {
-  const char* name;
-  Status (*prepare)(const Device& device, const Problem& problem, std::unique_ptr<Kernels>* kernels);
-};
+using Variant = BasicVariant<Problem, Kernels>;
 
 }  // namespace caulk::rnn

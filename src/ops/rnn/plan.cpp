@@ -1,9 +1,7 @@
 #include "ops/rnn/plan.hpp"
 
 #include <algorithm>
-#include <ranges>
-#include <string>
-#include <string_view>
+
 #include <utility>
 
 namespace caulk::rnn {
@@ -89,11 +87,8 @@ Status lay_out_memory(Plan& plan) {
 }
 
 Status prepare(const Variant& variant, const Problem& problem, Plan& plan) {
-  const Status status = variant.prepare(*plan.device, problem, &plan.kernels);
-  if (status.code == CAULK_UNSUPPORTED) {
-    return unsupported("variant ", variant.name, " refuses the problem: ", last_error().c_str());
-  }
-  return status.ok() ? lay_out_memory(plan) : status;
+  CAULK_TRY(variant.prepare(*plan.device, problem, &plan.kernels));
+  return lay_out_memory(plan);
 }
 
 Status try_variant(const Variant& variant, Plan& plan) {
@@ -105,15 +100,6 @@ Status try_variant(const Variant& variant, Plan& plan) {
   Problem frugal = plan.problem;
   frugal.max_scratch_bytes = 1;
   return prepare(variant, frugal, plan);
-}
-
-Status force_variant(std::span<const Variant> variants, std::string_view name, Plan& plan) {
-  std::string known;
-  for (const Variant& variant : variants) {
-    if (name == variant.name) return try_variant(variant, plan);
-    known += known.empty() ? variant.name : std::string(", ") + variant.name;
-  }
-  return invalid("variant is \"", name.substr(0, 100), "\", but this back end has ", known);
 }
 
 }  // namespace
@@ -129,13 +115,8 @@ Status Plan::make(std::shared_ptr<const Device> device, std::span<const Variant>
   CAULK_TRY(Problem::from(desc, &plan->problem));
   plan->device = std::move(device);
   return on_device(*plan->device, [&] {
-    if (desc.variant != nullptr) return force_variant(variants, desc.variant, *plan);
-    Status status;
-    for (const Variant& variant : variants) {
-      status = try_variant(variant, *plan);
-      if (status.code != CAULK_UNSUPPORTED) break;
-    }
-    return status;
+    return choose_variant(variants, desc.variant,
+                          [&](const Variant& variant) { return try_variant(variant, *plan); });
   });
 }
 

@@ -10,9 +10,9 @@ constexpr int64_t kMaxWidth = int64_t{1} << 24;
 constexpr int64_t kMaxBatch = int64_t{1} << 30;
 constexpr int64_t kMaxLayers = int64_t{1} << 10;
 
-Status check_known(const char* field, int32_t value, int32_t last) {
-  if (value >= 0 && value <= last) return {};
-  return invalid(field, " is ", value, ", which is unknown: the values are 0 to ", last);
+Status check_real_type(const char* field, caulk_dtype dtype) {
+  CAULK_TRY(check_known(field, dtype, CAULK_C128));
+  return dtype <= CAULK_F64 ? Status{} : unsupported(field, " is complex, but a recurrent network is real");
 }
 
 Dtype dtype_or(caulk_dtype given, Dtype fallback) {
@@ -28,8 +28,8 @@ const char* name_of(Tensor tensor) {
 
 Status Network::from(const caulk_rnn_desc& desc, Network* network) {
   CAULK_TRY(check_known("cell", desc.cell, CAULK_RNN_RELU));
-  CAULK_TRY(check_known("dtype", desc.dtype, CAULK_F64));
-  CAULK_TRY(check_known("state_dtype", desc.state_dtype, CAULK_F64));
+  CAULK_TRY(check_real_type("dtype", desc.dtype));
+  CAULK_TRY(check_real_type("state_dtype", desc.state_dtype));
   CAULK_TRY(check_known("direction", desc.direction, CAULK_RNN_BIDIRECTIONAL));
   CAULK_TRY(check_known("bias", desc.bias, CAULK_RNN_NO_BIAS));
   CAULK_TRY(check_known("input", desc.input, CAULK_RNN_SKIP_INPUT));

@@ -170,7 +170,7 @@ class BackwardThread {
     begin();
     shares_.open();
     prepare(0);
-    _Pragma("unroll 1")
+    CAULK_UNROLL_BY(1)
     for (int turn = 0; turn < steps_; ++turn) {
       retreat(turn);
       prepare(turn + 1);

@@ -114,7 +114,7 @@ class ForwardThread {
     begin();
     const int steps = ptx::pinned(static_cast<int>(sweep_.time.steps));
     const bool records = ptx::pinned(sweep_.records ? 1 : 0) != 0;
-    _Pragma("unroll 1")
+    CAULK_UNROLL_BY(1)
     for (int step = 0; step < steps; ++step) advance(step, records);
     shared_.h.receive(steps);
     end();

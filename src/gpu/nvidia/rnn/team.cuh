@@ -79,7 +79,7 @@ struct Schedule {
   // By the whole block, which it synchronises.
   CAULK_DEVICE void fill(const rnn::Timeline& time, int batch, bool descends) {
     const auto steps = static_cast<int>(time.steps);
-    _Pragma("unroll 2")
+    CAULK_UNROLL_BY(2)
     for (int turn = static_cast<int>(threadIdx.x) / 4; turn < steps + kExtra;
          turn += static_cast<int>(blockDim.x) / 4) {
       const int step = descends ? steps - 1 - turn : turn;

@@ -68,12 +68,8 @@ void LayerKernels::lay_out(Pass pass) {
 Status LayerKernels::load_kernels() {
   row_kernels_ = row_kernels(problem_.dtype, problem_.cell);
   weight_kernels_ = weight_kernels(problem_.dtype);
-  for (const KernelEntry& kernel : std::initializer_list<KernelEntry>{
-           row_kernels_.copy, row_kernels_.spread_skipped, row_kernels_.merge_skipped, row_kernels_.activate,
-           weight_kernels_.pack, weight_kernels_.store_gradients}) {
-    CAULK_TRY(device_.load(kernel));
-  }
-  return {};
+  return device_.load({row_kernels_.copy, row_kernels_.spread_skipped, row_kernels_.merge_skipped,
+                       row_kernels_.activate, weight_kernels_.pack, weight_kernels_.store_gradients});
 }
 
 Status LayerKernels::plan_products() {

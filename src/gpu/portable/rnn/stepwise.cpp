@@ -103,9 +103,7 @@ class Stepwise final : public LayerKernels {
     } else if (p.projected) {
       plan.product = add_rows(units * p.wide_bytes());
     }
-    for (const Kernel<Params>& kernel : {kernels.begin, kernels.cell, kernels.projection, kernels.end}) {
-      CAULK_TRY(device().load(kernel));
-    }
+    CAULK_TRY(device().load({kernels.begin, kernels.cell, kernels.projection, kernels.end}));
     CAULK_TRY(plan_product(pass, p.padded_extent(0, Tensor::kRecurrent), form, wide(p.dtype), p.max_batch,
                            &plan.recurrent));
     return plan_product(pass, p.padded_extent(0, Tensor::kProjection), form, wide(p.dtype), p.max_batch,

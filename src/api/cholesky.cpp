@@ -1,0 +1,38 @@
+#include "api/operation.hpp"
+#include "caulk/caulk.h"
+#include "ops/cholesky/plan.hpp"
+
+using caulk::cholesky::Plan;
+
+struct caulk_cholesky_plan : Plan {};
+
+using Api = caulk::api::Operation<caulk_cholesky_plan, Plan, &caulk::api::Backend::cholesky_variants>;
+
+caulk_status caulk_cholesky_variant_name(const caulk_context* context, int32_t index, const char** name) {
+  return Api::variant_name(context, index, name);
+}
+
+caulk_status caulk_cholesky_check(const caulk_context* context, const caulk_cholesky_desc* desc) {
+  return Api::check(context, desc);
+}
+
+caulk_status caulk_cholesky_plan_create(const caulk_context* context, const caulk_cholesky_desc* desc,
+                                        caulk_cholesky_plan** plan) {
+  return Api::create(context, desc, plan);
+}
+
+void caulk_cholesky_plan_destroy(caulk_cholesky_plan* plan) { delete plan; }
+
+caulk_status caulk_cholesky_plan_get_info(const caulk_cholesky_plan* plan, caulk_cholesky_plan_info* info) {
+  return Api::get_info(plan, info, [](const Plan& p) {
+    return caulk_cholesky_plan_info{.variant = p.variant, .workspace_bytes = p.kernels->workspace_bytes()};
+  });
+}
+
+caulk_status caulk_cholesky_factor(const caulk_cholesky_plan* plan, const caulk_cholesky_factor_args* args) {
+  return Api::run(&Plan::factor, plan, args);
+}
+
+caulk_status caulk_cholesky_solve(const caulk_cholesky_plan* plan, const caulk_cholesky_solve_args* args) {
+  return Api::run(&Plan::solve, plan, args);
+}

@@ -1,0 +1,115 @@
+// cholesky::Kernels on the CPU: a few matrices are factored and then, while still in cache, solved with.
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+
+#include "base/layout.hpp"
+#include "ops/cholesky/kernels.hpp"
+
+#if defined(CAULK_CPU_CHOLESKY_KERNELS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef CAULK_CPU_CHOLESKY_KERNELS_INL
+#undef CAULK_CPU_CHOLESKY_KERNELS_INL
+#else
+#define CAULK_CPU_CHOLESKY_KERNELS_INL
+#endif
+
+#include "cpu/cholesky/lanes-inl.hpp"
+#include "cpu/cholesky/panels-inl.hpp"
+#include "cpu/cholesky/runs-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace caulk::cpu::HWY_NAMESPACE {
+
+// A run of right-hand sides at a time, one to a lane, with the factor read where it lies.
+template <class T>
+class Solver {
+  using R = Runs<T>;
+
+ public:
+  Solver(const cholesky::Solving& solving, int n, T* memory) : s_(solving), n_(n), memory_(memory) {}
+
+  void run(int64_t index) const {
+    const auto factor = cholesky::view_of<const T>(s_.factor, index);
+    for (int64_t first = 0; first < s_.right_sides; first += R::kCount) {
+      const int64_t sides = std::min(R::kCount, s_.right_sides - first);
+      const auto b = cholesky::view_of<const T>(s_.b, index).from(0, first);
+      const auto x = cholesky::view_of<T>(s_.x, index).from(0, first);
+      std::fill_n(memory_, n_ * R::kCount, T{});
+      for (int64_t i = 0; i < n_; ++i) {
+        for (int64_t side = 0; side < sides; ++side) memory_[i * R::kCount + side] = s_.adjusted(b(i, side));
+      }
+      for (int64_t i = 0; i < n_; ++i) substitute<false>(factor, i, 0, i);
+      for (int64_t i = n_ - 1; i >= 0; --i) substitute<true>(factor.transposed(), i, i + 1, n_);
+      for (int64_t i = 0; i < n_; ++i) {
+        for (int64_t side = 0; side < sides; ++side) x(i, side) = s_.adjusted(memory_[i * R::kCount + side]);
+      }
+    }
+  }
+
+ private:
+  // Four sums, since each step of one would wait for the last.
+  template <bool kConjugates>
+  HWY_INLINE void substitute(cholesky::MatrixView<const T> matrix, int64_t i, int64_t k, int64_t end) const {
+    typename R::Value sums[4] = {R::read(memory_ + i * R::kCount), R::splat({}), R::splat({}), R::splat({})};
+    for (; k + 4 <= end; k += 4) {
+      CAULK_UNROLL_ON_CPU
+      for (int s = 0; s < 4; ++s) sums[s] = minus_term<kConjugates>(sums[s], matrix(i, k + s), k + s);
+    }
+    for (; k < end; ++k) sums[0] = minus_term<kConjugates>(sums[0], matrix(i, k), k);
+    R::write(R::scaled((sums[0] + sums[1]) + (sums[2] + sums[3]), 1 / real_part(matrix(i, i))),
+             memory_ + i * R::kCount);
+  }
+
+  template <bool kConjugates>
+  HWY_INLINE typename R::Value minus_term(typename R::Value sum, T entry, int64_t k) const {
+    return R::minus_product(sum, R::splat(kConjugates ? conjugate(entry) : entry),
+                            R::read(memory_ + k * R::kCount));
+  }
+
+  const cholesky::Solving& s_;
+  int64_t n_;
+  T* memory_;
+};
+
+template <class T, class Factorer>
+class CholeskyKernels final : public cholesky::Kernels {
+ public:
+  explicit CholeskyKernels(int n)
+      : factoring_(layout_.add<T>(Factorer::elements_for(n))), solving_(layout_.add<T>(n, Runs<T>::kCount)) {}
+
+  [[nodiscard]] int64_t workspace_bytes() const override { return layout_.bytes(); }
+
+  Status run(const cholesky::Job& job, void* workspace, caulk_stream /*stream*/) const override {
+    const Scratch scratch(workspace);
+    const Factorer factorer(job.n, scratch[factoring_]);
+    const Solver<T> solver(job.solving, job.n, scratch[solving_]);
+    for (int64_t first = 0; first < job.batch; first += Factorer::kMatricesAtOnce) {
+      const int64_t count = std::min(Factorer::kMatricesAtOnce, job.batch - first);
+      if (job.factors) factorer.run(job.factoring, first, count);
+      for (int64_t i = 0; i < count && job.solving.right_sides > 0; ++i) solver.run(first + i);
+    }
+    return {};
+  }
+
+ private:
+  Layout layout_;
+  Slot<T> factoring_, solving_;
+};
+
+// Lanes win while their triangles stay in cache and the batch fills enough of them.
+inline std::unique_ptr<cholesky::Kernels> make_cholesky_kernels(const cholesky::Problem& problem) {
+  return with_scalar(problem.scalar, [&]<class T>() -> std::unique_ptr<cholesky::Kernels> {
+    if constexpr (!kIsComplex<T>) {
+      constexpr int kMostRowsInLanes = 40;
+      if (problem.n <= kMostRowsInLanes && problem.max_batch * 16 >= problem.n * kLanes<T> / 4) {
+        return std::make_unique<CholeskyKernels<T, LaneFactorer<T>>>(problem.n);
+      }
+    }
+    return std::make_unique<CholeskyKernels<T, PanelFactorer<T>>>(problem.n);
+  });
+}
+
+}  // namespace caulk::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,226 @@
+// A square tile in the hands of a group of lanes: each holds one row in registers. Shared memory lies between
+// those and global memory, so that global accesses run along whichever axis is contiguous.
+//
+// Every lane of a wave must call these together. Each waits for its group before it overwrites shared memory,
+// and again before anyone reads what it wrote.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+
+#include "gpu/portable/elementwise.cuh"
+#include "gpu/vendor/intrinsics.cuh"
+#include "ops/cholesky/job.hpp"
+
+namespace caulk::gpu {
+
+using cholesky::MatrixView;
+
+// How many elements one 16-byte access moves.
+template <class T>
+inline constexpr int kVectorElements = 16 / sizeof(T);
+
+// [column][row]. With the odd pitch, a group reads along either axis without bank conflicts.
+template <class T, int kLanes, int kPitch = kLanes + 1>
+struct alignas(kPitch % kVectorElements<T> == 0 ? 16 : alignof(T)) SharedTile {
+  T at[kLanes][kPitch];
+};
+
+// For a tile whose columns every lane reads in whole vectors.
+template <class T, int kLanes>
+using AlignedTile = SharedTile<T, kLanes, kLanes + kVectorElements<T>>;
+
+// The entries of a tile that exist.
+struct TileShape {
+  int rows, columns;
+  bool is_lower;  // only those on and under the diagonal
+};
+
+template <class T, int kSize>
+struct Group {
+  using Real = RealOf<T>;
+  using Row = T[kSize];
+  static constexpr int kLanes = std::bit_ceil(static_cast<unsigned>(kSize));
+  using Tile = SharedTile<T, kLanes>;
+
+  // Shuffles cost one access an element, and shared memory one a vector but also a wait.
+  static constexpr bool kSharesColumns = kSize > 16;
+  struct Columns {
+    Pack<T, kVectorElements<T>> vectors[kSharesColumns ? 2 : 1]
+                                       [kSharesColumns ? kLanes / kVectorElements<T> : 1];
+  };
+
+  static CAULK_DEVICE int lane() { return static_cast<int>(threadIdx.x % kLanes); }
+
+  static CAULK_DEVICE T from_lane(T value, int source) {
+    if constexpr (kIsComplex<T>) {
+      return {shuffle(value.re, source, kLanes), shuffle(value.im, source, kLanes)};
+    } else {
+      return shuffle(value, source, kLanes);
+    }
+  }
+
+  // What does not exist becomes zero.
+  template <class Shared>
+  static CAULK_DEVICE void load(MatrixView<const T> view, TileShape shape, Shared& tile) {
+    constexpr int kAtOnce = std::min<int>(kSize, 256 / sizeof(T));
+    Lines<const T> lines(view, shape);
+    CAULK_UNROLL
+    for (int first = 0; first < kSize; first += kAtOnce) {
+      T values[kAtOnce];
+      CAULK_UNROLL
+      for (int i = 0; i < kAtOnce; ++i) values[i] = lines.has(first + i) ? lines[first + i] : T{};
+      if (first == 0) sync_wave();
+      if (view.is_column_major()) {
+        CAULK_UNROLL
+        for (int i = 0; i < kAtOnce; ++i) tile.at[first + i][lane()] = values[i];
+      } else {
+        CAULK_UNROLL
+        for (int i = 0; i < kAtOnce; ++i) tile.at[lane()][first + i] = values[i];
+      }
+    }
+    sync_wave();
+  }
+
+  static CAULK_DEVICE void store(const Tile& tile, TileShape shape, MatrixView<T> view) {
+    const Lines<T> lines(view, shape);
+    const T* from = view.is_column_major() ? &tile.at[0][lane()] : &tile.at[lane()][0];
+    const int step = view.is_column_major() ? kLanes + 1 : 1;
+    CAULK_UNROLL
+    for (int line = 0; line < kSize; ++line) {
+      const T value = from[line * step];
+      if (lines.has(line)) lines[line] = value;
+    }
+  }
+
+  static CAULK_DEVICE void fill(T value, TileShape shape, MatrixView<T> view) {
+    const Lines<T> lines(view, shape);
+    CAULK_UNROLL
+    for (int line = 0; line < kSize; ++line) {
+      if (lines.has(line)) lines[line] = value;
+    }
+  }
+
+  static CAULK_DEVICE void load_row(MatrixView<const T> view, TileShape shape, Tile& tile, Row& row) {
+    load(view, shape, tile);
+    CAULK_UNROLL
+    for (int j = 0; j < kSize; ++j) row[j] = tile.at[j][lane()];
+  }
+
+  // Entries from `end` on become zero.
+  static CAULK_DEVICE void put_row(const Row& row, int end, Tile& tile) {
+    sync_wave();
+    CAULK_UNROLL
+    for (int j = 0; j < kSize; ++j) tile.at[j][lane()] = j < end ? row[j] : T{};
+    sync_wave();
+  }
+
+  // The mean of the row and of the same in the adjoint.
+  static CAULK_DEVICE void symmetrize(MatrixView<const T> mirror, TileShape shape, Tile& tile, Row& row) {
+    load(mirror.transposed(), shape, tile);
+    CAULK_UNROLL
+    for (int j = 0; j < kSize; ++j) row[j] = row[j] * Real{0.5} + conjugate(tile.at[j][lane()]) * Real{0.5};
+  }
+
+  // Factors the lower triangle, with `shift` added to the lane's own diagonal entry, and returns that entry.
+  // A lane past the matrix's edge should add 1. What lies above the diagonal is ignored, and left as
+  // anything.
+  static CAULK_DEVICE Real factor(Row& row, Real shift, Columns& columns) {
+    Real diagonal = 1;
+    CAULK_UNROLL
+    for (int k = 0; k < kSize; ++k) {
+      const Real pivot = shuffle(real_part(row[k]) + shift, k, kLanes);
+      const Real scale = cholesky::is_good_pivot(pivot) ? inverse_root(pivot) : not_a_number<Real>();
+      row[k] = (lane() == k ? from_real<T>(pivot) : row[k]) * scale;
+      if (lane() == k) diagonal = real_part(row[k]);
+      if constexpr (kSharesColumns) {
+        // Two buffers, so that one wait serves for both the writes of this column and the reads of the last.
+        T* column = reinterpret_cast<T*>(columns.vectors[k % 2]);
+        column[lane()] = row[k];
+        sync_wave();
+        subtract_column(row, row[k], column, k + 1);
+      } else {
+        CAULK_UNROLL
+        for (int j = k + 1; j < kSize; ++j) row[j] = row[j] - row[k] * conjugate(from_lane(row[k], j));
+      }
+    }
+    return diagonal;
+  }
+
+  // row[j] -= multiple conj(column[j]) from j = `first` on. The column is in shared memory, and aligned.
+  static CAULK_DEVICE void subtract_column(Row& row, T multiple, const T* column, int first) {
+    constexpr int kCount = kVectorElements<T>;
+    CAULK_UNROLL
+    for (int v = 0; v < kSize / kCount; ++v) {
+      if ((v + 1) * kCount <= first) continue;
+      const auto vector = reinterpret_cast<const Pack<T, kCount>*>(column)[v];
+      CAULK_UNROLL
+      for (int i = 0; i < kCount; ++i) {
+        if (v * kCount + i >= first)
+          row[v * kCount + i] = row[v * kCount + i] - multiple * conjugate(vector.at[i]);
+      }
+    }
+  }
+
+  // Of a factored tile's entry on this lane's diagonal; 1 past the edge.
+  template <class Shared>
+  static CAULK_DEVICE Real inverse_diagonal(const Shared& tile, int rows) {
+    return lane() < rows ? 1 / real_part(tile.at[lane()][lane()]) : 1;
+  }
+
+  // The lane's entry of L^-1 v or, if kAdjoint, of L^-H v, for some vectors v and a factored tile.
+  template <bool kAdjoint, int kVectors>
+  static CAULK_DEVICE void substitute(const Tile& tile, Real inverse, T (&v)[kVectors]) {
+    CAULK_UNROLL
+    for (int turn = 0; turn < kSize - 1; ++turn) {
+      const int k = kAdjoint ? kSize - 1 - turn : turn;
+      const T entry = kAdjoint ? conjugate(tile.at[lane()][k]) : tile.at[k][lane()];
+      CAULK_UNROLL
+      for (T& value : v) {
+        const T known = from_lane(value * inverse, k);
+        if (kAdjoint ? lane() < k : lane() > k) value = value - entry * known;
+      }
+    }
+    CAULK_UNROLL
+    for (T& value : v) value = value * inverse;
+  }
+
+  template <class Value, class Combine>
+  static CAULK_DEVICE Value reduce(Value value, Combine combine) {
+    CAULK_UNROLL
+    for (int distance = 1; distance < kLanes; distance *= 2)
+      value = combine(value, shuffle_xor(value, distance));
+    return value;
+  }
+
+ private:
+  // The lane's entry in each of a tile's contiguous lines: its columns, or else its rows.
+  template <class Element>
+  class Lines {
+   public:
+    CAULK_DEVICE Lines(MatrixView<Element> view, TileShape shape) {
+      const bool are_columns = view.is_column_major();
+      first_ = view.data + lane() * (are_columns ? view.row_stride : view.column_stride);
+      stride_ = are_columns ? view.column_stride : view.row_stride;
+      const bool is_inside = lane() < (are_columns ? shape.rows : shape.columns);
+      present_ = is_inside ? first_bits(are_columns ? shape.columns : shape.rows) : 0;
+      if (shape.is_lower) present_ &= are_columns ? first_bits(lane() + 1) : ~first_bits(lane());
+    }
+
+    CAULK_DEVICE bool has(int line) const { return (present_ & 1U << line) != 0; }
+    CAULK_DEVICE Element& operator[](int line) const { return first_[line * stride_]; }
+
+   private:
+    static CAULK_DEVICE uint32_t first_bits(int count) {
+      return static_cast<uint32_t>((uint64_t{1} << count) - 1);
+    }
+
+    Element* first_;
+    int64_t stride_;
+    uint32_t present_;
+  };
+};
+
+}  // namespace caulk::gpu

@@ -1,0 +1,95 @@
+// A run as kernels see it. They know only the lower triangle: the upper is the same with the strides swapped.
+//
+// A failed pivot becomes NaN, which spreads to every later one and to the solution. So a factor's diagonal
+// alone says whether and where it failed, and no kernel has to carry a status.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+#include "base/inline.hpp"
+#include "base/sizes.hpp"
+#include "caulk/caulk.h"
+#include "math/scalar.hpp"
+
+namespace caulk::cholesky {
+
+template <class T>
+struct MatrixView {
+  T* data;
+  int64_t row_stride, column_stride;
+
+  CAULK_INLINE T& operator()(int64_t row, int64_t column) const {
+    return data[row * row_stride + column * column_stride];
+  }
+  [[nodiscard]] CAULK_INLINE MatrixView from(int64_t row, int64_t column) const {
+    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
+  }
+  [[nodiscard]] CAULK_INLINE MatrixView transposed() const { return {data, column_stride, row_stride}; }
+  [[nodiscard]] CAULK_INLINE MatrixView<const T> as_const() const {
+    return {data, row_stride, column_stride};
+  }
+  [[nodiscard]] CAULK_INLINE bool is_column_major() const { return row_stride < column_stride; }
+};
+
+template <class T, class Matrices>
+CAULK_INLINE MatrixView<T> view_of(const Matrices& matrices, int64_t index) {
+  T* data = matrices.pointers != nullptr ? static_cast<T*>(matrices.pointers[index])
+                                         : static_cast<T*>(matrices.data) + index * matrices.batch_stride;
+  return {data, matrices.row_stride, matrices.column_stride};
+}
+
+template <class Real>
+CAULK_INLINE bool is_good_pivot(Real pivot) {
+  return pivot > 0 && pivot <= std::numeric_limits<Real>::max();
+}
+
+struct Factoring {
+  caulk_const_matrices a;
+  caulk_matrices factor;  // may be `a`
+  bool symmetrizes, zeroes_upper, fills_failures;
+  double jitter;
+  const void* jitters;
+  int32_t* statuses;
+  void* log_determinants;
+
+  template <class Real>
+  [[nodiscard]] CAULK_INLINE Real jitter_of(int64_t index) const {
+    return static_cast<Real>(jitter) + (jitters != nullptr ? static_cast<const Real*>(jitters)[index] : 0);
+  }
+
+  [[nodiscard]] CAULK_INLINE bool reports() const {
+    return statuses != nullptr || log_determinants != nullptr || fills_failures;
+  }
+
+  // `log_diagonal` is the sum of the logarithms of the factor's diagonal.
+  template <class Real>
+  CAULK_INLINE void report(int64_t index, int32_t status, Real log_diagonal) const {
+    if (statuses != nullptr) statuses[index] = status;
+    if (log_determinants != nullptr) static_cast<Real*>(log_determinants)[index] = 2 * log_diagonal;
+  }
+};
+
+struct Solving {
+  int64_t right_sides;  // 0 for no solve
+  caulk_const_matrices factor;
+  caulk_const_matrices b;
+  caulk_matrices x;  // may be `b`
+  // The transpose of a Hermitian matrix is its conjugate, and so has the conjugate system's solution.
+  bool conjugates;
+
+  template <class T>
+  [[nodiscard]] CAULK_INLINE T adjusted(T value) const {
+    return conjugates ? conjugate(value) : value;
+  }
+};
+
+struct Job {
+  int64_t batch;  // at least 1
+  int32_t n;      // at least 1 where `solving.right_sides` is
+  bool factors;
+  Factoring factoring;
+  Solving solving;
+};
+
+}  // namespace caulk::cholesky

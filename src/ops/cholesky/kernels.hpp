@@ -1,0 +1,38 @@
+// What a back end does for a batch of Cholesky factors. One object is one variant, prepared for one problem.
+#pragma once
+
+#include <cstdint>
+
+#include "base/status.hpp"
+#include "math/scalar.hpp"
+#include "ops/cholesky/job.hpp"
+#include "ops/variants.hpp"
+
+namespace caulk::cholesky {
+
+struct Problem {
+  Scalar scalar;
+  int32_t n;
+  int64_t max_batch;
+  bool is_upper;
+  bool is_variant_forced;  // so a variant must not refuse it only because another would be faster
+
+  [[nodiscard]] bool is_complex() const { return scalar == Scalar::kC64 || scalar == Scalar::kC128; }
+  [[nodiscard]] int real_bytes() const { return scalar == Scalar::kF32 || scalar == Scalar::kC64 ? 4 : 8; }
+  [[nodiscard]] int element_bytes() const { return (is_complex() ? 2 : 1) * real_bytes(); }
+};
+
+class Kernels {
+ public:
+  Kernels() = default;
+  Kernels(const Kernels&) = delete;
+  Kernels& operator=(const Kernels&) = delete;
+  virtual ~Kernels() = default;
+
+  [[nodiscard]] virtual int64_t workspace_bytes() const = 0;
+  virtual Status run(const Job& job, void* workspace, caulk_stream stream) const = 0;
+};
+
+using Variant = BasicVariant<Problem, Kernels>;
+
+}  // namespace caulk::cholesky
