@@ -61,12 +61,14 @@ test-install:
 	pip install --quiet --target build/installed/python -C cmake.define.CAULK_CUDA=OFF .
 	PYTHONPATH=build/installed/python CUDA_VISIBLE_DEVICES= pytest -q tests/python/test_against_torch.py
 
+# Needs a GPU and cuDNN. docs/performance.md has the commands for the rest.
 bench:
-	scripts/set-up library bench
-	cmake --preset develop -DCAULK_BUILD_TESTS=OFF -DCAULK_BUILD_PYTHON=OFF
-	cmake --build $(BUILD) --target caulk_bench_headline caulk_bench_options -j $(JOBS)
+	scripts/set-up library tests
+	$(CONFIGURE_ALL)
+	cmake --build $(BUILD) -j $(JOBS)
 	$(BUILD)/bench/headline --json build/headline.json
 	$(BUILD)/bench/options
+	PYTHONPATH=$(BUILD)/python python bench/cholesky.py --json build/cholesky.json
 
 clean:
 	rm -rf build

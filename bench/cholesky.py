@@ -81,8 +81,12 @@ class Problem:
     def stream(self) -> int:
         return int(torch.cuda.current_stream().cuda_stream) if self.a.is_cuda else 0
 
+    def restore(self) -> object:
+        return self.factor.copy_(self.a)
+
     def copy(self) -> float:
-        return self.time(lambda: self.factor.copy_(self.a))
+        """Or a kernel that reads and writes as much, since for some sizes a graph's copy is slower."""
+        return min(self.time(self.restore), self.time(lambda: torch.neg(self.a, out=self.factor)))
 
     def caulk(self, variant: str | None, solves: bool) -> Row:
         """Out of place, with statuses and the other triangle zeroed: all that `cholesky_ex` gives."""
@@ -125,9 +129,9 @@ class Problem:
         """The faster triangle, less the copy that restores the input. `factor` is column-major."""
         times = []
         for is_lower in (True, False):
-            times.append(self.time(lambda is_lower=is_lower: (self.factor.copy_(self.a), factor(is_lower))))  # type: ignore[misc]
+            times.append(self.time(lambda is_lower=is_lower: (self.restore(), factor(is_lower))))  # type: ignore[misc]
             self.check_factor(name, (self.factor.mT if is_lower else self.factor).tril())
-        return min(times) - self.copy()
+        return min(times) - self.time(self.restore)
 
     def cusolver(self, library: ctypes.CDLL, handle: ctypes.c_void_p) -> float:
         size = self.a.element_size()

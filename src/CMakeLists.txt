@@ -51,7 +51,7 @@ if(CAULK_WITH_CUDA)
   function(caulk_add_kernels name least_architecture)
     add_library(${name} OBJECT ${ARGN})
     target_link_libraries(${name} PRIVATE caulk_internal)
-    target_compile_options(${name} PRIVATE -Xfatbin=-compress-all -Xptxas=-warn-spills)
+    target_compile_options(${name} PRIVATE -Xfatbin=-compress-all)
     caulk_cuda_architectures(${name} ${least_architecture})
     target_link_libraries(caulk PRIVATE ${name})
   endfunction()
@@ -59,6 +59,7 @@ if(CAULK_WITH_CUDA)
   caulk_add_kernels(caulk_portable_kernels 75
     gpu/portable/cholesky/small_kernels.cu
     gpu/portable/cholesky/tiled_kernels.cu
+    gpu/portable/cholesky/tiny_kernels.cu
     gpu/portable/rnn/row_kernels.cu
     gpu/portable/rnn/step_kernels.cu
     gpu/portable/rnn/weight_kernels.cu)
@@ -68,6 +69,9 @@ if(CAULK_WITH_CUDA)
   caulk_add_kernels(caulk_cluster_kernels 90
     gpu/nvidia/rnn/cluster_kernels.cu
     gpu/nvidia/rnn/wide_cluster_kernels.cu)
+
+  target_compile_options(caulk_tensor_kernels PRIVATE -Xptxas=-warn-spills)
+  target_compile_options(caulk_cluster_kernels PRIVATE -Xptxas=-warn-spills)
 
   target_sources(caulk PRIVATE gpu/nvidia/rnn/variants.cpp gpu/vendor/cublaslt.cpp gpu/vendor/cuda_runtime.cpp)
   target_link_libraries(caulk PRIVATE caulk_gpu_host CUDA::cudart_static ${CMAKE_DL_LIBS})

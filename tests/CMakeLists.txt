@@ -36,6 +36,7 @@ add_test(NAME PlainC COMMAND caulk_plain_c_test)
 set(portable_kernels
   ${PROJECT_SOURCE_DIR}/src/gpu/portable/cholesky/small_kernels.cu
   ${PROJECT_SOURCE_DIR}/src/gpu/portable/cholesky/tiled_kernels.cu
+  ${PROJECT_SOURCE_DIR}/src/gpu/portable/cholesky/tiny_kernels.cu
   ${PROJECT_SOURCE_DIR}/src/gpu/portable/rnn/row_kernels.cu
   ${PROJECT_SOURCE_DIR}/src/gpu/portable/rnn/step_kernels.cu
   ${PROJECT_SOURCE_DIR}/src/gpu/portable/rnn/weight_kernels.cu)

@@ -419,7 +419,7 @@ CAULK_API caulk_status caulk_cholesky_plan_get_info(const caulk_cholesky_plan* p
 
 typedef uint32_t caulk_cholesky_options;
 enum {
-  CAULK_CHOLESKY_SYMMETRIZE = 1,          /* factor (A + A^H) / 2; otherwise the other triangle is not read */
+  CAULK_CHOLESKY_SYMMETRIZE = 1,          /* factor (A + A^H) / 2; otherwise the other triangle is ignored */
   CAULK_CHOLESKY_ZERO_OTHER_TRIANGLE = 2, /* of the factor; otherwise it is not written */
   CAULK_CHOLESKY_NAN_ON_FAILURE = 4       /* fill a failed factor's triangle; otherwise it is unspecified */
 };

@@ -26,6 +26,9 @@ namespace hn = hwy::HWY_NAMESPACE;
 // For a loop over registers.
 #define CAULK_UNROLL_ON_CPU _Pragma("GCC unroll 16")
 
+// Whether lanes that a mask leaves out are certain not to be touched.
+inline constexpr bool kHasMaskedAccess = HWY_TARGET <= HWY_AVX3 && !HWY_MEM_OPS_MIGHT_FAULT;
+
 // 32 vector registers, and not 16.
 inline constexpr bool kHasManyRegisters = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64;
 
@@ -114,6 +117,9 @@ HWY_INLINE void store(Vector<float> x, Half* to) {
 template <class T>
 HWY_INLINE Vector<Wide<T>> load_first(const T* from, int64_t count) {
   if (count >= kLanes<Wide<T>>) return load(from);
+  if constexpr (std::is_floating_point_v<T> && kHasMaskedAccess) {
+    return hn::MaskedLoad(hn::FirstN(Tag<T>(), std::max<int64_t>(count, 0)), Tag<T>(), from);
+  }
   T lanes[kLanes<Wide<T>>] = {};
   if (count > 0) std::memcpy(lanes, from, count * sizeof(T));
   return load(lanes);
@@ -122,6 +128,9 @@ HWY_INLINE Vector<Wide<T>> load_first(const T* from, int64_t count) {
 template <class T>
 HWY_INLINE void store_first(Vector<Wide<T>> x, T* to, int64_t count) {
   if (count >= kLanes<Wide<T>>) return store(x, to);
+  if constexpr (std::is_floating_point_v<T> && kHasMaskedAccess) {
+    return hn::BlendedStore(x, hn::FirstN(Tag<T>(), std::max<int64_t>(count, 0)), Tag<T>(), to);
+  }
   T lanes[kLanes<Wide<T>>];
   store(x, lanes);
   if (count > 0) std::memcpy(to, lanes, count * sizeof(T));

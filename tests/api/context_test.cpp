@@ -83,6 +83,17 @@ TEST(Structs, TheFirstReleasesSizesAreAccepted) {
   caulk_rnn_plan_info info{.struct_size = 48};
   const caulk_rnn_forward_args forward{.struct_size = 256};
   const caulk_rnn_backward_args backward{.struct_size = 312};
+  const caulk_cholesky_desc cholesky_desc{.struct_size = 40};
+  const CholeskyPlan cholesky(context, cholesky_desc);
+  caulk_cholesky_plan_info cholesky_info{.struct_size = 24};
+  const caulk_cholesky_factor_args factor{.struct_size = 248};
+  const caulk_cholesky_solve_args solve{.struct_size = 168};
+  EXPECT_EQ(caulk_cholesky_check(context.get(), &cholesky_desc), CAULK_OK);
+  EXPECT_EQ(caulk_cholesky_plan_get_info(cholesky.get(), &cholesky_info), CAULK_OK);
+  EXPECT_TRUE(
+      refused(caulk_cholesky_factor(cholesky.get(), &factor), CAULK_INVALID_ARGUMENT, "workspace is null"));
+  EXPECT_TRUE(
+      refused(caulk_cholesky_solve(cholesky.get(), &solve), CAULK_INVALID_ARGUMENT, "workspace is null"));
   EXPECT_EQ(try_context({16}), CAULK_OK);
   EXPECT_EQ(caulk_rnn_check(context.get(), &desc), CAULK_OK);
   EXPECT_EQ(caulk_rnn_plan_get_info(plan.get(), &info), CAULK_OK);

@@ -26,10 +26,11 @@ TEST_P(CholeskyAccuracy, EveryOrderUpTo70) {
 }
 
 TEST_P(CholeskyAccuracy, LargerOrdersAroundEachTile) {
-  for (const int64_t tile : {96, 128, 256}) {
+  for (const int64_t tile : {80, 96, 128, 256}) {
     for (const int64_t n : {tile - 1, tile, tile + 1}) {
       if (is_slow() && n != 97) continue;
-      for (const caulk_dtype dtype : kScalars) check({.dtype = dtype, .n = n, .right_sides = n % 3});
+      for (const caulk_dtype dtype : kScalars)
+        check({.dtype = dtype, .n = n, .batch = n < 90 ? 9 : 4, .right_sides = n % 3});
     }
   }
   if (!is_slow())
@@ -55,6 +56,24 @@ TEST_P(CholeskyAccuracy, AnyOptions) {
                          .seed = random()};
     count -= accepts(c) ? 1 : 0;
     check(c);
+  }
+}
+
+// Both back ends move such batches in runs that span several matrices.
+TEST_P(CholeskyAccuracy, SmallDenseMatricesWithEveryOption) {
+  if (GetParam().backend != CAULK_BACKEND_CPU && accepts({.n = 33})) GTEST_SKIP() << "has no such path";
+  for (int64_t n = 1; n <= 9; ++n) {
+    for (int bits = 0; bits < 128; bits += is_slow() ? 11 : 1) {
+      const auto bit = [bits](int index) { return bits / (1 << index) % 2; };
+      check({.dtype = bit(0) == 0 ? CAULK_F32 : CAULK_F64,
+             .n = n,
+             .batch = 67,
+             .triangle = bit(1),
+             .options = static_cast<caulk_cholesky_options>(bit(2) + 2 * bit(3)),
+             .input = static_cast<Storage>(bit(4)),
+             .output = static_cast<Storage>(bit(5)),
+             .is_in_place = bit(6) == 1});
+    }
   }
 }
 

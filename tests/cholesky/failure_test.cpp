@@ -44,10 +44,11 @@ TEST_P(CholeskyFailure, AStatusNamesTheMinorAndNeighboursAreUntouched) {
         ++turn;
         const CholeskyCase c{.dtype = kScalars[turn % 7 % 4],
                              .n = n,
-                             .batch = 6,
+                             .batch = turn % 3 == 0 ? 6 : 9,
                              .right_sides = 2,
                              .triangle = turn % 2,
-                             .options = static_cast<caulk_cholesky_options>(turn % 5 * 2 % 8)};
+                             .options = static_cast<caulk_cholesky_options>(turn % 5 * 2 % 8),
+                             .solves_apart = turn % 4 < 2};
         if (!accepts(c) || (is_slow() && turn % 3 != n % 3)) continue;
         expect_status(c, k, k, value, static_cast<int>(k + 1));
         if (k > 0 && !std::isfinite(value)) expect_status(c, k, 0, value, static_cast<int>(k + 1));
@@ -104,6 +105,9 @@ TEST_P(CholeskyFailure, BadRunsAreNamedAndWriteNothing) {
   expect_refused("its elements overlap", [](Args& a) { a.x.batch_stride = 0; });
   expect_refused("has other strides", [](Args& a) { a.a = {a.factor.data, nullptr, 25, 1, 5}; });
   expect_refused("x is the same array as factor", [](Args& a) { a.x.data = a.factor.data; });
+  expect_refused(
+      "stride of 2147483648", [](Args& a) { a.a = {nullptr, &a.a.data, 0, int64_t{1} << 31, 1}; },
+      CAULK_UNSUPPORTED);
   expect_refused("unknown bit", [](Args& a) { a.options = 8; });
   expect_refused("jitter is nan", [](Args& a) { a.jitter = NAN; });
   if (rig.args.workspace_bytes > 0) {
@@ -157,8 +161,8 @@ TEST_P(CholeskyPlans, WorkspaceNeverGrowsWithTheBatchAndAGpuNeedsNone) {
 
 TEST_P(CholeskyPlans, ThePlansOwnChoiceIsRightOnBothSidesOfEachChange) {
   for (const int64_t n : {32, 33, 64, 65, 128, 129}) {
-    for (const int64_t batch : {1, 4, 70, 600}) {
-      if (batch <= 4 || (!is_slow() && batch * n < 50000)) check({.n = n, .batch = batch});
+    for (const int64_t batch : {1, 4, 131, 132, 530}) {
+      if (batch <= 4 || (!is_slow() && (is_real_gpu() || batch < 500))) check({.n = n, .batch = batch});
     }
   }
 }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "support/cholesky_rig.hpp"
 #include "support/rnn_test.hpp"
 
 namespace caulk::test {
@@ -15,6 +16,20 @@ Stream make_stream() {
   Stream stream;
   EXPECT_EQ(cudaStreamCreateWithFlags(stream.put(), cudaStreamNonBlocking), cudaSuccess);
   return stream;
+}
+
+using Replay = Guard<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+// Fails if anything in the work allocates or waits.
+template <class Work>
+Replay capture(const Stream& stream, Work work) {
+  Guard<cudaGraph_t, cudaGraphDestroy> graph;
+  Replay replay;
+  EXPECT_EQ(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal), cudaSuccess);
+  work();
+  EXPECT_EQ(cudaStreamEndCapture(stream.get(), graph.put()), cudaSuccess);
+  EXPECT_EQ(cudaGraphInstantiate(replay.put(), graph.get()), cudaSuccess);
+  return replay;
 }
 
 void enqueue(const RnnPlan& plan, Rig& rig, const Stream& stream) {
@@ -30,7 +45,6 @@ class Streams : public RnnTest {
   }
 };
 
-// A capture fails if anything in it allocates or waits.
 TEST_P(Streams, AFirstRunCanBeCapturedAndEachReplayReadsTheSeed) {
   Scenario s{.dtype = best_dtype(),
              .hidden = 40,
@@ -43,12 +57,7 @@ TEST_P(Streams, AFirstRunCanBeCapturedAndEachReplayReadsTheSeed) {
   const Inputs inputs = draw_inputs(s);
   Rig rig(context(), variant(), s, inputs);
   const Stream stream = make_stream();
-  Guard<cudaGraph_t, cudaGraphDestroy> graph;
-  Guard<cudaGraphExec_t, cudaGraphExecDestroy> replay;
-  ASSERT_EQ(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal), cudaSuccess);
-  enqueue(rig.plan, rig, stream);
-  ASSERT_EQ(cudaStreamEndCapture(stream.get(), graph.put()), cudaSuccess);
-  ASSERT_EQ(cudaGraphInstantiate(replay.put(), graph.get()), cudaSuccess);
+  const Replay replay = capture(stream, [&] { enqueue(rig.plan, rig, stream); });
 
   auto* seed = const_cast<std::uint64_t*>(rig.forward.dropout.device_seed);
   for (s.dropout.seed = 1; s.dropout.seed < 4; ++s.dropout.seed) {
@@ -102,6 +111,23 @@ TEST_P(Streams, DeviceMemoryStaysFlatAsTheStepsVary) {
 }
 
 CAULK_TEST_ON(every_rnn_variant, Streams);
+
+class CholeskyStreams : public CholeskyTest {};
+
+TEST_P(CholeskyStreams, AFirstRunCanBeCaptured) {
+  if (!is_real_gpu()) GTEST_SKIP() << "needs a GPU";
+  const CholeskyCase c{.n = accepts({.n = 70}) ? 70 : 6, .right_sides = 5};
+  const CholeskyInputs inputs = draw_inputs(c);
+  CholeskyRig rig(context(), variant(), c, inputs);
+  const Stream stream = make_stream();
+  rig.args.stream = stream.get();
+  const Replay replay = capture(stream, [&] { rig.plan.factor(rig.args); });
+  ASSERT_EQ(cudaGraphLaunch(replay.get(), stream.get()), cudaSuccess);
+  ASSERT_EQ(cudaStreamSynchronize(stream.get()), cudaSuccess);
+  for (int64_t index = 0; index < c.batch; ++index) expect_solved(c, inputs, rig.results(), index);
+}
+
+CAULK_TEST_ON(every_cholesky_variant, CholeskyStreams);
 
 class Selection : public RnnTest {};
 

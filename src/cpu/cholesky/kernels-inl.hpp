@@ -34,19 +34,20 @@ class Solver {
       const int64_t sides = std::min(R::kCount, s_.right_sides - first);
       const auto b = cholesky::view_of<const T>(s_.b, index).from(0, first);
       const auto x = cholesky::view_of<T>(s_.x, index).from(0, first);
-      std::fill_n(memory_, n_ * R::kCount, T{});
-      for (int64_t i = 0; i < n_; ++i) {
-        for (int64_t side = 0; side < sides; ++side) memory_[i * R::kCount + side] = s_.adjusted(b(i, side));
-      }
+      for (int64_t i = 0; i < n_; ++i)
+        R::write(adjusted(R::gather(&b(i, 0), b.column_stride, sides)), memory_ + i * R::kCount);
       for (int64_t i = 0; i < n_; ++i) substitute<false>(factor, i, 0, i);
       for (int64_t i = n_ - 1; i >= 0; --i) substitute<true>(factor.transposed(), i, i + 1, n_);
-      for (int64_t i = 0; i < n_; ++i) {
-        for (int64_t side = 0; side < sides; ++side) x(i, side) = s_.adjusted(memory_[i * R::kCount + side]);
-      }
+      for (int64_t i = 0; i < n_; ++i)
+        R::scatter(adjusted(R::read(memory_ + i * R::kCount)), &x(i, 0), x.column_stride, sides);
     }
   }
 
  private:
+  [[nodiscard]] HWY_INLINE typename R::Value adjusted(typename R::Value run) const {
+    return s_.conjugates ? R::conjugated(run) : run;
+  }
+
   // Four sums, since each step of one would wait for the last.
   template <bool kConjugates>
   HWY_INLINE void substitute(cholesky::MatrixView<const T> matrix, int64_t i, int64_t k, int64_t end) const {
@@ -100,8 +101,10 @@ class CholeskyKernels final : public cholesky::Kernels {
 inline std::unique_ptr<cholesky::Kernels> make_cholesky_kernels(const cholesky::Problem& problem) {
   return with_scalar(problem.scalar, [&]<class T>() -> std::unique_ptr<cholesky::Kernels> {
     if constexpr (!kIsComplex<T>) {
-      constexpr int kMostRowsInLanes = 40;
-      if (problem.n <= kMostRowsInLanes && problem.max_batch * 16 >= problem.n * kLanes<T> / 4) {
+      constexpr int kMostRowsInLanes = 80;
+      constexpr int kMostRowsInIdleLanes = 12;
+      const bool fills_lanes = problem.max_batch >= kLanes<T> / 2;
+      if (problem.n > 0 && problem.n <= (fills_lanes ? kMostRowsInLanes : kMostRowsInIdleLanes)) {
         return std::make_unique<CholeskyKernels<T, LaneFactorer<T>>>(problem.n);
       }
     }

@@ -34,18 +34,6 @@ CAULK_DEVICE uint32_t pack_pair(float low, float high) {
   return word;
 }
 
-// Hides where a value came from, so that the compiler keeps it in a register and does not work it out again
-// in every turn of a loop.
-template <class Value>
-CAULK_DEVICE Value pinned(Value value) {
-  if constexpr (sizeof(Value) == 8) {
-    asm volatile("" : "+l"(value));
-  } else {
-    asm volatile("" : "+r"(value));
-  }
-  return value;
-}
-
 // ---- Conditional stores to global memory. An `if` would become a branch, which nothing is scheduled across.
 
 #define CAULK_STORE_IF(type, operands, ...)                                                  \

@@ -1,11 +1,10 @@
 // A run as kernels see it. They know only the lower triangle: the upper is the same with the strides swapped.
 //
-// A failed pivot becomes NaN, which spreads to every later one and to the solution. So a factor's diagonal
-// alone says whether and where it failed, and no kernel has to carry a status.
+// A failed pivot leaves NaN on the factor's diagonal, and that spreads to the solution. So the diagonal alone
+// says whether and where a matrix failed, and no kernel has to carry a status.
 #pragma once
 
 #include <cstdint>
-#include <limits>
 
 #include "base/inline.hpp"
 #include "base/sizes.hpp"
@@ -39,11 +38,7 @@ CAULK_INLINE MatrixView<T> view_of(const Matrices& matrices, int64_t index) {
   return {data, matrices.row_stride, matrices.column_stride};
 }
 
-template <class Real>
-CAULK_INLINE bool is_good_pivot(Real pivot) {
-  return pivot > 0 && pivot <= std::numeric_limits<Real>::max();
-}
-
+// The row and column strides of `a` and of a factor fit 32 bits.
 struct Factoring {
   caulk_const_matrices a;
   caulk_matrices factor;  // may be `a`

@@ -1,5 +1,6 @@
 #include "ops/cholesky/plan.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <type_traits>
@@ -44,7 +45,7 @@ class Checker {
     CAULK_TRY(check_range("right_sides", args.right_sides, 0, kOverflow));
     CAULK_TRY(
         regions_.buffer("workspace", args.workspace, args.workspace_bytes, plan_.kernels->workspace_bytes()));
-    CAULK_TRY(matrices("factor", args.factor, n_));
+    CAULK_TRY(squares("factor", args.factor));
     if (checked_product(batch_, n_, args.right_sides, plan_.problem.element_bytes()) == kOverflow) {
       return invalid("right_sides is ", args.right_sides, ", which overflows a 64-bit size");
     }
@@ -60,7 +61,7 @@ class Checker {
       return invalid("options is ", args.options, ", which has an unknown bit");
     if (args.reserved != 0) return unsupported("reserved is ", args.reserved, ", but must be 0");
     if (!std::isfinite(args.jitter)) return invalid("jitter is ", args.jitter, ", but must be finite");
-    CAULK_TRY(matrices("a", args.a, n_));
+    CAULK_TRY(squares("a", args.a));
     CAULK_TRY(alike_if_shared("factor", args.factor, "a", args.a));
     CAULK_TRY(regions_.array("jitters", args.jitters, batch_, plan_.problem.real_bytes()));
     CAULK_TRY(regions_.array("log_determinants", args.log_determinants, batch_, plan_.problem.real_bytes()));
@@ -88,6 +89,14 @@ class Checker {
   }
 
   template <class Matrices>
+  Status squares(const char* name, const Matrices& m) const {
+    CAULK_TRY(matrices(name, m, n_));
+    const int64_t stride = std::max(m.row_stride, m.column_stride);
+    if (is_empty() || n_ == 1 || stride <= INT32_MAX) return {};
+    return unsupported(name, " has a row or column stride of ", stride, ", and the most is ", INT32_MAX);
+  }
+
+  template <class Matrices>
   static bool starts_together(const caulk_matrices& output, const Matrices& input) {
     return output.data == input.data && output.pointers == input.pointers;
   }
@@ -106,10 +115,11 @@ class Checker {
   Regions regions_;
 };
 
-// With no entries, no pointer or stride is looked at.
+// What is not used was not checked, and may be anything.
 template <class Matrices>
 Matrices as_lower(const Problem& problem, Matrices matrices) {
   if (problem.n == 0) return {};
+  if (problem.n == 1) matrices.row_stride = matrices.column_stride = 0;
   if (problem.is_upper) std::swap(matrices.row_stride, matrices.column_stride);
   return matrices;
 }

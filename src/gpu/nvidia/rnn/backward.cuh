@@ -158,7 +158,7 @@ class BackwardThread {
         shape_(p.shape),
         batch_(p.batch),
         shared_(shared),
-        steps_(ptx::pinned(static_cast<int>(sweep_.time.steps))),
+        steps_(pinned(static_cast<int>(sweep_.time.steps))),
         first_unit_(Team::rank() * Team::kBlockUnits + warp_index() * 8 * kThreadUnits + lane_group()),
         weights_(p.fragments[blockIdx.y], Team::rank() * kWarps + warp_index(), shared.weights),
         shares_(shared.shares),
@@ -320,7 +320,7 @@ class BackwardThread {
   float dy_values_[kCells];
   StepFlags flags_;
 
-  const bool has_dy_ = ptx::pinned(sweep_.dy ? 1 : 0) != 0;
+  const bool has_dy_ = pinned(sweep_.dy ? 1 : 0) != 0;
   Walker<Team, const std::byte> slots_ = walk<PackedSlots>(sweep_.slots, 0);
   Walker<Team, const std::byte> recorded_ =
       walk<Recorded>(sweep_.records, Cell::kHasC ? shape_.record_c_offset : shape_.record_h_offset);

@@ -112,8 +112,8 @@ class ForwardThread {
     for (int step = 0; step < kDepth; ++step) request_input(step);
     shared_.h.open();
     begin();
-    const int steps = ptx::pinned(static_cast<int>(sweep_.time.steps));
-    const bool records = ptx::pinned(sweep_.records ? 1 : 0) != 0;
+    const int steps = pinned(static_cast<int>(sweep_.time.steps));
+    const bool records = pinned(sweep_.records ? 1 : 0) != 0;
     CAULK_UNROLL_BY(1)
     for (int step = 0; step < steps; ++step) advance(step, records);
     shared_.h.receive(steps);
@@ -235,8 +235,8 @@ class ForwardThread {
                                        1};
   Walker<Team, std::byte> y_{sweep_.y, offset_of<T>(), 0, 1};
   Walker<Team, std::byte> record_{sweep_.records, offset_of<PackedSlots>(), 0, 1};
-  const int to_c_ = ptx::pinned(shape_.record_c_offset + offset_of<float>() - offset_of<PackedSlots>());
-  const int to_h_ = ptx::pinned(shape_.record_h_offset + offset_of<T>() - offset_of<PackedSlots>());
+  const int to_c_ = pinned(shape_.record_c_offset + offset_of<float>() - offset_of<PackedSlots>());
+  const int to_h_ = pinned(shape_.record_h_offset + offset_of<T>() - offset_of<PackedSlots>());
 };
 
 }  // namespace caulk::gpu::nvidia

@@ -103,17 +103,16 @@ template <class Team, class Byte>
 class Walker {
  public:
   CAULK_DEVICE Walker(const rnn::BasicSequence<Byte>& sequence, int offset, int first_step, int step_change)
-      : stride_(ptx::pinned(step_change * sequence.step_stride)) {
+      : stride_(pinned(step_change * sequence.step_stride)) {
     CAULK_UNROLL
-    for (int j = 0; j < Team::kRows; ++j)
-      rows_[j] = ptx::pinned(sequence.at(first_step, Team::row(j)) + offset);
+    for (int j = 0; j < Team::kRows; ++j) rows_[j] = pinned(sequence.at(first_step, Team::row(j)) + offset);
   }
 
   CAULK_DEVICE Byte* row(int j) const { return rows_[j]; }
 
   CAULK_DEVICE void advance() {
     CAULK_UNROLL
-    for (Byte*& row : rows_) row = ptx::pinned(row + stride_);
+    for (Byte*& row : rows_) row = pinned(row + stride_);
   }
 
  private:

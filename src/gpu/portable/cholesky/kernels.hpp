@@ -23,6 +23,11 @@ struct SmallKernels {
 
 SmallKernels small_kernels(Scalar scalar, int n);
 
+inline constexpr int kMostTinyOrder = 7;
+
+// Factors real matrices of exactly this order, a thread to each, where input and factors are both dense.
+Kernel<cholesky::Job> tiny_kernel(Scalar scalar, int n);
+
 // One launch's share of a factorisation, in tiles.
 struct TileStep {
   cholesky::Job job;
@@ -32,7 +37,7 @@ struct TileStep {
   bool reads_input;  // and not what an earlier update left in the factor
 };
 
-// For any matrices. A block is 32 threads, and takes one item at a time.
+// For any matrices. A block is 32 threads, and takes one item.
 struct TiledKernels {
   Kernel<cholesky::Job> factor_whole;  // an item is a matrix
   Kernel<TileStep> update;       // a tile of each row and updated column; also factors the panel's top tile

@@ -14,6 +14,11 @@ using cholesky::view_of;
 
 constexpr int kThreads = 128;
 
+// Leaves a thread about three times the registers that its row takes.
+template <class T, int kSize>
+constexpr int kResidentBlocks =
+    std::min<int>(512 / (3 * kSize * sizeof(T) / 4 + 6) + (sizeof(T) == 8 ? 1 : 0), 8);
+
 template <class T, int kSize>
 struct Small : Group<T, kSize> {
   using G = Group<T, kSize>;
@@ -27,41 +32,46 @@ struct Small : Group<T, kSize> {
   static CAULK_DEVICE int group() { return static_cast<int>(threadIdx.x / G::kLanes); }
   static CAULK_DEVICE typename G::Tile& tile() { return shared_memory<Shared>().tiles[group()]; }
 
-  // Calls `body(item, n)`. A group past the last item still takes part, as if in a matrix of no rows.
-  template <class Body>
-  static CAULK_DEVICE void for_each_item(int64_t items, int n, Body body) {
-    for (int64_t first = int64_t{blockIdx.x} * kGroups; first < items;
-         first += int64_t{gridDim.x} * kGroups) {
-      const bool exists = first + group() < items;
-      body(exists ? first + group() : 0, exists ? n : 0, exists);
+  // A group past the last item still takes part, as if in a matrix of no rows.
+  struct Item {
+    int64_t index = int64_t{blockIdx.x} * kGroups + group();
+    bool exists;
+    int n;
+
+    CAULK_DEVICE Item(int64_t items, int order) : exists(index < items), n(exists ? order : 0) {
+      if (!exists) index = 0;
     }
-  }
+  };
 
   // Leaves the factor in the tile.
-  static CAULK_DEVICE void factor(const cholesky::Factoring& f, int64_t index, int n, bool exists) {
-    const MatrixView<const T> a = view_of<const T>(f.a, index);
-    const T shift = G::lane() < n ? f.jitter_of<T>(index) : 1;
+  static CAULK_DEVICE void factor(const cholesky::Factoring& f, const Item& item) {
+    const int n = item.n;
+    const MatrixView<const T> a = view_of<const T>(f.a, item.index);
+    const T shift = G::lane() < n ? f.jitter_of<T>(item.index) : 1;
     T row[kSize];
-    G::load_row(a, {n, n, true}, tile(), row);
-    if (f.symmetrizes) G::symmetrize(a, {n, n, true}, tile(), row);
-    const T diagonal = G::factor(row, shift, shared_memory<Shared>().columns[group()]);
+    G::load_row(a, {n, n, true}, shift, tile(), row);
+    if (f.symmetrizes) G::symmetrize(a, {n, n, true}, shift, tile(), row);
+    G::factor(row, kSize, shared_memory<Shared>().columns[group()]);
+    G::put_row(row, G::lane() + 1, tile());
 
-    // Every pivot after a failed one fails too, so the last says whether any did.
-    const bool has_failed = std::isnan(shuffle(diagonal, kSize - 1, G::kLanes));
-    int status = 0;
-    if (any_in_wave(has_failed)) {
-      status =
-          G::reduce(std::isnan(diagonal) ? G::lane() + 1 : n, [](int x, int y) { return x < y ? x : y; });
-      CAULK_UNROLL
-      for (T& entry : row) entry = has_failed && f.fills_failures ? not_a_number<T>() : entry;
-    }
+    const T diagonal = G::lane() < n ? tile().at[G::lane()][G::lane()] : 1;
+    const int status = any_in_wave(std::isnan(diagonal)) ? handle_failures(f, diagonal) : 0;
     T log_diagonal = 0;
     if (f.log_determinants != nullptr)
       log_diagonal = G::reduce(std::log(diagonal), [](T x, T y) { return x + y; });
-    if (exists && G::lane() == 0) f.report(index, has_failed ? status : 0, log_diagonal);
+    if (item.exists && G::lane() == 0) f.report(item.index, status, log_diagonal);
+    G::store(tile(), {n, n, !f.zeroes_upper}, view_of<T>(f.factor, item.index));
+  }
 
-    G::put_row(row, G::lane() + 1, tile());
-    G::store(tile(), {n, n, !f.zeroes_upper}, view_of<T>(f.factor, index));
+  // Returns the group's status.
+  static CAULK_DEVICE int handle_failures(const cholesky::Factoring& f, T diagonal) {
+    const int first =
+        G::reduce(std::isnan(diagonal) ? G::lane() : kSize, [](int x, int y) { return x < y ? x : y; });
+    CAULK_UNROLL_BY(1)
+    for (int j = 0; j <= G::lane() && first < kSize && f.fills_failures; ++j)
+      tile().at[j][G::lane()] = not_a_number<T>();
+    sync_wave();
+    return first < kSize ? first + 1 : 0;
   }
 
   static CAULK_DEVICE void solve(const cholesky::Solving& s, int64_t index, int n, int64_t first_side,
@@ -80,12 +90,12 @@ struct Small : Group<T, kSize> {
 };
 
 template <class T, int kSize, bool kSolves>
-CAULK_KERNEL(kThreads) factor(CAULK_PARAMS Job job) {
+CAULK_KERNEL(kThreads, kResidentBlocks<T, kSize>) factor(CAULK_PARAMS Job job) {
   using S = Small<T, kSize>;
-  S::for_each_item(job.batch, job.n, [&](int64_t index, int n, bool exists) {
-    S::factor(job.factoring, index, n, exists);
-    if constexpr (kSolves) S::solve(job.solving, index, n, 0, static_cast<int>(job.solving.right_sides));
-  });
+  const typename S::Item item(job.batch, job.n);
+  S::factor(job.factoring, item);
+  if constexpr (kSolves)
+    S::solve(job.solving, item.index, item.n, 0, static_cast<int>(job.solving.right_sides));
 }
 
 template <class T, int kSize>
@@ -93,11 +103,10 @@ CAULK_KERNEL(kThreads) solve(CAULK_PARAMS Job job) {
   using S = Small<T, kSize>;
   const int64_t parts = ceil_div(job.solving.right_sides, kSidesInAnItem);
   const int sides = parts > 1 ? kSidesInAnItem : static_cast<int>(job.solving.right_sides);
-  S::for_each_item(job.batch * parts, job.n, [&](int64_t item, int n, bool /*exists*/) {
-    const int64_t index = parts > 1 ? item / parts : item;
-    S::load(view_of<const T>(job.solving.factor, index), {n, n, true}, S::tile());
-    S::solve(job.solving, index, n, (item - index * parts) * kSidesInAnItem, sides);
-  });
+  const typename S::Item item(job.batch * parts, job.n);
+  const int64_t index = parts > 1 ? item.index / parts : item.index;
+  S::load(view_of<const T>(job.solving.factor, index), {item.n, item.n, true}, S::tile());
+  S::solve(job.solving, index, item.n, (item.index - index * parts) * kSidesInAnItem, sides);
 }
 
 template <class T, int kSize, int... kLarger>

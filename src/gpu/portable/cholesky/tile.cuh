@@ -47,6 +47,7 @@ struct Group {
 
   // Shuffles cost one access an element, and shared memory one a vector but also a wait.
   static constexpr bool kSharesColumns = kSize > 16;
+  static constexpr int kExitEvery = 8;  // columns; more branches would keep them from overlapping
   struct Columns {
     Pack<T, kVectorElements<T>> vectors[kSharesColumns ? 2 : 1]
                                        [kSharesColumns ? kLanes / kVectorElements<T> : 1];
@@ -103,8 +104,15 @@ struct Group {
     }
   }
 
-  static CAULK_DEVICE void load_row(MatrixView<const T> view, TileShape shape, Tile& tile, Row& row) {
+  // Adds `shift` to the lane's entry on the tile's diagonal. Past the edge of a matrix, that should be 1.
+  static CAULK_DEVICE void load_shifted(MatrixView<const T> view, TileShape shape, Real shift, Tile& tile) {
     load(view, shape, tile);
+    tile.at[lane()][lane()] = tile.at[lane()][lane()] + from_real<T>(shift);
+  }
+
+  static CAULK_DEVICE void load_row(MatrixView<const T> view, TileShape shape, Real shift, Tile& tile,
+                                    Row& row) {
+    load_shifted(view, shape, shift, tile);
     CAULK_UNROLL
     for (int j = 0; j < kSize; ++j) row[j] = tile.at[j][lane()];
   }
@@ -118,23 +126,21 @@ struct Group {
   }
 
   // The mean of the row and of the same in the adjoint.
-  static CAULK_DEVICE void symmetrize(MatrixView<const T> mirror, TileShape shape, Tile& tile, Row& row) {
-    load(mirror.transposed(), shape, tile);
+  static CAULK_DEVICE void symmetrize(MatrixView<const T> mirror, TileShape shape, Real shift, Tile& tile,
+                                      Row& row) {
+    load_shifted(mirror.transposed(), shape, shift, tile);
     CAULK_UNROLL
     for (int j = 0; j < kSize; ++j) row[j] = row[j] * Real{0.5} + conjugate(tile.at[j][lane()]) * Real{0.5};
   }
 
-  // Factors the lower triangle, with `shift` added to the lane's own diagonal entry, and returns that entry.
-  // A lane past the matrix's edge should add 1. What lies above the diagonal is ignored, and left as
-  // anything.
-  static CAULK_DEVICE Real factor(Row& row, Real shift, Columns& columns) {
-    Real diagonal = 1;
+  // Factors the first `order` columns of the lower triangle, or a few more. What lies above the diagonal is
+  // ignored, and left as anything. A pivot needs no test: times its inverse root, any bad one gives NaN.
+  static CAULK_DEVICE void factor(Row& row, int order, Columns& columns) {
     CAULK_UNROLL
     for (int k = 0; k < kSize; ++k) {
-      const Real pivot = shuffle(real_part(row[k]) + shift, k, kLanes);
-      const Real scale = cholesky::is_good_pivot(pivot) ? inverse_root(pivot) : not_a_number<Real>();
-      row[k] = (lane() == k ? from_real<T>(pivot) : row[k]) * scale;
-      if (lane() == k) diagonal = real_part(row[k]);
+      if (k % kExitEvery == 0 && k >= order) break;
+      if (kIsComplex<T> && lane() == k) row[k] = from_real<T>(real_part(row[k]));
+      row[k] = row[k] * inverse_root(shuffle(real_part(row[k]), k, kLanes));
       if constexpr (kSharesColumns) {
         // Two buffers, so that one wait serves for both the writes of this column and the reads of the last.
         T* column = reinterpret_cast<T*>(columns.vectors[k % 2]);
@@ -146,7 +152,6 @@ struct Group {
         for (int j = k + 1; j < kSize; ++j) row[j] = row[j] - row[k] * conjugate(from_lane(row[k], j));
       }
     }
-    return diagonal;
   }
 
   // row[j] -= multiple conj(column[j]) from j = `first` on. The column is in shared memory, and aligned.
@@ -202,15 +207,21 @@ struct Group {
    public:
     CAULK_DEVICE Lines(MatrixView<Element> view, TileShape shape) {
       const bool are_columns = view.is_column_major();
-      first_ = view.data + lane() * (are_columns ? view.row_stride : view.column_stride);
-      stride_ = are_columns ? view.column_stride : view.row_stride;
+      first_ = view.data +
+               int64_t{lane()} * static_cast<int32_t>(are_columns ? view.row_stride : view.column_stride);
+      stride_ = pinned(static_cast<int32_t>(are_columns ? view.column_stride : view.row_stride));
       const bool is_inside = lane() < (are_columns ? shape.rows : shape.columns);
       present_ = is_inside ? first_bits(are_columns ? shape.columns : shape.rows) : 0;
       if (shape.is_lower) present_ &= are_columns ? first_bits(lane() + 1) : ~first_bits(lane());
     }
 
     CAULK_DEVICE bool has(int line) const { return (present_ & 1U << line) != 0; }
-    CAULK_DEVICE Element& operator[](int line) const { return first_[line * stride_]; }
+    CAULK_DEVICE Element& operator[](int line) const {
+      // As one multiply-add of 32 bits into 64.
+      using Byte = std::conditional_t<std::is_const_v<Element>, const std::byte, std::byte>;
+      return *reinterpret_cast<Element*>(reinterpret_cast<Byte*>(first_) +
+                                         int64_t{stride_} * static_cast<int32_t>(line * sizeof(T)));
+    }
 
    private:
     static CAULK_DEVICE uint32_t first_bits(int count) {
@@ -218,7 +229,7 @@ struct Group {
     }
 
     Element* first_;
-    int64_t stride_;
+    int32_t stride_;
     uint32_t present_;
   };
 };

@@ -18,28 +18,29 @@ namespace {
 using cholesky::Job;
 using cholesky::view_of;
 
-template <class Body>
-CAULK_DEVICE void for_each_item(int64_t items, Body body) {
-  for (int64_t item = blockIdx.x; item < items; item += gridDim.x) body(item);
-}
-
+// About as many as shared memory holds, and as every supported GPU can run.
 template <class T>
-class Tiles : protected Group<T, kTileOrder> {
+constexpr int kResidentBlocks = kIsComplex<T> ? 1 : (sizeof(T) == 4 ? 16 : 12);
+
+// The first tile is the one that may be small. Its column then costs only its share, whereas a small last row
+// of tiles would leave lanes idle and cost as much as a whole one.
+template <class T>
+class Tiles {
  public:
-  CAULK_DEVICE explicit Tiles(int n) : n_(n), count_(ceil_div(n, kTileOrder)) {}
+  CAULK_DEVICE explicit Tiles(int n)
+      : n_(n), count_(ceil_div(n, kTileOrder)), shortfall_(count_ * kTileOrder - n) {}
 
  protected:
-  CAULK_DEVICE int order_of(int tile) const {
-    return tile + 1 < count_ ? kTileOrder : n_ - tile * kTileOrder;
-  }
+  CAULK_DEVICE int start_of(int tile) const { return tile == 0 ? 0 : tile * kTileOrder - shortfall_; }
+  CAULK_DEVICE int order_of(int tile) const { return tile == 0 ? kTileOrder - shortfall_ : kTileOrder; }
   CAULK_DEVICE TileShape shape_of(int r, int c) const { return {order_of(r), order_of(c), r == c}; }
 
   template <class Element>
-  static CAULK_DEVICE MatrixView<Element> tile_of(MatrixView<Element> matrix, int r, int c) {
-    return matrix.from(r * kTileOrder, c * kTileOrder);
+  CAULK_DEVICE MatrixView<Element> tile_of(MatrixView<Element> matrix, int r, int c) const {
+    return matrix.from(start_of(r), start_of(c));
   }
 
-  const int n_, count_;
+  const int n_, count_, shortfall_;
 };
 
 template <class T>
@@ -64,7 +65,7 @@ class Factorer : Tiles<T> {
         read(r, c, true);
         update(r, c, 0, c);
         if (r == c) {
-          factor(c);
+          G::factor(row_, order_of(c), shared().columns);
         } else {
           divide(c);
         }
@@ -76,7 +77,7 @@ class Factorer : Tiles<T> {
   CAULK_DEVICE void update_tile(const TileStep& step, int r, int c) {
     read(r, c, step.reads_input);
     update(r, c, step.first_source, step.panel);
-    if (r == step.panel) factor(c);
+    if (r == step.panel) G::factor(row_, order_of(c), shared().columns);
     write(r, c, step.reads_input);
   }
 
@@ -111,8 +112,11 @@ class Factorer : Tiles<T> {
 
   CAULK_DEVICE void read(int r, int c, bool is_input) {
     const MatrixView<const T> from = is_input ? view_of<const T>(f_.a, index_) : factor_.as_const();
-    G::load_row(tile_of(from, r, c), shape_of(r, c), shared().own, row_);
-    if (is_input && f_.symmetrizes) G::symmetrize(tile_of(from, c, r), shape_of(r, c), shared().own, row_);
+    Real shift = r == c && is_input ? f_.jitter_of<Real>(index_) : 0;
+    if (r == c && G::lane() >= order_of(r)) shift = 1;
+    G::load_row(tile_of(from, r, c), shape_of(r, c), shift, shared().own, row_);
+    if (is_input && f_.symmetrizes)
+      G::symmetrize(tile_of(from, c, r), shape_of(r, c), shift, shared().own, row_);
   }
 
   // The last wait lets other lanes read the tile back.
@@ -131,22 +135,19 @@ class Factorer : Tiles<T> {
       const auto pitch =
           static_cast<int>((r != c ? sizeof(shared().own.at[0]) : sizeof(shared().right.at[0])) / sizeof(T));
       CAULK_UNROLL_BY(4)
-      for (int k = 0; k < kTileOrder; ++k) G::subtract_column(row_, left[k * pitch], shared().right.at[k], 0);
+      for (int k = 0; k < round_up(order_of(source), 4); ++k)
+        G::subtract_column(row_, left[k * pitch], shared().right.at[k], 0);
     }
   }
 
-  CAULK_DEVICE void factor(int c) {
-    G::factor(row_, G::lane() < order_of(c) ? f_.jitter_of<Real>(index_) : 1, shared().columns);
-  }
-
-  // A tile that has others under it is whole.
   CAULK_DEVICE void divide(int c) {
     auto& top = shared().right;
-    G::load(tile_of(factor_.as_const(), c, c), {kTileOrder, kTileOrder, true}, top);
-    top.at[G::lane()][G::lane()] = from_real<T>(G::inverse_diagonal(top, kTileOrder));
+    G::load(tile_of(factor_.as_const(), c, c), shape_of(c, c), top);
+    top.at[G::lane()][G::lane()] = from_real<T>(G::inverse_diagonal(top, order_of(c)));
     sync_wave();
     CAULK_UNROLL
     for (int k = 0; k < kTileOrder; ++k) {
+      if (k % G::kExitEvery == 0 && k >= order_of(c)) break;
       row_[k] = row_[k] * real_part(top.at[k][k]);
       G::subtract_column(row_, row_[k], top.at[k], k + 1);
     }
@@ -159,40 +160,35 @@ class Factorer : Tiles<T> {
 };
 
 template <class T>
-CAULK_KERNEL(kTileOrder) factor_whole(CAULK_PARAMS Job job) {
-  for_each_item(job.batch, [&](int64_t index) {
-    Factorer<T> factorer(job, index);
-    factorer.factor_whole();
-    if (job.factoring.reports()) factorer.report();
-  });
+CAULK_KERNEL(kTileOrder, kResidentBlocks<T>) factor_whole(CAULK_PARAMS Job job) {
+  Factorer<T> factorer(job, blockIdx.x);
+  factorer.factor_whole();
+  if (job.factoring.reports()) factorer.report();
 }
 
 // The panel's top tiles take longest, so they come first.
 template <class T>
-CAULK_KERNEL(kTileOrder) update(CAULK_PARAMS TileStep step) {
-  const int rows = ceil_div(step.job.n, kTileOrder) - step.panel;
-  const int64_t tiles = int64_t{rows} * (step.end_column - step.panel);
-  for_each_item(step.job.batch * tiles, [&](int64_t item) {
-    const int64_t later = item - step.job.batch;
-    const int64_t tile = later < 0 ? 0 : 1 + later % (tiles - 1);
-    const int r = step.panel + static_cast<int>(tile % rows);
-    const int c = step.panel + static_cast<int>(tile / rows);
-    if (r >= c) Factorer<T>(step.job, later < 0 ? item : later / (tiles - 1)).update_tile(step, r, c);
-  });
+CAULK_KERNEL(kTileOrder, kResidentBlocks<T>) update(CAULK_PARAMS TileStep step) {
+  const unsigned rows = ceil_div(step.job.n, kTileOrder) - step.panel;
+  const unsigned other_tiles = rows * (step.end_column - step.panel) - 1;
+  const bool is_top = blockIdx.x < step.job.batch;
+  const auto later = static_cast<unsigned>(blockIdx.x - step.job.batch);
+  const unsigned tile = is_top ? 0 : 1 + later % other_tiles;
+  const int r = step.panel + static_cast<int>(tile % rows);
+  const int c = step.panel + static_cast<int>(tile / rows);
+  if (r >= c) Factorer<T>(step.job, is_top ? blockIdx.x : later / other_tiles).update_tile(step, r, c);
 }
 
 template <class T>
-CAULK_KERNEL(kTileOrder) divide(CAULK_PARAMS TileStep step) {
-  const int rows = ceil_div(step.job.n, kTileOrder) - step.panel - 1;
-  for_each_item(step.job.batch * rows, [&](int64_t item) {
-    Factorer<T>(step.job, item / rows)
-        .divide_tile(step.panel + 1 + static_cast<int>(item % rows), step.panel);
-  });
+CAULK_KERNEL(kTileOrder, kResidentBlocks<T>) divide(CAULK_PARAMS TileStep step) {
+  const unsigned rows = ceil_div(step.job.n, kTileOrder) - step.panel - 1;
+  Factorer<T>(step.job, blockIdx.x / rows)
+      .divide_tile(step.panel + 1 + static_cast<int>(blockIdx.x % rows), step.panel);
 }
 
 template <class T>
 CAULK_KERNEL(kTileOrder) report(CAULK_PARAMS Job job) {
-  for_each_item(job.batch, [&](int64_t index) { Factorer<T>(job, index).report(); });
+  Factorer<T>(job, blockIdx.x).report();
 }
 
 // Substitutes down the factor and back up it, for kSides right-hand sides. x holds what is known so far, and
@@ -200,7 +196,7 @@ CAULK_KERNEL(kTileOrder) report(CAULK_PARAMS Job job) {
 template <class T, int kSides>
 class Solver : Tiles<T> {
   using G = Group<T, kTileOrder>;
-  using Tiles<T>::count_, Tiles<T>::order_of, Tiles<T>::shape_of, Tiles<T>::tile_of;
+  using Tiles<T>::count_, Tiles<T>::order_of, Tiles<T>::shape_of, Tiles<T>::start_of, Tiles<T>::tile_of;
 
  public:
   CAULK_DEVICE Solver(const Job& job, int64_t index, int64_t first_side)
@@ -222,7 +218,7 @@ class Solver : Tiles<T> {
   CAULK_DEVICE void read(MatrixView<const T> from, int r, T (&v)[kSides]) const {
     CAULK_UNROLL
     for (int side = 0; side < kSides; ++side)
-      v[side] = exists(r, side) ? s_.adjusted(from(r * kTileOrder, side)) : T{};
+      v[side] = exists(r, side) ? s_.adjusted(from(start_of(r), side)) : T{};
   }
 
   template <bool kAdjoint>
@@ -246,7 +242,7 @@ class Solver : Tiles<T> {
     G::template substitute<kAdjoint>(tile, G::inverse_diagonal(tile, order_of(r)), v);
     CAULK_UNROLL
     for (int side = 0; side < kSides; ++side) {
-      if (exists(r, side)) x_(r * kTileOrder, side) = s_.adjusted(v[side]);
+      if (exists(r, side)) x_(start_of(r), side) = s_.adjusted(v[side]);
     }
   }
 
@@ -259,8 +255,7 @@ class Solver : Tiles<T> {
 template <class T, int kSides>
 CAULK_KERNEL(kTileOrder) solve(CAULK_PARAMS Job job) {
   const int64_t parts = ceil_div(job.solving.right_sides, kSides);
-  for_each_item(job.batch * parts,
-                [&](int64_t item) { Solver<T, kSides>(job, item / parts, item % parts * kSides).run(); });
+  Solver<T, kSides>(job, blockIdx.x / parts, blockIdx.x % parts * kSides).run();
 }
 
 template <class T>

@@ -13,17 +13,31 @@ namespace {
 using cholesky::Job;
 using cholesky::Problem;
 
-// Kernels stride over whatever does not fit the grid.
 template <class Params>
 Status launch_blocks(const Kernel<Params>& kernel, int64_t blocks, caulk_stream stream,
                      const Params& params) {
-  if (blocks == 0) return {};
-  return launch(kernel, {std::min<int64_t>(blocks, std::numeric_limits<int32_t>::max())}, stream, params);
+  return blocks > 0 ? launch(kernel, {blocks}, stream, params) : Status{};
+}
+
+// Before anything is written.
+Status check_blocks(int64_t blocks) {
+  constexpr int64_t kMostBlocks = std::numeric_limits<int32_t>::max();
+  if (blocks <= kMostBlocks) return {};
+  return unsupported("the run takes ", blocks, " blocks of threads, and a launch has at most ", kMostBlocks,
+                     ": split its batch");
+}
+
+// Row- or column-major, with no gap between lines or matrices.
+template <class Matrices>
+bool is_dense(const Matrices& m, int64_t n) {
+  const bool has_no_gaps = n == 1 || (std::min(m.row_stride, m.column_stride) == 1 &&
+                                      std::max(m.row_stride, m.column_stride) == n);
+  return m.data != nullptr && m.batch_stride == n * n && has_no_gaps;
 }
 
 class LaneGroups final : public cholesky::Kernels {
  public:
-  explicit LaneGroups(const SmallKernels& kernels) : kernels_(kernels) {}
+  LaneGroups(const SmallKernels& kernels, const Kernel<Job>& tiny) : kernels_(kernels), tiny_(tiny) {}
 
   [[nodiscard]] int64_t workspace_bytes() const override { return 0; }
 
@@ -32,13 +46,21 @@ class LaneGroups final : public cholesky::Kernels {
       return launch_blocks(kernel, ceil_div(items, kernel.threads / kernels_.lanes), stream, job);
     };
     const int64_t parts = ceil_div(job.solving.right_sides, kSidesInAnItem);
+    CAULK_TRY(check_blocks(
+        ceil_div(job.batch * std::max<int64_t>(parts, 1), kernels_.solve.threads / kernels_.lanes)));
     if (job.factors && parts == 1) return launch_groups(kernels_.factor_and_solve, job.batch);
-    if (job.factors) CAULK_TRY(launch_groups(kernels_.factor, job.batch));
+    if (job.factors) {
+      const bool is_tiny = job.n <= kMostTinyOrder && is_dense(job.factoring.a, job.n) &&
+                           is_dense(job.factoring.factor, job.n);
+      CAULK_TRY(is_tiny ? launch_blocks(tiny_, ceil_div(job.batch, tiny_.threads), stream, job)
+                        : launch_groups(kernels_.factor, job.batch));
+    }
     return launch_groups(kernels_.solve, job.batch * parts);
   }
 
  private:
   SmallKernels kernels_;
+  Kernel<Job> tiny_;
 };
 
 enum class Schedule : std::uint8_t { kWholeMatrix, kLeftLooking, kRightLooking };
@@ -50,8 +72,11 @@ class Tiled final : public cholesky::Kernels {
   [[nodiscard]] int64_t workspace_bytes() const override { return 0; }
 
   Status run(const Job& job, void* /*workspace*/, caulk_stream stream) const override {
-    if (job.factors) CAULK_TRY(factor(job, stream));
     const int64_t sides = job.solving.right_sides;
+    const int64_t panels = ceil_div(job.n, kTileOrder);
+    CAULK_TRY(
+        check_blocks(job.batch * std::max({int64_t{1}, panels * panels, ceil_div(sides, kSidesInAnItem)})));
+    if (job.factors) CAULK_TRY(factor(job, stream));
     return launch_blocks(sides == 1 ? kernels_.solve_one : kernels_.solve_some,
                          job.batch * ceil_div(sides, kSidesInAnItem), stream, job);
   }
@@ -96,23 +121,28 @@ Status prepare_lane_group_cholesky(const Device& device, const Problem& problem,
   if (problem.n > kTileOrder)
     return unsupported("it takes n up to ", kTileOrder, ", and that is ", problem.n);
   const SmallKernels k = small_kernels(problem.scalar, problem.n);
-  CAULK_TRY(GpuDevice::of(device).load({k.factor, k.factor_and_solve, k.solve}));
-  *kernels = std::make_unique<LaneGroups>(k);
+  const Kernel<Job> tiny = tiny_kernel(problem.scalar, problem.n);
+  CAULK_TRY(GpuDevice::of(device).load({k.factor, k.factor_and_solve, k.solve, tiny}));
+  *kernels = std::make_unique<LaneGroups>(k, tiny);
   return {};
 }
 
 Status prepare_block_cholesky(const Device& device, const Problem& problem,
                               std::unique_ptr<cholesky::Kernels>* kernels) {
-  const bool is_faster =
-      problem.n <= 2 * kTileOrder ||
-      (problem.n <= 4 * kTileOrder && problem.max_batch >= 4 * GpuDevice::of(device).facts().multiprocessors);
+  // Two panels have nothing to do side by side.  Past 16, the last matrices would keep the device waiting.
+  const int64_t panels = ceil_div(problem.n, kTileOrder);
+  const int64_t multiprocessors = GpuDevice::of(device).facts().multiprocessors;
+  const bool is_faster = panels <= 2 || (panels <= 16 && problem.max_batch >= panels * multiprocessors);
   if (!is_faster && !problem.is_variant_forced) return unsupported("several blocks a matrix are faster");
   return prepare_tiled(device, problem, Schedule::kWholeMatrix, kernels);
 }
 
 Status prepare_left_looking_cholesky(const Device& device, const Problem& problem,
                                      std::unique_ptr<cholesky::Kernels>* kernels) {
-  const bool is_faster = problem.max_batch >= GpuDevice::of(device).facts().multiprocessors / 2;
+  const int64_t panel_tiles = problem.max_batch * ceil_div(problem.n, kTileOrder);
+  const int64_t multiprocessors = GpuDevice::of(device).facts().multiprocessors;
+  const bool is_faster = problem.max_batch >= multiprocessors ||
+                         (problem.max_batch >= multiprocessors / 4 && panel_tiles >= 12 * multiprocessors);
   if (!is_faster && !problem.is_variant_forced) return unsupported("a panel has too few tiles");
   return prepare_tiled(device, problem, Schedule::kLeftLooking, kernels);
 }

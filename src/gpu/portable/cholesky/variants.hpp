@@ -6,7 +6,7 @@
 
 namespace caulk::gpu {
 
-// A group of lanes for each matrix: real types, n up to 32.
+// A group of lanes for each matrix, or one lane for a tiny dense one: real types, n up to 32.
 Status prepare_lane_group_cholesky(const Device& device, const cholesky::Problem& problem,
                                    std::unique_ptr<cholesky::Kernels>* kernels);
 
