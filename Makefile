@@ -57,7 +57,6 @@ test-install:
 	cmake --install $(BUILD) --prefix build/installed/prefix
 	cmake -S tests/consumer -B build/installed/consumer -G Ninja -DCMAKE_PREFIX_PATH="$(CURDIR)/build/installed/prefix"
 	cmake --build build/installed/consumer
-	build/installed/consumer/consumer
 	pip install --quiet --target build/installed/python -C cmake.define.CAULK_CUDA=OFF .
 	PYTHONPATH=build/installed/python CUDA_VISIBLE_DEVICES= pytest -q tests/python/test_against_torch.py
 

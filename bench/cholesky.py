@@ -119,7 +119,7 @@ class Problem:
         self.check_factor("PyTorch", lower)
         row: Row = {"torch": self.time(lambda: torch.linalg.cholesky_ex(self.a))}
         if solves and self.a.is_cuda:
-            # This one cannot be captured.
+            # Eagerly: at the sizes compared, the host adds little.
             row["torch solve"] = on_gpu(lambda: torch.cholesky_solve(self.b, lower), as_graph=False)
         elif solves:
             row["torch solve"] = on_cpu(lambda: torch.cholesky_solve(self.b, lower))

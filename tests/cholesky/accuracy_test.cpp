@@ -89,6 +89,14 @@ TEST_P(CholeskyAccuracy, TinyAndHugeEntries) {
   }
 }
 
+TEST_P(CholeskyAccuracy, TheDiagonalsImaginaryPartIsIgnored) {
+  const CholeskyCase c{.dtype = CAULK_C64, .n = 35, .batch = 1, .right_sides = 1};
+  if (!accepts(c)) GTEST_SKIP() << caulk_last_error();
+  CholeskyInputs inputs = draw_inputs(c);
+  for (int64_t i = 0; i < c.n; ++i) inputs.a[0](i, i).imag(3);
+  expect_solved(c, inputs, run(c, inputs), 0);
+}
+
 struct PublishedMatrix {
   const char* file;
   int64_t n;

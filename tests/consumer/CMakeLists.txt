@@ -1,10 +1,13 @@
-# A project outside caulk's, which builds the program in docs/api.md against an installed copy.
+# A project outside caulk's, which builds and runs the programs in the docs against an installed copy.
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
 find_package(caulk 0.1 REQUIRED)
 
-file(READ ../../docs/api.md page)
-string(REGEX MATCH "```cpp\n([^`]*)```" block "${page}")
-file(WRITE ${PROJECT_BINARY_DIR}/main.cpp "${CMAKE_MATCH_1}")
-add_executable(consumer ${PROJECT_BINARY_DIR}/main.cpp)
-target_link_libraries(consumer PRIVATE caulk::caulk)
+foreach(page api cholesky)
+  file(READ ../../docs/${page}.md text)
+  string(REGEX MATCH "```cpp\n([^`]*)```" block "${text}")
+  file(WRITE ${PROJECT_BINARY_DIR}/${page}.cpp "${CMAKE_MATCH_1}")
+  add_executable(${page} ${PROJECT_BINARY_DIR}/${page}.cpp)
+  target_link_libraries(${page} PRIVATE caulk::caulk)
+  add_custom_command(TARGET ${page} POST_BUILD COMMAND ${page})
+endforeach()

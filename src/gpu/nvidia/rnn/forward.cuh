@@ -82,7 +82,7 @@ class ForwardThread {
   static constexpr int kSpans = Team::kUnits / 32;
   static constexpr int kDepth = feed_depth(kWarps * kLanes * kRows);
   // As many as fit without a spill. With more than 8 warps, a thread has half the registers.
-  static constexpr int kMostInRegisters = kRows == 1 ? 44 : (kWarps > 8 ? 14 : 38);
+  static constexpr int kMostInRegisters = kRows == 1 ? 44 : (kWarps > 8 ? 13 : 38);
   using Weights = ResidentWeights<kBands, kSpans, kWarps * kLanes, kMostInRegisters>;
   using Inputs = Feed<kDepth, kRows, kWarps * kLanes>;
 
