@@ -49,12 +49,14 @@ def on_gpu(work: Work, as_graph: bool = True) -> float:
 
 
 def on_cpu(work: Work) -> float:
+    """Microseconds: the least of many samples, since a shared machine only ever adds time."""
+
     def sample() -> float:
         start = time.perf_counter()
         work()
         return 1e6 * (time.perf_counter() - start)
 
-    return statistics.median(sample() for _ in range(11))
+    return min(sample() for _ in range(25))
 
 
 class Problem:
