@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(caulk VERSION 0.1.0 DESCRIPTION "Recurrent networks and batched Cholesky in the caller's memory" LANGUAGES C CXX)
+project(caulk VERSION 0.1.0 DESCRIPTION "Recurrent networks, GEMM and batched Cholesky in the caller's memory" LANGUAGES C CXX)
 
 set(CAULK_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO for where nvcc is found")
 set(CAULK_CUDA_ARCHITECTURES "75;80;90" CACHE STRING "Compute capabilities, ascending; the last also gets PTX")

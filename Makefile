@@ -47,6 +47,9 @@ sanitize:
 	cmake --preset sanitize
 	cmake --build --preset sanitize -j $(JOBS)
 	ctest --preset sanitize -j $(JOBS)
+	cmake --preset races
+	cmake --build --preset races -j $(JOBS)
+	build/races/tests/caulk_tests --gtest_filter='*Threads*'
 
 # The wheel is built without CUDA, whose kernels take minutes to compile again.
 test-install:
@@ -67,6 +70,7 @@ bench:
 	cmake --build $(BUILD) -j $(JOBS)
 	$(BUILD)/bench/headline --json build/headline.json
 	$(BUILD)/bench/options
+	$(BUILD)/bench/gemm_gpu
 	PYTHONPATH=$(BUILD)/python python bench/cholesky.py --json build/cholesky.json
 
 clean:

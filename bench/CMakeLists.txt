@@ -1,7 +1,13 @@
 find_library(OPENBLAS_LIBRARY openblas)
-if(OPENBLAS_LIBRARY)
+find_path(OPENBLAS_INCLUDE_DIR openblas_config.h PATH_SUFFIXES openblas)
+if(OPENBLAS_LIBRARY AND OPENBLAS_INCLUDE_DIR)
   add_library(lapack_loop MODULE lapack_loop.c)
   target_link_libraries(lapack_loop PRIVATE ${OPENBLAS_LIBRARY})
+
+  add_executable(caulk_bench_gemm_cpu gemm_cpu.cpp)
+  set_target_properties(caulk_bench_gemm_cpu PROPERTIES OUTPUT_NAME gemm_cpu)
+  target_include_directories(caulk_bench_gemm_cpu SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIR})
+  target_link_libraries(caulk_bench_gemm_cpu PRIVATE caulk CLI11::CLI11 ${OPENBLAS_LIBRARY})
 endif()
 
 if(NOT CAULK_WITH_CUDA)
@@ -18,6 +24,8 @@ function(caulk_add_bench name)
   target_link_libraries(caulk_bench_${name} PRIVATE caulk_bench_support CLI11::CLI11)
 endfunction()
 
+caulk_add_bench(gemm_gpu)
+target_link_libraries(caulk_bench_gemm_gpu PRIVATE CUDA::cublasLt)
 caulk_add_bench(options)
 caulk_add_bench(variants)
 

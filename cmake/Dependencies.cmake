@@ -37,6 +37,8 @@ if(CAULK_BUILD_BENCH AND CAULK_WITH_CUDA)
   caulk_dependency(nlohmann_json VERSION 3.11 DEBIAN nlohmann-json3-dev
     URL https://github.com/nlohmann/json/releases/download/v3.11.3/json.tar.xz
     SHA256 d6c65aca6b1ed68e7a182f4757257b107ae403032760ed6ef121c9d55e81757d)
+endif()
+if(CAULK_BUILD_BENCH)
   caulk_dependency(CLI11 VERSION 2.1 DEBIAN libcli11-dev
     URL https://github.com/CLIUtils/CLI11/archive/refs/tags/v2.4.2.tar.gz
     SHA256 f2d893a65c3b1324c50d4e682c0cdc021dd0477ae2c048544f39eed6654b699a)

@@ -7,13 +7,18 @@ add_library(caulk_core OBJECT
   api/buffer.cpp
   api/cholesky.cpp
   api/context.cpp
+  api/gemm.cpp
   api/rnn.cpp
   api/rnn_flat.cpp
   base/status.cpp
   cpu/cholesky/variants.cpp
   cpu/device.cpp
+  cpu/gemm/variants.cpp
   cpu/rnn/variants.cpp
   ops/cholesky/plan.cpp
+  ops/gemm/arrays.cpp
+  ops/gemm/plan.cpp
+  ops/overlap.cpp
   ops/regions.cpp
   ops/rnn/arguments.cpp
   ops/rnn/backward.cpp
@@ -21,16 +26,20 @@ add_library(caulk_core OBJECT
   ops/rnn/forward.cpp
   ops/rnn/frame.cpp
   ops/rnn/plan.cpp
-  ops/rnn/problem.cpp)
+  ops/rnn/problem.cpp
+  ops/rnn/trial.cpp
+  ops/search.cpp)
 target_link_libraries(caulk_core PUBLIC caulk_internal PRIVATE hwy::hwy)
 target_compile_definitions(caulk_core PRIVATE CAULK_VERSION="${PROJECT_VERSION}")
 
 add_library(caulk_gpu_host OBJECT EXCLUDE_FROM_ALL
   gpu/portable/cholesky/variants.cpp
   gpu/portable/device.cpp
+  gpu/portable/gemm/row_product.cpp
+  gpu/portable/gemm/tiled.cpp
+  gpu/portable/gemm/variants.cpp
   gpu/portable/rnn/layer.cpp
-  gpu/portable/rnn/stepwise.cpp
-  gpu/portable/row_product.cpp)
+  gpu/portable/rnn/stepwise.cpp)
 target_link_libraries(caulk_gpu_host PUBLIC caulk_internal)
 
 add_library(caulk SHARED api/backends.cpp)
@@ -60,6 +69,7 @@ if(CAULK_WITH_CUDA)
     gpu/portable/cholesky/small_kernels.cu
     gpu/portable/cholesky/tiled_kernels.cu
     gpu/portable/cholesky/tiny_kernels.cu
+    gpu/portable/gemm/kernels.cu
     gpu/portable/rnn/row_kernels.cu
     gpu/portable/rnn/step_kernels.cu
     gpu/portable/rnn/weight_kernels.cu)

@@ -2,8 +2,12 @@
 
 add_library(caulk_test_suite OBJECT
   api/context_test.cpp
+  api/search_test.cpp
   cholesky/accuracy_test.cpp
   cholesky/failure_test.cpp
+  gemm/accuracy_test.cpp
+  gemm/contract_test.cpp
+  gemm/errors_test.cpp
   rnn/accuracy_test.cpp
   rnn/contract_test.cpp
   rnn/errors_test.cpp
@@ -12,6 +16,7 @@ add_library(caulk_test_suite OBJECT
   rnn/sequences_test.cpp
   support/cholesky_reference.cpp
   support/cholesky_rig.cpp
+  support/gemm_rig.cpp
   support/guarded.cpp
   support/reference.cpp
   support/rig.cpp
@@ -23,7 +28,7 @@ add_executable(caulk_tests api/guard_test.cpp support/targets.cpp)
 target_compile_definitions(caulk_tests PRIVATE CAULK_TEST_SIMULATION=false)
 target_link_libraries(caulk_tests PRIVATE caulk_test_suite caulk)
 if(CAULK_WITH_CUDA)
-  target_sources(caulk_tests PRIVATE cuda/streams_test.cpp)
+  target_sources(caulk_tests PRIVATE cuda/gemm_streams_test.cpp cuda/streams_test.cpp)
   target_link_libraries(caulk_tests PRIVATE CUDA::cudart_static)
 endif()
 
@@ -37,6 +42,7 @@ set(portable_kernels
   ${PROJECT_SOURCE_DIR}/src/gpu/portable/cholesky/small_kernels.cu
   ${PROJECT_SOURCE_DIR}/src/gpu/portable/cholesky/tiled_kernels.cu
   ${PROJECT_SOURCE_DIR}/src/gpu/portable/cholesky/tiny_kernels.cu
+  ${PROJECT_SOURCE_DIR}/src/gpu/portable/gemm/kernels.cu
   ${PROJECT_SOURCE_DIR}/src/gpu/portable/rnn/row_kernels.cu
   ${PROJECT_SOURCE_DIR}/src/gpu/portable/rnn/step_kernels.cu
   ${PROJECT_SOURCE_DIR}/src/gpu/portable/rnn/weight_kernels.cu)

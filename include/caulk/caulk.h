@@ -1,4 +1,4 @@
-/* The C ABI of caulk: recurrent networks and batched Cholesky on CPUs and GPUs, in the caller's memory.
+/* The C ABI of caulk: recurrent networks, GEMM and batched Cholesky on CPUs and GPUs, in the caller's memory.
  *
  * A context belongs to one device. A plan is made from a description, never changes, and reports the bytes it
  * needs. A run takes pointers, byte counts and a stream; it allocates nothing and never waits for the device.
@@ -463,6 +463,136 @@ CAULK_API caulk_status caulk_cholesky_factor(const caulk_cholesky_plan* plan,
                                              const caulk_cholesky_factor_args* args);
 CAULK_API caulk_status caulk_cholesky_solve(const caulk_cholesky_plan* plan,
                                             const caulk_cholesky_solve_args* args);
+
+/* ---- GEMM ------------------------------------------------------------------------------------------------
+ * D = activation(alpha op(A) op(B) + beta C + bias), where op(A) is [m, k], op(B) is [k, n], and C and D are
+ * [m, n]. Sums, alpha and beta are fp64 for fp64 matrices, and otherwise fp32. */
+
+typedef int32_t caulk_order;
+enum { CAULK_ROW_MAJOR = 0, CAULK_COLUMN_MAJOR = 1 };
+
+typedef int32_t caulk_transpose;
+enum { CAULK_NO_TRANSPOSE = 0, CAULK_TRANSPOSE = 1 };
+
+typedef int32_t caulk_gemm_bias;
+enum {
+  CAULK_GEMM_NO_BIAS = 0,
+  CAULK_GEMM_BIAS_PER_COLUMN = 1, /* [n], added to every row */
+  CAULK_GEMM_BIAS_PER_ROW = 2     /* [m], added to every column */
+};
+
+typedef int32_t caulk_activation;
+enum {
+  CAULK_ACTIVATION_NONE = 0,
+  CAULK_ACTIVATION_RELU = 1,
+  CAULK_ACTIVATION_GELU_TANH = 2,
+  CAULK_ACTIVATION_SILU = 3,
+  CAULK_ACTIVATION_SIGMOID = 4,
+  CAULK_ACTIVATION_TANH = 5
+};
+
+/* A matrix as it is stored, before any transpose. Strides count elements. This struct never changes. */
+typedef struct caulk_gemm_matrix {
+  int64_t leading_dimension; /* from one row to the next or, if column-major, one column to the next */
+  int64_t batch_stride;      /* 0 gives an input's one matrix to the whole batch */
+  caulk_dtype dtype;
+  int32_t reserved; /* zero */
+} caulk_gemm_matrix;
+
+typedef struct caulk_gemm_desc {
+  size_t struct_size;
+  int64_t m;
+  int64_t n;
+  int64_t k;
+  int64_t batch;     /* 1 for a single product */
+  caulk_order order; /* of all four matrices */
+  caulk_transpose transpose_a;
+  caulk_transpose transpose_b;
+  caulk_math math;     /* matters to CAULK_F32 alone */
+  caulk_gemm_matrix a; /* CAULK_F32 by default */
+  caulk_gemm_matrix b; /* of a's type */
+  caulk_gemm_matrix c; /* of d's type; if both strides are 0, it has d's */
+  caulk_gemm_matrix d; /* of a's type, or CAULK_F32 where that has 16 bits */
+  caulk_activation activation;
+  caulk_gemm_bias bias; /* dense, and of d's type */
+  int64_t bias_batch_stride;
+  int64_t max_scratch_bytes; /* a cap on the workspace; 0 for none */
+  const char* variant;       /* forces a variant by name; null takes the first that accepts the problem */
+} caulk_gemm_desc;
+
+typedef struct caulk_gemm_plan caulk_gemm_plan;
+
+typedef struct caulk_gemm_plan_info {
+  size_t struct_size;
+  const char* variant; /* valid for the life of the process */
+  int64_t workspace_bytes;
+} caulk_gemm_plan_info;
+
+/* The context's variants in order of preference. Past the last, `*name` is null. */
+CAULK_API caulk_status caulk_gemm_variant_name(const caulk_context* context, int32_t index,
+                                               const char** name);
+
+/* The status and message that planning would give, with no plan to destroy. */
+CAULK_API caulk_status caulk_gemm_check(const caulk_context* context, const caulk_gemm_desc* desc);
+
+CAULK_API caulk_status caulk_gemm_plan_create(const caulk_context* context, const caulk_gemm_desc* desc,
+                                              caulk_gemm_plan** plan);
+CAULK_API void caulk_gemm_plan_destroy(caulk_gemm_plan* plan);
+CAULK_API caulk_status caulk_gemm_plan_get_info(const caulk_gemm_plan* plan, caulk_gemm_plan_info* info);
+
+/* What is not read may be null. */
+typedef struct caulk_gemm_args {
+  size_t struct_size;
+  caulk_stream stream;
+  double alpha; /* literal: at 0, a and b are not read */
+  double beta;  /* at 0, c is not read */
+  const void* a;
+  const void* b;
+  const void* c;
+  void* d; /* may be `c`, with the same strides; otherwise it shares no element with an input */
+  const void* bias;
+  void* workspace; /* may hold anything */
+  int64_t workspace_bytes;
+} caulk_gemm_args;
+
+CAULK_API caulk_status caulk_gemm(const caulk_gemm_plan* plan, const caulk_gemm_args* args);
+
+/* ---- Searches --------------------------------------------------------------------------------------------
+ * Planning chooses without running anything. A search times each variant that takes a description, with each
+ * of the vendor's algorithms for it, on made-up data of the largest size described. Where the description
+ * names a variant, it times that one's algorithms alone. Unlike a run, a search waits for its stream. */
+
+/* A plain value, with nothing to destroy. This struct never changes. */
+typedef struct caulk_candidate {
+  char variant[48];        /* as a description's `variant`, this makes the plan that was timed */
+  double microseconds;     /* of a run; for a training plan, of forward and backward */
+  int64_t workspace_bytes; /* the largest that a run of the plan needs */
+} caulk_candidate;
+
+typedef struct caulk_search_args {
+  size_t struct_size;
+  caulk_stream stream;
+  void* scratch; /* on the device, aligned to CAULK_ALIGNMENT; holds the data, and is overwritten */
+  int64_t scratch_bytes;
+  caulk_candidate* candidates; /* on the host; gets the fastest `capacity` of them, in order */
+  int64_t capacity;
+} caulk_search_args;
+
+/* The scratch that a search needs. These run nothing. */
+CAULK_API caulk_status caulk_rnn_search_bytes(const caulk_context* context, const caulk_rnn_desc* desc,
+                                              int64_t* bytes);
+CAULK_API caulk_status caulk_cholesky_search_bytes(const caulk_context* context,
+                                                   const caulk_cholesky_desc* desc, int64_t* bytes);
+CAULK_API caulk_status caulk_gemm_search_bytes(const caulk_context* context, const caulk_gemm_desc* desc,
+                                               int64_t* bytes);
+
+/* `count` gets the number of candidates written, which is at least 1. */
+CAULK_API caulk_status caulk_rnn_search(const caulk_context* context, const caulk_rnn_desc* desc,
+                                        const caulk_search_args* args, int64_t* count);
+CAULK_API caulk_status caulk_cholesky_search(const caulk_context* context, const caulk_cholesky_desc* desc,
+                                             const caulk_search_args* args, int64_t* count);
+CAULK_API caulk_status caulk_gemm_search(const caulk_context* context, const caulk_gemm_desc* desc,
+                                         const caulk_search_args* args, int64_t* count);
 
 #ifdef __cplusplus
 }

@@ -6,6 +6,7 @@
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "caulk/caulk.h"
@@ -52,6 +53,7 @@ class Context {
   [[nodiscard]] std::vector<std::string> cholesky_variants() const {
     return variants(caulk_cholesky_variant_name);
   }
+  [[nodiscard]] std::vector<std::string> gemm_variants() const { return variants(caulk_gemm_variant_name); }
 
   [[nodiscard]] caulk_context* get() const noexcept { return handle_.get(); }
 
@@ -203,5 +205,65 @@ class CholeskyPlan {
   Guard<caulk_cholesky_plan*, caulk_cholesky_plan_destroy> handle_;
   caulk_cholesky_plan_info info_{};
 };
+
+class GemmPlan {
+ public:
+  GemmPlan(const Context& context, caulk_gemm_desc desc) {
+    desc.struct_size = sizeof(desc);
+    check(caulk_gemm_plan_create(context.get(), &desc, handle_.put()));
+    info_.struct_size = sizeof(info_);
+    check(caulk_gemm_plan_get_info(get(), &info_));
+  }
+
+  [[nodiscard]] const caulk_gemm_plan_info& info() const noexcept { return info_; }
+
+  void run(caulk_gemm_args args) const {
+    args.struct_size = sizeof(args);
+    check(caulk_gemm(get(), &args));
+  }
+
+  [[nodiscard]] caulk_gemm_plan* get() const noexcept { return handle_.get(); }
+
+ private:
+  Guard<caulk_gemm_plan*, caulk_gemm_plan_destroy> handle_;
+  caulk_gemm_plan_info info_{};
+};
+
+namespace detail {
+
+constexpr auto searches(const caulk_rnn_desc& /*desc*/) {
+  return std::pair(&caulk_rnn_search_bytes, &caulk_rnn_search);
+}
+constexpr auto searches(const caulk_cholesky_desc& /*desc*/) {
+  return std::pair(&caulk_cholesky_search_bytes, &caulk_cholesky_search);
+}
+constexpr auto searches(const caulk_gemm_desc& /*desc*/) {
+  return std::pair(&caulk_gemm_search_bytes, &caulk_gemm_search);
+}
+
+}  // namespace detail
+
+// `Desc` is any operation's description.
+template <class Desc>
+[[nodiscard]] std::int64_t search_bytes(const Context& context, Desc desc) {
+  desc.struct_size = sizeof(desc);
+  std::int64_t bytes = 0;
+  check(detail::searches(desc).first(context.get(), &desc, &bytes));
+  return bytes;
+}
+
+// The fastest comes first.
+template <class Desc>
+[[nodiscard]] std::vector<caulk_candidate> search(const Context& context, Desc desc, void* scratch,
+                                                  std::int64_t scratch_bytes, caulk_stream stream = nullptr) {
+  constexpr std::int64_t kCapacity = 256;
+  desc.struct_size = sizeof(desc);
+  std::vector<caulk_candidate> candidates(kCapacity);
+  const caulk_search_args args{sizeof(args), stream, scratch, scratch_bytes, candidates.data(), kCapacity};
+  std::int64_t count = 0;
+  check(detail::searches(desc).second(context.get(), &desc, &args, &count));
+  candidates.resize(static_cast<std::size_t>(count));
+  return candidates;
+}
 
 }  // namespace caulk

@@ -2,10 +2,12 @@
 
 #include "cpu/cholesky/variants.hpp"
 #include "cpu/device.hpp"
+#include "cpu/gemm/variants.hpp"
 #include "cpu/rnn/variants.hpp"
 #if CAULK_WITH_GPU
 #include "gpu/portable/cholesky/variants.hpp"
 #include "gpu/portable/device.hpp"
+#include "gpu/portable/gemm/variants.hpp"
 #include "gpu/portable/rnn/stepwise.hpp"
 #endif
 #if CAULK_WITH_NVIDIA
@@ -16,13 +18,16 @@ namespace caulk::api {
 namespace {
 
 #if CAULK_WITH_GPU
+// Each of a network's products takes the vendor's proposal of the same rank.
+constexpr int kRnnAlgorithms = 3;
+
 constexpr rnn::Variant kGpuRnnVariants[] = {
 #if CAULK_WITH_NVIDIA
-    {"tensor_wide_cluster", gpu::nvidia::prepare_wide_cluster_rnn},
-    {"tensor_block", gpu::nvidia::prepare_block_rnn},
-    {"tensor_cluster", gpu::nvidia::prepare_cluster_rnn},
+    {"tensor_wide_cluster", gpu::nvidia::prepare_wide_cluster_rnn, kRnnAlgorithms},
+    {"tensor_block", gpu::nvidia::prepare_block_rnn, kRnnAlgorithms},
+    {"tensor_cluster", gpu::nvidia::prepare_cluster_rnn, kRnnAlgorithms},
 #endif
-    {"stepwise", gpu::prepare_stepwise_rnn},
+    {"stepwise", gpu::prepare_stepwise_rnn, kRnnAlgorithms},
 };
 
 constexpr cholesky::Variant kGpuCholeskyVariants[] = {
@@ -31,6 +36,11 @@ constexpr cholesky::Variant kGpuCholeskyVariants[] = {
     {"left_looking", gpu::prepare_left_looking_cholesky},
     {"right_looking", gpu::prepare_right_looking_cholesky},
 };
+
+constexpr gemm::Variant kGpuGemmVariants[] = {
+    {gpu::Blas::kName, gpu::prepare_vendor_gemm, gpu::Blas::kMostProposals},
+    {"tiled", gpu::prepare_tiled_gemm},
+};
 #endif
 
 }  // namespace
@@ -38,11 +48,13 @@ constexpr cholesky::Variant kGpuCholeskyVariants[] = {
 Status find_backend(caulk_backend id, Backend* backend) {
   switch (id) {
     case CAULK_BACKEND_CPU:
-      *backend = {cpu::count_devices, cpu::open_device, cpu::rnn_variants(), cpu::cholesky_variants()};
+      *backend = {cpu::count_devices, cpu::open_device, cpu::rnn_variants(), cpu::cholesky_variants(),
+                  cpu::gemm_variants()};
       return {};
     case CAULK_BACKEND_CUDA:
 #if CAULK_WITH_GPU
-      *backend = {gpu::count_devices, gpu::open_device, kGpuRnnVariants, kGpuCholeskyVariants};
+      *backend = {gpu::count_devices, gpu::open_device, kGpuRnnVariants, kGpuCholeskyVariants,
+                  kGpuGemmVariants};
       return {};
 #else
       return fail(CAULK_NO_DEVICE, "this build of caulk has no CUDA back end: it was built without nvcc");

@@ -8,6 +8,7 @@
 #include "base/device.hpp"
 #include "base/status.hpp"
 #include "ops/cholesky/kernels.hpp"
+#include "ops/gemm/kernels.hpp"
 #include "ops/rnn/kernels.hpp"
 
 namespace caulk::api {
@@ -18,6 +19,7 @@ struct Backend {
   // In order of preference; the last takes every problem.
   std::span<const rnn::Variant> rnn_variants;
   std::span<const cholesky::Variant> cholesky_variants;
+  std::span<const gemm::Variant> gemm_variants;
 };
 
 Status find_backend(caulk_backend id, Backend* backend);

@@ -1,12 +1,14 @@
 #include "api/operation.hpp"
 #include "caulk/caulk.h"
 #include "ops/cholesky/plan.hpp"
+#include "ops/cholesky/trial.hpp"
 
 using caulk::cholesky::Plan;
+using caulk::cholesky::Trial;
 
 struct caulk_cholesky_plan : Plan {};
 
-using Api = caulk::api::Operation<caulk_cholesky_plan, Plan, &caulk::api::Backend::cholesky_variants>;
+using Api = caulk::api::Operation<caulk_cholesky_plan, Plan, Trial, &caulk::api::Backend::cholesky_variants>;
 
 caulk_status caulk_cholesky_variant_name(const caulk_context* context, int32_t index, const char** name) {
   return Api::variant_name(context, index, name);
@@ -35,4 +37,14 @@ caulk_status caulk_cholesky_factor(const caulk_cholesky_plan* plan, const caulk_
 
 caulk_status caulk_cholesky_solve(const caulk_cholesky_plan* plan, const caulk_cholesky_solve_args* args) {
   return Api::run(&Plan::solve, plan, args);
+}
+
+caulk_status caulk_cholesky_search_bytes(const caulk_context* context, const caulk_cholesky_desc* desc,
+                                         int64_t* bytes) {
+  return Api::search_bytes(context, desc, bytes);
+}
+
+caulk_status caulk_cholesky_search(const caulk_context* context, const caulk_cholesky_desc* desc,
+                                   const caulk_search_args* args, int64_t* count) {
+  return Api::search(context, desc, args, count);
 }

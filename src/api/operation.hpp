@@ -6,11 +6,12 @@
 
 #include "api/backends.hpp"
 #include "api/boundary.hpp"
+#include "ops/search.hpp"
 
 namespace caulk::api {
 
 // `Handle` is the ABI's name for `Plan`, and derives from it.
-template <class Handle, class Plan, auto kTable>
+template <class Handle, class Plan, class Trial, auto kTable>
 class Operation {
  public:
   static caulk_status variant_name(const caulk_context* context, int32_t index, const char** name) {
@@ -61,6 +62,30 @@ class Operation {
     });
   }
 
+  template <class Desc>
+  static caulk_status search_bytes(const caulk_context* context, const Desc* desc, int64_t* bytes) {
+    return enter([&]() -> Status {
+      CAULK_TRY(check_not_null("bytes", bytes));
+      Search<Plan, Trial> search;
+      CAULK_TRY(prepare(context, desc, &search));
+      *bytes = search.bytes();
+      return {};
+    });
+  }
+
+  template <class Desc>
+  static caulk_status search(const caulk_context* context, const Desc* desc, const caulk_search_args* args,
+                             int64_t* count) {
+    return enter([&] {
+      CAULK_TRY(check_not_null("count", count));
+      caulk_search_args ours;
+      CAULK_TRY(read_struct("args", args, &ours));
+      Search<Plan, Trial> search;
+      CAULK_TRY(prepare(context, desc, &search));
+      return search.run(ours, count);
+    });
+  }
+
  private:
   static Status backend_of(const caulk_context* context, Backend* backend) {
     CAULK_TRY(check_not_null("context", context));
@@ -74,6 +99,15 @@ class Operation {
     Desc ours;
     CAULK_TRY(read_struct("desc", desc, &ours));
     return Plan::make(context->device, backend.*kTable, ours, plan);
+  }
+
+  template <class Desc>
+  static Status prepare(const caulk_context* context, const Desc* desc, Search<Plan, Trial>* search) {
+    Backend backend{};
+    CAULK_TRY(backend_of(context, &backend));
+    Desc ours;
+    CAULK_TRY(read_struct("desc", desc, &ours));
+    return search->prepare(context->device, backend.*kTable, ours);
   }
 };
 

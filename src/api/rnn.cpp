@@ -1,12 +1,14 @@
 #include "api/operation.hpp"
 #include "caulk/caulk.h"
 #include "ops/rnn/plan.hpp"
+#include "ops/rnn/trial.hpp"
 
 using caulk::rnn::Plan;
+using caulk::rnn::Trial;
 
 struct caulk_rnn_plan : Plan {};
 
-using Api = caulk::api::Operation<caulk_rnn_plan, Plan, &caulk::api::Backend::rnn_variants>;
+using Api = caulk::api::Operation<caulk_rnn_plan, Plan, Trial, &caulk::api::Backend::rnn_variants>;
 
 caulk_status caulk_rnn_variant_name(const caulk_context* context, int32_t index, const char** name) {
   return Api::variant_name(context, index, name);
@@ -43,4 +45,14 @@ caulk_status caulk_rnn_backward(const caulk_rnn_plan* plan, const caulk_rnn_back
 
 caulk_status caulk_rnn_backward_weights(const caulk_rnn_plan* plan, const caulk_rnn_backward_args* args) {
   return Api::run(&Plan::backward_weights, plan, args);
+}
+
+caulk_status caulk_rnn_search_bytes(const caulk_context* context, const caulk_rnn_desc* desc,
+                                    int64_t* bytes) {
+  return Api::search_bytes(context, desc, bytes);
+}
+
+caulk_status caulk_rnn_search(const caulk_context* context, const caulk_rnn_desc* desc,
+                              const caulk_search_args* args, int64_t* count) {
+  return Api::search(context, desc, args, count);
 }

@@ -140,8 +140,9 @@ HWY_INLINE void store_first(Vector<Wide<T>> x, T* to, int64_t count) {
 template <class From, class To>
 void convert_row(const From* from, int64_t width, To* to, int64_t padded_width) {
   const int64_t given = from != nullptr ? width : 0;
-  for (int64_t i = 0; i < given; i += kLanes<Wide<To>>)
-    store_first(load_first(from + i, given - i), to + i, given - i);
+  int64_t i = 0;
+  for (; i + kLanes<Wide<To>> <= given; i += kLanes<Wide<To>>) store(load(from + i), to + i);
+  if (i < given) store_first(load_first(from + i, given - i), to + i, given - i);
   std::fill(to + given, to + padded_width, To{});
 }
 
@@ -153,12 +154,57 @@ void add_row(const From* from, int64_t width, To* to) {
   }
 }
 
-// For math/cells.inc. Correct to a few units in the last place, and a NaN stays one.
+// Each round moves one bit of an element's index from its lane to its vector.
+template <class Real>
+HWY_INLINE void transpose_square([[maybe_unused]] Vector<Real> (&block)[kLanes<Real>]) {
+#if HWY_TARGET != HWY_SCALAR
+  constexpr int kCount = kLanes<Real>;
+  CAULK_UNROLL_ON_CPU
+  for (int round = 1; round < kCount; round *= 2) {
+    Vector<Real> next[kCount];
+    CAULK_UNROLL_ON_CPU
+    for (int i = 0; i < kCount / 2; ++i) {
+      next[i] = hn::ConcatEven(Tag<Real>(), block[2 * i + 1], block[2 * i]);
+      next[kCount / 2 + i] = hn::ConcatOdd(Tag<Real>(), block[2 * i + 1], block[2 * i]);
+    }
+    CAULK_UNROLL_ON_CPU
+    for (int i = 0; i < kCount; ++i) block[i] = next[i];
+  }
+#endif
+}
+
+// Writes `rows` whole vectors, `pitch` apart. Lane i of each is from `lines[i]`, which gives `count` elements
+// and then zeros, or is null for zeros alone.
+template <class T>
+void convert_columns(const T* const (&lines)[kLanes<Wide<T>>], int64_t count, Wide<T>* to, int64_t pitch,
+                     int64_t rows) {
+  using Real = Wide<T>;
+  const bool has_every_line = std::ranges::count(lines, nullptr) == 0;
+  const int64_t whole_rows = has_every_line ? std::min(count, rows) / kLanes<Real> * kLanes<Real> : 0;
+  Vector<Real> block[kLanes<Real>];
+  for (int64_t first = 0; first < whole_rows; first += kLanes<Real>) {
+    CAULK_UNROLL_ON_CPU
+    for (int i = 0; i < kLanes<Real>; ++i) block[i] = load(lines[i] + first);
+    transpose_square<Real>(block);
+    CAULK_UNROLL_ON_CPU
+    for (int i = 0; i < kLanes<Real>; ++i) store(block[i], to + (first + i) * pitch);
+  }
+  for (int64_t first = whole_rows; first < rows; first += kLanes<Real>) {
+    for (int i = 0; i < kLanes<Real>; ++i) {
+      const bool is_given = lines[i] != nullptr && first < count;
+      block[i] = is_given ? load_first(lines[i] + first, count - first) : hn::Zero(Tag<Real>());
+    }
+    transpose_square<Real>(block);
+    for (int i = 0; i < std::min(kLanes<Real>, rows - first); ++i) store(block[i], to + (first + i) * pitch);
+  }
+}
+
+// For the equations in math/. Correct to a few units in the last place, and a NaN stays one.
 template <class Real>
 struct VectorMath {
   using Value = Vector<Real>;
 
-  static HWY_INLINE Value constant(float value) { return hn::Set(Tag<Real>(), value); }
+  static HWY_INLINE Value constant(double value) { return hn::Set(Tag<Real>(), static_cast<Real>(value)); }
 
   static HWY_INLINE Value sigmoid(Value x) {
     const Value limit = constant(std::is_same_v<Real, float> ? 80 : 700);  // keeps exp finite
@@ -170,6 +216,7 @@ struct VectorMath {
     return keeping_nan(x, hn::Tanh(Tag<Real>(), hn::IfThenZeroElse(hn::IsNaN(x), x)));
   }
   static HWY_INLINE Value relu(Value x) { return hn::IfThenZeroElse(x < constant(0), x); }
+  static HWY_INLINE Value max(Value x, Value y) { return hn::Max(x, y); }
   static HWY_INLINE Value copy_sign(Value magnitude, Value sign) { return hn::CopySign(magnitude, sign); }
   static HWY_INLINE Value step(Value x) { return hn::IfThenElseZero(x > constant(0), constant(1)); }
 

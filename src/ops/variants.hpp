@@ -17,19 +17,38 @@ template <class Problem, class Kernels>
 struct BasicVariant {
   const char* name;
   Status (*prepare)(const Device& device, const Problem& problem, std::unique_ptr<Kernels>* kernels);
+  int algorithms = 1;  // how many of the vendor's proposals a caller can choose among
 };
 
-// Calls `attempt(variant)` for the one named or, if none is, for each in turn until one does not refuse.
+// What the caller asked of the variant that is shown a problem.
+struct Selection {
+  bool is_forced = false;  // so it must not refuse only because another would be faster
+  int algorithm = 0;       // a rank among the vendor's proposals, the best first
+};
+
+// The first algorithm goes by its variant's name, and the rest by "name:rank".
+inline std::string candidate_name(std::string_view variant, int algorithm) {
+  std::string name(variant);
+  if (algorithm > 0) name.append(":").append(std::to_string(algorithm));
+  return name;
+}
+
+// Calls `attempt(variant, selection)` for the one named or, if none is, for each in turn until one does not
+// refuse.
 template <class Variant, class Attempt>
 Status choose_variant(std::span<const Variant> variants, const char* forced, Attempt attempt) {
   Status status;
   std::string known;
   for (const Variant& variant : variants) {
-    known += known.empty() ? variant.name : std::string(", ") + variant.name;
-    if (forced != nullptr && std::string_view(forced) != variant.name) continue;
-    status = attempt(variant);
-    if (status.code != CAULK_UNSUPPORTED) return status;
-    status = unsupported("variant ", variant.name, " refuses the problem: ", last_error().c_str());
+    known.append(known.empty() ? "" : ", ").append(variant.name);
+    for (int algorithm = 0; algorithm < variant.algorithms; ++algorithm) {
+      if (forced != nullptr ? candidate_name(variant.name, algorithm) != forced : algorithm > 0) continue;
+      status = attempt(variant, Selection{forced != nullptr, algorithm});
+      if (status.code != CAULK_UNSUPPORTED) return status;
+      status = unsupported("variant ", variant.name, " refuses the problem: ", last_error().c_str());
+    }
+    if (variant.algorithms > 1)
+      known.append(" up to ").append(candidate_name(variant.name, variant.algorithms - 1));
   }
   if (!status.ok()) return status;
   return invalid("variant is \"", std::string_view(forced).substr(0, 100), "\", but this back end has ",

@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
 find_package(caulk 0.1 REQUIRED)
 
-foreach(page api cholesky)
+foreach(page api cholesky gemm)
   file(READ ../../docs/${page}.md text)
   string(REGEX MATCH "```cpp\n([^`]*)```" block "${text}")
   file(WRITE ${PROJECT_BINARY_DIR}/${page}.cpp "${CMAKE_MATCH_1}")

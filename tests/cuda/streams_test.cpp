@@ -4,33 +4,12 @@
 #include <memory>
 #include <vector>
 
+#include "cuda/graphs.hpp"
 #include "support/cholesky_rig.hpp"
 #include "support/rnn_test.hpp"
 
 namespace caulk::test {
 namespace {
-
-using Stream = Guard<cudaStream_t, cudaStreamDestroy>;
-
-Stream make_stream() {
-  Stream stream;
-  EXPECT_EQ(cudaStreamCreateWithFlags(stream.put(), cudaStreamNonBlocking), cudaSuccess);
-  return stream;
-}
-
-using Replay = Guard<cudaGraphExec_t, cudaGraphExecDestroy>;
-
-// Fails if anything in the work allocates or waits.
-template <class Work>
-Replay capture(const Stream& stream, Work work) {
-  Guard<cudaGraph_t, cudaGraphDestroy> graph;
-  Replay replay;
-  EXPECT_EQ(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal), cudaSuccess);
-  work();
-  EXPECT_EQ(cudaStreamEndCapture(stream.get(), graph.put()), cudaSuccess);
-  EXPECT_EQ(cudaGraphInstantiate(replay.put(), graph.get()), cudaSuccess);
-  return replay;
-}
 
 void enqueue(const RnnPlan& plan, Rig& rig, const Stream& stream) {
   rig.forward.stream = rig.backward.stream = stream.get();
@@ -96,11 +75,7 @@ TEST_P(Streams, DeviceMemoryStaysFlatAsTheStepsVary) {
       rig.forward.steps = rig.backward.steps = 1 + i % s.steps;
       enqueue(rig.plan, rig, stream);
     }
-    std::size_t free = 0;
-    std::size_t total = 0;
-    EXPECT_EQ(cudaStreamSynchronize(stream.get()), cudaSuccess);
-    EXPECT_EQ(cudaMemGetInfo(&free, &total), cudaSuccess);
-    return free;
+    return free_bytes(stream);
   };
   bool was_flat = false;
   for (int round = 0; round < 20 && !was_flat; ++round) {

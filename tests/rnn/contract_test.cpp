@@ -1,6 +1,4 @@
 // What docs/memory.md promises of plans and runs.
-#include <malloc.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <latch>
@@ -8,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "support/heap.hpp"
 #include "support/refusal.hpp"
 #include "support/rnn_test.hpp"
 
@@ -139,12 +138,6 @@ TEST_P(Contract, PackedPositionsOutsideTheArrayAreNotTouched) {
 
 int64_t count_threads() { return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}); }
 
-int64_t heap_bytes() {
-  const struct mallinfo2 heap = mallinfo2();
-  return static_cast<int64_t>(heap.uordblks + heap.hblkhd);
-}
-
-// Under ASan the heap's figures are all zero, and LeakSanitizer does this job.
 TEST_P(Contract, FourThreadsShareAPlanWhileMemoryAndThreadsStayFlat) {
   constexpr int kThreads = 4;
   const int calls = is_slow() ? 200 : 10000;

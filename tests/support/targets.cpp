@@ -30,6 +30,7 @@ std::vector<Target> every_device() {
 
 std::vector<Target> every_rnn_variant() { return every_variant(&Context::rnn_variants); }
 std::vector<Target> every_cholesky_variant() { return every_variant(&Context::cholesky_variants); }
+std::vector<Target> every_gemm_variant() { return every_variant(&Context::gemm_variants); }
 
 void TargetTest::SetUp() {
   if (!exists(GetParam())) GTEST_SKIP() << caulk_last_error();
@@ -39,7 +40,7 @@ void TargetTest::SetUp() {
 bool TargetTest::is_real_gpu() { return !kIsSimulation && GetParam().backend != CAULK_BACKEND_CPU; }
 
 bool TargetTest::is_slow() {
-#if defined(__SANITIZE_ADDRESS__)
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   return true;
 #else
   return kIsSimulation || GetParam().variant == "baseline";

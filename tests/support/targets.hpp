@@ -24,6 +24,7 @@ inline void PrintTo(const Target& target, std::ostream* out) { *out << target.na
 std::vector<Target> every_device();
 std::vector<Target> every_rnn_variant();
 std::vector<Target> every_cholesky_variant();
+std::vector<Target> every_gemm_variant();
 
 class TargetTest : public testing::TestWithParam<Target> {
  protected:

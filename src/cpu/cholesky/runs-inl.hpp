@@ -38,22 +38,7 @@ struct Runs {
     return HWY_LIKELY(stride == 1) ? store_first(value, to, count) : scatter_apart(value, to, stride, count);
   }
 
-  // Each round moves one bit of an element's index from its lane to its vector.
-  static HWY_INLINE void transpose([[maybe_unused]] Value (&block)[kCount]) {
-#if HWY_TARGET != HWY_SCALAR
-    CAULK_UNROLL_ON_CPU
-    for (int round = 1; round < kCount; round *= 2) {
-      Value next[kCount];
-      CAULK_UNROLL_ON_CPU
-      for (int i = 0; i < kCount / 2; ++i) {
-        next[i] = hn::ConcatEven(Tag<T>(), block[2 * i + 1], block[2 * i]);
-        next[kCount / 2 + i] = hn::ConcatOdd(Tag<T>(), block[2 * i + 1], block[2 * i]);
-      }
-      CAULK_UNROLL_ON_CPU
-      for (int i = 0; i < kCount; ++i) block[i] = next[i];
-    }
-#endif
-  }
+  static HWY_INLINE void transpose(Value (&block)[kCount]) { transpose_square<T>(block); }
 
  private:
   static HWY_NOINLINE Value gather_apart(const T* from, int64_t stride, int64_t count) {

@@ -33,7 +33,14 @@ struct Panels {
   // Takes `count` elements, and zeros after them.
   template <class T>
   void set_row(int64_t row, const T* from, int64_t count) const {
-    for (int64_t column = 0; column < n; column += width_at(column)) {
+    constexpr int64_t kWidest = 4 * kLanes<Real>;
+    int64_t column = 0;
+    for (; column + kWidest <= count; column += kWidest) {
+      CAULK_UNROLL_ON_CPU
+      for (int64_t i = 0; i < kWidest; i += kLanes<Real>)
+        store(load(from + column + i), data + column * k + row * kWidest + i);
+    }
+    for (; column < n; column += width_at(column)) {
       const int64_t width = width_at(column);
       const int64_t given = std::clamp<int64_t>(count - column, 0, width);
       convert_row(given > 0 ? from + column : nullptr, given, data + column * k + row * width, width);
@@ -45,19 +52,11 @@ struct Panels {
   void set_columns(ColumnAt column_at, int64_t count) const {
     for (int64_t first = 0; first < n; first += width_at(first)) {
       const int64_t width = width_at(first);
-      for (int64_t i = 0; i < width; ++i)
-        set_column(column_at(first + i), count, data + first * k + i, width);
-    }
-  }
-
- private:
-  template <class T>
-  void set_column(const T* from, int64_t count, Real* to, int64_t stride) const {
-    Real lanes[kLanes<Real>];
-    for (int64_t row = 0; row < k; row += kLanes<Real>) {
-      const int64_t given = from != nullptr ? std::clamp<int64_t>(count - row, 0, kLanes<Real>) : 0;
-      store(load_first(given > 0 ? from + row : from, given), lanes);
-      for (int64_t i = 0; i < std::min(kLanes<Real>, k - row); ++i) to[(row + i) * stride] = lanes[i];
+      for (int64_t column = 0; column < width; column += kLanes<Real>) {
+        decltype(column_at(0)) lines[kLanes<Real>];
+        for (int64_t i = 0; i < kLanes<Real>; ++i) lines[i] = column_at(first + column + i);
+        convert_columns(lines, count, data + first * k + column, width, k);
+      }
     }
   }
 };
@@ -78,10 +77,10 @@ struct Rows {
   [[nodiscard]] Strided<Real> strided() const { return {data, pitch}; }
 };
 
-namespace detail {
-
 // With 4 vectors a row, this many rows leave registers for a row of B and an element of A.
 inline constexpr int kTallestTile = kHasManyRegisters ? 6 : 3;
+
+namespace detail {
 
 template <int kRows, int kVectors, class Real>
 void multiply_tile(Strided<Real> a, const Real* HWY_RESTRICT panel, int64_t depth, Rows<Real> c,
@@ -110,7 +109,7 @@ void multiply_tile(Strided<Real> a, const Real* HWY_RESTRICT panel, int64_t dept
 }
 
 template <int kRows, int kVectors, class Real>
-void multiply_panel(int64_t rows, Strided<Real> a, const Real* panel, int64_t depth, Rows<Real> c,
+void multiply_tiles(int64_t rows, Strided<Real> a, const Real* panel, int64_t depth, Rows<Real> c,
                     bool accumulates) {
   for (; rows >= kRows; rows -= kRows) {
     multiply_tile<kRows, kVectors>(a, panel, depth, c, accumulates);
@@ -119,10 +118,20 @@ void multiply_panel(int64_t rows, Strided<Real> a, const Real* panel, int64_t de
     c.data = c[kRows];
   }
   if constexpr (kRows > 1)
-    multiply_panel<(kRows > 2 ? 2 : 1), kVectors>(rows, a, panel, depth, c, accumulates);
+    multiply_tiles<(kRows > 4 ? 4 : kRows > 2 ? 2 : 1), kVectors>(rows, a, panel, depth, c, accumulates);
 }
 
 }  // namespace detail
+
+// C = A B for `depth` rows of one panel, a tile at a time.
+template <class Real>
+void multiply_panel(int64_t rows, Strided<Real> a, const Real* panel, int64_t depth, int64_t width,
+                    Rows<Real> c, bool accumulates) {
+  auto* multiply = &detail::multiply_tiles<kTallestTile, 4, Real>;
+  if (width == 2 * kLanes<Real>) multiply = &detail::multiply_tiles<kTallestTile, 2, Real>;
+  if (width == kLanes<Real>) multiply = &detail::multiply_tiles<kTallestTile, 1, Real>;
+  multiply(rows, a, panel, depth, c, accumulates);
+}
 
 template <class Real>
 void multiply(int64_t rows, Strided<Real> a, const Panels<Real>& b, Rows<Real> c, bool accumulates) {
@@ -130,14 +139,11 @@ void multiply(int64_t rows, Strided<Real> a, const Panels<Real>& b, Rows<Real> c
   constexpr int64_t kDepth = 24 * 1024 / (4 * sizeof(Vector<Real>));
   for (int64_t column = 0; column < b.n; column += b.width_at(column)) {
     const int64_t width = b.width_at(column);
-    auto* multiply_panel = &detail::multiply_panel<detail::kTallestTile, 4, Real>;
-    if (width == 2 * kLanes<Real>) multiply_panel = &detail::multiply_panel<detail::kTallestTile, 2, Real>;
-    if (width == kLanes<Real>) multiply_panel = &detail::multiply_panel<detail::kTallestTile, 1, Real>;
     const int64_t depth = ceil_div(b.k, ceil_div(b.k, kDepth));
     for (int64_t k = 0; k < b.k; k += depth) {
       multiply_panel(rows, {a.data + k * a.k_stride, a.row_stride, a.k_stride},
-                     b.data + column * b.k + k * width, std::min(depth, b.k - k), {c.data + column, c.pitch},
-                     accumulates || k > 0);
+                     b.data + column * b.k + k * width, std::min(depth, b.k - k), width,
+                     {c.data + column, c.pitch}, accumulates || k > 0);
     }
   }
 }

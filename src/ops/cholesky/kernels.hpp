@@ -15,7 +15,7 @@ struct Problem {
   int32_t n;
   int64_t max_batch;
   bool is_upper;
-  bool is_variant_forced;  // so a variant must not refuse it only because another would be faster
+  Selection selection;
 
   [[nodiscard]] bool is_complex() const { return scalar == Scalar::kC64 || scalar == Scalar::kC128; }
   [[nodiscard]] int real_bytes() const { return scalar == Scalar::kF32 || scalar == Scalar::kC64 ? 4 : 8; }

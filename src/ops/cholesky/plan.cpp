@@ -27,8 +27,7 @@ Status check_problem(const caulk_cholesky_desc& desc, Problem* problem) {
   *problem = {.scalar = desc.dtype == CAULK_DTYPE_DEFAULT ? Scalar::kF32 : static_cast<Scalar>(desc.dtype),
               .n = static_cast<int32_t>(desc.n),
               .max_batch = desc.max_batch,
-              .is_upper = desc.triangle == CAULK_UPPER,
-              .is_variant_forced = desc.variant != nullptr};
+              .is_upper = desc.triangle == CAULK_UPPER};
   if (checked_product(desc.max_batch, desc.n + 1, desc.n + 1, problem->element_bytes()) == kOverflow) {
     return invalid("max_batch ", desc.max_batch, " matrices of order ", desc.n, " overflow a 64-bit size");
   }
@@ -149,7 +148,8 @@ Status Plan::make(std::shared_ptr<const Device> device, std::span<const Variant>
   CAULK_TRY(check_problem(desc, &plan->problem));
   plan->device = std::move(device);
   return on_device(*plan->device, [&] {
-    return choose_variant(variants, desc.variant, [&](const Variant& variant) {
+    return choose_variant(variants, desc.variant, [&](const Variant& variant, Selection selection) {
+      plan->problem.selection = selection;
       plan->variant = variant.name;
       return variant.prepare(*plan->device, plan->problem, &plan->kernels);
     });

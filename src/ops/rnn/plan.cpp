@@ -1,7 +1,6 @@
 #include "ops/rnn/plan.hpp"
 
 #include <algorithm>
-
 #include <utility>
 
 namespace caulk::rnn {
@@ -115,8 +114,10 @@ Status Plan::make(std::shared_ptr<const Device> device, std::span<const Variant>
   CAULK_TRY(Problem::from(desc, &plan->problem));
   plan->device = std::move(device);
   return on_device(*plan->device, [&] {
-    return choose_variant(variants, desc.variant,
-                          [&](const Variant& variant) { return try_variant(variant, *plan); });
+    return choose_variant(variants, desc.variant, [&](const Variant& variant, Selection selection) {
+      plan->problem.selection = selection;
+      return try_variant(variant, *plan);
+    });
   });
 }
 

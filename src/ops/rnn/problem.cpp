@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/types.hpp"
+
 namespace caulk::rnn {
 namespace {
 
@@ -9,15 +11,6 @@ namespace {
 constexpr int64_t kMaxWidth = int64_t{1} << 24;
 constexpr int64_t kMaxBatch = int64_t{1} << 30;
 constexpr int64_t kMaxLayers = int64_t{1} << 10;
-
-Status check_real_type(const char* field, caulk_dtype dtype) {
-  CAULK_TRY(check_known(field, dtype, CAULK_C128));
-  return dtype <= CAULK_F64 ? Status{} : unsupported(field, " is complex, but a recurrent network is real");
-}
-
-Dtype dtype_or(caulk_dtype given, Dtype fallback) {
-  return given == CAULK_DTYPE_DEFAULT ? fallback : static_cast<Dtype>(given);
-}
 
 }  // namespace
 
@@ -28,8 +21,8 @@ const char* name_of(Tensor tensor) {
 
 Status Network::from(const caulk_rnn_desc& desc, Network* network) {
   CAULK_TRY(check_known("cell", desc.cell, CAULK_RNN_RELU));
-  CAULK_TRY(check_real_type("dtype", desc.dtype));
-  CAULK_TRY(check_real_type("state_dtype", desc.state_dtype));
+  CAULK_TRY(check_real_type("dtype", desc.dtype, "a recurrent network"));
+  CAULK_TRY(check_real_type("state_dtype", desc.state_dtype, "a recurrent network"));
   CAULK_TRY(check_known("direction", desc.direction, CAULK_RNN_BIDIRECTIONAL));
   CAULK_TRY(check_known("bias", desc.bias, CAULK_RNN_NO_BIAS));
   CAULK_TRY(check_known("input", desc.input, CAULK_RNN_SKIP_INPUT));
@@ -104,7 +97,6 @@ Status Problem::from(const caulk_rnn_desc& desc, Problem* problem) {
   problem->training = desc.mode != CAULK_RNN_INFERENCE;
   problem->lean = desc.mode == CAULK_RNN_TRAINING_LEAN;
   problem->allows_tf32 = desc.math == CAULK_MATH_ALLOW_TF32 && problem->dtype == Dtype::kF32;
-  problem->is_variant_forced = desc.variant != nullptr;
   problem->max_steps = desc.max_steps;
   problem->max_batch = desc.max_batch;
   problem->max_scratch_bytes = desc.max_scratch_bytes != 0 ? desc.max_scratch_bytes : kOverflow;

@@ -10,6 +10,7 @@
 #include "caulk/caulk.h"
 #include "math/cell_kind.hpp"
 #include "ops/rnn/views.hpp"
+#include "ops/variants.hpp"
 
 namespace caulk::rnn {
 
@@ -86,7 +87,7 @@ struct PerPass {
 
 struct Problem : Network {
   bool training, lean, allows_tf32;
-  bool is_variant_forced;  // so a variant must not refuse it only because another would be faster
+  Selection selection;
   int64_t max_steps, max_batch;
   int64_t max_scratch_bytes;  // kOverflow for no cap
 

@@ -162,10 +162,10 @@ Status prepare_wide_cluster_rnn(const Device& device, const rnn::Problem& proble
   // a full GPU, except between the sizes that the other two variants are made for.
   constexpr int kMostUnitsForOneBlock = 64;
   constexpr int kMostUnitsInAFullGpu = 256;
-  if (!problem.is_variant_forced && problem.hidden <= kMostUnitsForOneBlock)
+  if (!problem.selection.is_forced && problem.hidden <= kMostUnitsForOneBlock)
     return unsupported("one block is faster");
   const bool has_rival = problem.hidden <= kMaxBlockUnits || problem.hidden > kMostUnitsInAFullGpu;
-  return prepare({wide_cluster_kernels, kMaxClusterUnits, 90, has_rival && !problem.is_variant_forced},
+  return prepare({wide_cluster_kernels, kMaxClusterUnits, 90, has_rival && !problem.selection.is_forced},
                  GpuDevice::of(device), problem, kernels);
 }
 

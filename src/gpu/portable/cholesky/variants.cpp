@@ -129,11 +129,11 @@ Status prepare_lane_group_cholesky(const Device& device, const Problem& problem,
 
 Status prepare_block_cholesky(const Device& device, const Problem& problem,
                               std::unique_ptr<cholesky::Kernels>* kernels) {
-  // Two panels have nothing to do side by side.  Past 16, the last matrices would keep the device waiting.
+  // Two panels have nothing to do side by side. Past 16, the last matrices would keep the device waiting.
   const int64_t panels = ceil_div(problem.n, kTileOrder);
   const int64_t multiprocessors = GpuDevice::of(device).facts().multiprocessors;
   const bool is_faster = panels <= 2 || (panels <= 16 && problem.max_batch >= panels * multiprocessors);
-  if (!is_faster && !problem.is_variant_forced) return unsupported("several blocks a matrix are faster");
+  if (!is_faster && !problem.selection.is_forced) return unsupported("several blocks a matrix are faster");
   return prepare_tiled(device, problem, Schedule::kWholeMatrix, kernels);
 }
 
@@ -143,7 +143,7 @@ Status prepare_left_looking_cholesky(const Device& device, const Problem& proble
   const int64_t multiprocessors = GpuDevice::of(device).facts().multiprocessors;
   const bool is_faster = problem.max_batch >= multiprocessors ||
                          (problem.max_batch >= multiprocessors / 4 && panel_tiles >= 12 * multiprocessors);
-  if (!is_faster && !problem.is_variant_forced) return unsupported("a panel has too few tiles");
+  if (!is_faster && !problem.selection.is_forced) return unsupported("a panel has too few tiles");
   return prepare_tiled(device, problem, Schedule::kLeftLooking, kernels);
 }
 

@@ -4,9 +4,8 @@
 // unit's slots in one access.
 #pragma once
 
-#include <cmath>
-
 #include "gpu/portable/elementwise.cuh"
+#include "gpu/portable/exact_math.cuh"
 #include "gpu/vendor/intrinsics.cuh"
 #include "math/cell_kind.hpp"
 #include "ops/rnn/views.hpp"
@@ -14,18 +13,6 @@
 namespace caulk::gpu {
 
 #include "math/cells.inc"
-
-// Correct to a few units in the last place.
-template <class Real>
-struct ExactMath {
-  using Value = Real;
-  static CAULK_DEVICE Real constant(float value) { return value; }
-  static CAULK_DEVICE Real sigmoid(Real x) { return 1 / (1 + std::exp(-x)); }
-  static CAULK_DEVICE Real tanh(Real x) { return std::tanh(x); }
-  static CAULK_DEVICE Real relu(Real x) { return x < 0 ? 0 : x; }  // keeps a NaN
-  static CAULK_DEVICE Real copy_sign(Real magnitude, Real sign) { return std::copysign(magnitude, sign); }
-  static CAULK_DEVICE Real step(Real x) { return x > 0 ? 1 : 0; }
-};
 
 template <class T, CellKind kKind>
 using ExactCell = Cell<kKind, ExactMath<Wide<T>>>;

@@ -95,41 +95,34 @@ Status LayerKernels::prepare_layers() {
   lay_out(Pass::kForward);
   lay_out(Pass::kBackward);
   CAULK_TRY(load_kernels());
-  CAULK_TRY(device_.blas(&blas_));
   return plan_products();
 }
 
 Status LayerKernels::plan_product(Pass pass, rnn::Extent matrix, Form form, Dtype output, int64_t max_rows,
                                   PlannedProduct* planned) const {
   if (matrix.rows == 0 || !problem_.runs(pass)) return {};
-  Product product{.input = problem_.dtype,
-                  .output = output,
-                  .transposes_a = form == Form::kCorrelate,
-                  .transposes_b = form == Form::kApply,
-                  .allows_tf32 = problem_.allows_tf32,
-                  .m = form == Form::kCorrelate ? matrix.rows : max_rows,
-                  .n = form == Form::kApply ? matrix.rows : matrix.columns,
-                  .k = form == Form::kApply ? matrix.columns : matrix.rows};
+  gemm::Shape product{.input = problem_.dtype,
+                      .output = output,
+                      .transposes_a = form == Form::kCorrelate,
+                      .transposes_b = form == Form::kApply,
+                      .allows_tf32 = problem_.allows_tf32,
+                      .m = form == Form::kCorrelate ? matrix.rows : max_rows,
+                      .n = form == Form::kApply ? matrix.rows : matrix.columns,
+                      .k = form == Form::kApply ? matrix.columns : matrix.rows};
   if (form == Form::kCorrelate) product.k = max_rows;
   planned->output = output;
-  return planned->product.plan(*blas_, product, form == Form::kCorrelate ? &Product::k : &Product::m,
-                               scratch_[pass].vendor_bytes);
+  return planned->product.plan(device_,
+                               {product, form == Form::kCorrelate ? &gemm::Shape::k : &gemm::Shape::m,
+                                scratch_[pass].vendor_bytes, problem_.selection.algorithm});
 }
 
 Status LayerKernels::multiply(const Run& run, const PlannedProduct& planned, ConstMatrix left,
                               ConstMatrix right, Matrix result, bool accumulates) const {
-  const PassScratch& scratch = scratch_[run.pass];
-  return planned.product.run(left.rows,
-                             {.a = left.data,
-                              .a_pitch = left.pitch / problem_.element_bytes(),
-                              .b = right.data,
-                              .b_pitch = right.pitch / problem_.element_bytes(),
-                              .c = result.data,
-                              .c_pitch = result.pitch / size_of(planned.output),
-                              .accumulates = accumulates,
-                              .workspace = run.scratch[scratch.vendor],
-                              .workspace_bytes = scratch.vendor_bytes},
-                             run.stream);
+  const int64_t bytes = problem_.element_bytes();
+  return planned.product.run(
+      left.rows, {left.pitch / bytes, right.pitch / bytes, result.pitch / size_of(planned.output)},
+      {1, accumulates ? 1.0 : 0.0, left.data, right.data, result.data, result.data},
+      run.scratch[scratch_[run.pass].vendor], run.stream);
 }
 
 ConstMatrix LayerKernels::packed(const Run& run, int64_t layer, int direction, Tensor matrix) const {

@@ -5,9 +5,9 @@
 #include <span>
 
 #include "gpu/portable/device.hpp"
+#include "gpu/portable/gemm/row_product.hpp"
 #include "gpu/portable/rnn/row_kernels.hpp"
 #include "gpu/portable/rnn/weight_kernels.hpp"
-#include "gpu/portable/row_product.hpp"
 #include "ops/rnn/kernels.hpp"
 
 namespace caulk::gpu {
@@ -101,7 +101,6 @@ class LayerKernels : public rnn::Kernels {
   const GpuDevice& device_;
   rnn::Problem problem_;
   SweepNeeds needs_;
-  const Blas* blas_ = nullptr;
   rnn::PerPass<PassScratch> scratch_;
   RowKernels row_kernels_;
   WeightKernels weight_kernels_;

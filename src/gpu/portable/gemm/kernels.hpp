@@ -1,0 +1,22 @@
+// The host's view of the GEMM kernels. Neither needs any workspace, and each strides over any amount of work.
+#pragma once
+
+#include "gpu/vendor/kernel.hpp"
+#include "ops/gemm/job.hpp"
+
+namespace caulk::gpu {
+
+// A block of `multiply` takes a square of D of this order.
+inline constexpr int kProductTile = 64;
+
+// A thread of `finish` takes this much of a row.
+inline constexpr int kFinishedBytes = 16;
+
+struct GemmKernels {
+  Kernel<gemm::Job> multiply;
+  Kernel<gemm::Job> finish;  // D = activation(beta C + bias)
+};
+
+GemmKernels gemm_kernels(const gemm::Shape& shape);
+
+}  // namespace caulk::gpu

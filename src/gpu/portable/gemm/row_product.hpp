@@ -1,0 +1,48 @@
+// A product whose number of rows is known only at run time, up to a limit: the vendor's, or else our own.
+// It has no bias or activation, and every row of its matrices is aligned to CAULK_ALIGNMENT.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "gpu/portable/gemm/tiled.hpp"
+#include "gpu/vendor/blas.hpp"
+
+namespace caulk::gpu {
+
+class RowProduct {
+ public:
+  struct Limits {
+    gemm::Shape largest;          // its strides are ignored
+    int64_t gemm::Shape::* rows;  // the extent that varies: m or k
+    int64_t workspace_bytes;
+    int rank;  // of the vendor's proposals; where it has fewer, the first is taken
+  };
+
+  // In elements.
+  struct Pitches {
+    int64_t a, b, d;
+  };
+
+  Status plan(const GpuDevice& device, const Limits& limits);
+
+  // C, if it is read, is D.
+  Status run(int64_t rows, Pitches pitches, const gemm::Operands& operands, void* workspace,
+             caulk_stream stream) const;
+
+ private:
+  struct Rung {
+    int64_t rows;
+    std::optional<Algorithm> algorithm;
+  };
+
+  [[nodiscard]] gemm::Shape dense_shape(int64_t rows) const;
+  Status propose(const gemm::Shape& shape, int rank, std::optional<Algorithm>* algorithm) const;
+
+  const Blas* blas_ = nullptr;
+  TiledProduct tiled_;
+  Limits limits_{};
+  std::vector<Rung> ladder_;  // descending
+};
+
+}  // namespace caulk::gpu
