@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from caulk import _core
-from caulk._plans import context
+from caulk._plans import CholeskyProblem, Site, cholesky_plan
 
 Work = Callable[[], object]
 Row = dict[str, float | str]
@@ -93,9 +93,7 @@ class Problem:
     def caulk(self, variant: str | None, solves: bool) -> Row:
         """Out of place, with statuses and the other triangle zeroed: all that `cholesky_ex` gives."""
         backend = _core.BACKEND_CUDA if self.a.is_cuda else _core.BACKEND_CPU
-        plan = _core.CholeskyPlan(
-            context(backend, 0), dtype=self.code, n=self.n, max_batch=self.batch, variant=variant
-        )
+        plan = cholesky_plan(Site(backend, 0), CholeskyProblem(self.code, self.n, self.batch, variant or ""))
         scratch = self.a.new_empty(plan.workspace_bytes, dtype=torch.uint8)
         workspace = (scratch.data_ptr(), len(scratch))
         a, factor, b, x = (

@@ -234,6 +234,8 @@ typedef struct caulk_dropout {
   const uint64_t* device_offset; /* if not null, is added to `offset` */
   int64_t first_step;            /* where this run lies in a longer sequence */
   int64_t first_row;             /* and in a larger batch */
+  /* Optional, [B]. Each row's key stands in for its position, so its mask follows it into any batch. */
+  const uint64_t* row_keys;
 } caulk_dropout;
 
 typedef struct caulk_rnn_forward_args {

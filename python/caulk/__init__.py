@@ -1,9 +1,22 @@
-"""Recurrent networks on CPUs and GPUs, in memory that the caller owns.
+"""Recurrent networks, GEMM and batched Cholesky on CPUs and GPUs, in memory that the caller owns.
 
-`caulk.torch` has the PyTorch modules. This package itself needs no framework.
+The functions here take NumPy and CuPy arrays. `caulk.torch` and `caulk.jax` have them with gradients.
 """
 
 from ._core import Error
 from ._core import version as __version__
+from ._plain_linalg import cholesky, cholesky_solve, gemm, spd_solve, warm_up
+from ._plain_rnn import gru, lstm, rnn
 
-__all__ = ["Error", "__version__"]
+__all__ = [
+    "Error",
+    "__version__",
+    "cholesky",
+    "cholesky_solve",
+    "gemm",
+    "gru",
+    "lstm",
+    "rnn",
+    "spd_solve",
+    "warm_up",
+]

@@ -36,7 +36,8 @@ class DropoutMask {
   CAULK_INLINE DropoutMask(const caulk_dropout& dropout, int64_t layer)
       : first_step_(dropout.first_step),
         first_row_(dropout.first_row),
-        threshold_(static_cast<uint64_t>(dropout.probability * 4294967296.0)) {
+        threshold_(static_cast<uint64_t>(dropout.probability * 4294967296.0)),
+        row_keys_(dropout.row_keys) {
     const uint64_t seed = dropout.device_seed != nullptr ? *dropout.device_seed : dropout.seed;
     const uint64_t offset = dropout.offset + (dropout.device_offset != nullptr ? *dropout.device_offset : 0);
     const PhiloxWords key = philox({{low(offset), high(offset), low(layer), 0}}, low(seed), high(seed));
@@ -47,8 +48,10 @@ class DropoutMask {
   // Bit k is set where feature `kGroup * group + k` is kept.
   [[nodiscard]] CAULK_INLINE uint32_t kept(int64_t step, int64_t row, int64_t group) const {
     const uint64_t time = first_step_ + step;
-    const PhiloxWords draw =
-        philox({{low(group), low(first_row_ + row), low(time), high(time)}}, key0_, key1_);
+    const uint64_t position = row_keys_ != nullptr ? 0 : first_row_ + row;
+    const uint64_t row_key = row_keys_ != nullptr ? row_keys_[row] : 0;
+    const PhiloxWords draw = philox({{low(group), low(position), low(time), high(time)}},
+                                    key0_ ^ low(row_key), key1_ ^ high(row_key));
     uint32_t bits = 0;
     CAULK_UNROLL
     for (int k = 0; k < kGroup; ++k) {
@@ -62,6 +65,7 @@ class DropoutMask {
   static CAULK_INLINE uint32_t high(uint64_t value) { return static_cast<uint32_t>(value >> 32); }
 
   uint64_t first_step_, first_row_, threshold_;
+  const uint64_t* row_keys_;
   uint32_t key0_, key1_;
 };
 

@@ -10,6 +10,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# JAX reads these once. It shares the GPU with PyTorch, and has host devices to shard over.
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+
 
 @pytest.fixture(scope="module", params=["cpu", "cuda"])
 def device(request):
@@ -25,6 +29,18 @@ def gpu():
     return torch.device("cuda")
 
 
+@pytest.fixture(scope="module", params=["cpu", "cuda"])
+def jax_device(request):
+    """The default device, with 64-bit types and no TF32."""
+    jax = pytest.importorskip("jax")
+    try:
+        device = jax.devices(request.param)[0]
+    except RuntimeError:
+        pytest.skip("needs a GPU")
+    with jax.default_device(device), jax.enable_x64(), jax.default_matmul_precision("highest"):
+        yield device
+
+
 @pytest.fixture
 def data():
     if not os.environ.get("CAULK_TEST_DATA"):
@@ -35,4 +51,5 @@ def data():
 @pytest.fixture(autouse=True)
 def seeded_and_strict():
     torch.manual_seed(0)
-    torch.backends.cudnn.rnn.fp32_precision = "ieee"
+    torch.compiler.reset()
+    torch.backends.cudnn.allow_tf32 = False

@@ -2,25 +2,17 @@
 
 import copy
 import io
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from torch.autograd import forward_ad
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.utils import prune
 from torch.nn.utils.rnn import PackedSequence, pack_sequence
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import caulk
-from caulk.torch import GRU, LSTM
-
-
-def test_importing_caulk_needs_no_framework():
-    code = "import sys, caulk; assert 'torch' not in sys.modules; print(caulk.__version__)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == caulk.__version__
+from caulk.torch import GRU, LSTM, RNN, convert
 
 
 def test_state_dicts_go_both_ways_and_modules_copy_and_pickle(device):
@@ -35,6 +27,52 @@ def test_state_dicts_go_both_ways_and_modules_copy_and_pickle(device):
     for module in (ours, copy.deepcopy(ours), torch.load(file, weights_only=False)):
         assert module.memory == "lean"
         assert_close(module.to(device)(x.to(device))[0].cpu(), theirs(x)[0])
+
+
+@pytest.mark.parametrize(
+    ("kind", "args"),
+    [("LSTM", (3, 4, 2, False, True, 0.5, True, 2)), ("GRU", (3, 4)), ("RNN", (3, 4, 2, "relu", False))],
+)
+def test_attributes_and_initial_values_are_torchs(kind, args):
+    modules = []
+    for package in (caulk.torch, torch.nn):
+        torch.manual_seed(0)
+        modules.append(getattr(package, kind)(*args))
+    ours, theirs = modules
+    assert repr(ours) == repr(theirs)
+    assert_close(ours.all_weights, theirs.all_weights)
+    for name, value in vars(theirs).items():
+        assert name.startswith("_") or getattr(ours, name) == value
+
+
+def test_convert_keeps_parameters_hooks_and_parametrizations(device):
+    class Custom(torch.nn.GRU):
+        pass
+
+    lstm, gru = torch.nn.LSTM(3, 4, 2, proj_size=2), torch.nn.GRU(3, 4)
+    torch.nn.utils.parametrizations.weight_norm(gru, "weight_hh_l0")
+    lstm.register_forward_hook(lambda _, __, output: (2 * output[0], output[1]))
+    inner = torch.nn.Sequential(torch.nn.RNN(3, 4, nonlinearity="relu"))
+    model = torch.nn.ModuleList([lstm, gru, inner, Custom(3, 4)]).to(device)
+    x, parameters = torch.randn(5, 2, 3, device=device), list(model.named_parameters())
+    expected = [module(x) for module in model]
+
+    assert convert(model, memory="lean") is model
+    assert [type(lstm), type(gru).__base__, type(inner[0]), type(model[3])] == [LSTM, GRU, RNN, Custom]
+    assert [(name, id(p)) for name, p in model.named_parameters()] == [
+        (name, id(p)) for name, p in parameters
+    ]
+    assert lstm.memory == "lean"
+    assert_close([module(x) for module in model], expected, atol=1e-5, rtol=1e-4)
+    assert type(convert(torch.nn.GRU(3, 4))) is GRU
+
+
+def test_pruning_and_meta_tensors_work():
+    gru, x = GRU(3, 4), torch.randn(5, 2, 3)
+    prune.l1_unstructured(gru, "weight_hh_l0", 0.5)
+    gru(x)[0].sum().backward()
+    assert torch.equal(gru.weight_hh_l0_orig.grad != 0, gru.weight_hh_l0_mask.bool())
+    assert GRU(3, 4, device="meta")(x.to("meta"))[0].shape == (5, 2, 4)
 
 
 def test_parameters_are_read_at_each_call(device):
@@ -171,7 +209,7 @@ def test_parameters_changed_before_backward_never_reach_a_kernel(change):
     gru = GRU(4, 8)
     loss = gru(torch.randn(5, 2, 4))[0].sum()
     change(gru)
-    with pytest.raises(RuntimeError, match="between forward and backward"):
+    with pytest.raises(ValueError, match="and weight_ih_l0"):
         loss.backward()
 
 
@@ -187,26 +225,8 @@ def test_saved_tensors_may_be_moved_or_recomputed_but_not_converted(device):
     with torch.autograd.graph.save_on_cpu():
         assert torch.equal(gradient(gru), expected)
     narrowing = torch.autograd.graph.saved_tensors_hooks(lambda t: t.half() if t is x else t, lambda t: t)
-    with narrowing, pytest.raises(RuntimeError, match="between forward and backward"):
+    with narrowing, pytest.raises(ValueError, match=r"input has dtype torch\.float16"):
         gradient(gru)
-
-
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
-def test_transforms_that_would_miss_the_kernels_are_refused():
-    gru, x = GRU(3, 4).requires_grad_(False), torch.randn(5, 2, 3)
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
-        gru(forward_ad.make_dual(x, x))
-    with pytest.raises(NotImplementedError, match="traced"):
-        make_fx(lambda x: gru(x)[0])(x)
-    with pytest.raises(NotImplementedError, match="traced"):
-        torch.jit.trace(gru, x)
-    with pytest.raises(NotImplementedError, match="second derivatives"):
-        torch.autograd.grad(gru(x.requires_grad_())[0].sum(), x, create_graph=True)
-
-
-def test_a_compiled_model_steps_out_to_run_it():
-    gru, x = GRU(3, 4), torch.randn(5, 2, 3)
-    assert_close(torch.compile(lambda x: gru(x + 1)[0] * 2, backend="eager")(x), gru(x + 1)[0] * 2)
 
 
 def test_lazily_negated_input_and_wide_lengths_mean_what_they_say():
@@ -240,10 +260,13 @@ X, H = torch.zeros(5, 2, 3), torch.zeros(1, 2, 4)
         (ValueError, "input has dtype torch.float64", lambda m: m(X.double())),
         (ValueError, "input has dtype torch.int64", lambda m: m(X.long())),
         (RuntimeError, "input is on meta", lambda m: m(X.to("meta"))),
+        (TypeError, "input must be a Tensor", lambda m: m(X.numpy())),
+        (ValueError, "only supported for LSTM", lambda _: GRU(3, 4, proj_size=2)),
+        (ValueError, "nonlinearity", lambda _: RNN(3, 4, 1, "sigmoid")),
         (RuntimeError, "pair of tensors", lambda m: m(X, H)),
         (RuntimeError, r"hidden\[1\] size", lambda m: m(X, (H, H[:, :1]))),
         (RuntimeError, r"hidden\[0\] size", lambda m: m(X[:, 0], (H, H))),
-        (RuntimeError, "hx has torch.float32, torch.float64", lambda m: m(X, (H, H.double()))),
+        (RuntimeError, r"hx\[1\] must have torch.float32", lambda m: m(X, (H, H.double()))),
         (RuntimeError, "lengths must have shape", lambda m: m(X, lengths=[1])),
         (RuntimeError, "lengths must hold integers", lambda m: m(X, lengths=[1.0, 2.0])),
         (ValueError, "PackedSequence", lambda m: m(pack_sequence([X[:, 0]]), lengths=[1])),

@@ -159,6 +159,29 @@ TEST_P(Sequences, AShardGetsItsRowsOfTheWholeMask) {
   EXPECT_LE(relative_error(shard.at("y"), whole), s.tolerance());
 }
 
+TEST_P(Sequences, ARowsKeyCarriesItsMaskToAnyPosition) {
+  const Scenario s{.dtype = best_dtype(),
+                   .hidden = 16,
+                   .layers = 2,
+                   .batch = 4,
+                   .mode = CAULK_RNN_INFERENCE,
+                   .has_initial_states = false,
+                   .dropout = {.probability = 0.5, .seed = 3}};
+  Inputs inputs = draw_inputs(s);
+  std::ranges::fill(inputs.x, 0.5);
+  const std::array<std::uint64_t, 4> keys{7, std::uint64_t{7} << 32 | 7, 7, 0};
+  const Guarded row_keys(context(), std::as_bytes(std::span(keys)));
+  Rig rig(context(), variant(), s, inputs);
+  rig.forward.dropout.row_keys = reinterpret_cast<const std::uint64_t*>(row_keys.data());
+  const Values keyed = rig.run().at("y");
+  const auto row = [&](const Values& y, int64_t b) {
+    return slice(y, 4, s.hidden, {0, s.steps}, {b, b + 1});
+  };
+  EXPECT_EQ(row(keyed, 2), row(keyed, 0));
+  EXPECT_NE(row(keyed, 1), row(keyed, 0));
+  EXPECT_EQ(row(keyed, 3), row(run(s, inputs).at("y"), 0));
+}
+
 TEST_P(Sequences, StreamingAgreesWithTheWholeRun) {
   for (const caulk_rnn_cell cell : kCells) {
     for (const caulk_dtype dtype : {CAULK_F32, CAULK_BF16}) {

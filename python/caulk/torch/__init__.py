@@ -1,5 +1,19 @@
-"""Recurrent modules that take the place of `torch.nn`'s, with all their memory in PyTorch's pool."""
+"""Modules and functions that take the place of PyTorch's, with all their memory in PyTorch's pool."""
 
-from ._modules import GRU, LSTM, RNN
+from ._cholesky import cholesky, cholesky_ex, cholesky_solve, spd_solve
+from ._gemm import gemm
+from ._modules import GRU, LSTM, RNN, convert
+from ._warm_up import warm_up
 
-__all__ = ["GRU", "LSTM", "RNN"]
+__all__ = [
+    "GRU",
+    "LSTM",
+    "RNN",
+    "cholesky",
+    "cholesky_ex",
+    "cholesky_solve",
+    "convert",
+    "gemm",
+    "spd_solve",
+    "warm_up",
+]

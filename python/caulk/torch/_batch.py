@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+from ._tensors import check_tensors
+
 
 class Batch(NamedTuple):
     """Its tensors are on the input's device."""
@@ -16,13 +18,6 @@ class Batch(NamedTuple):
     lengths: Tensor | None = None  # [B] of int32
     resets: Tensor | None = None  # [T, B] of bool
     step_starts: Tensor | None = None  # [T] of int64, for packed input
-
-    def strides(self, sequence: Tensor) -> tuple[int, int]:
-        """From step to step and from row to row, of a tensor that is laid out like the input."""
-        if self.step_starts is not None:
-            return 0, sequence.stride(0)
-        outer, inner, _ = sequence.stride()
-        return (inner, outer) if self.batch_first else (outer, inner)
 
 
 def padded_batch(x: Tensor, batch_first: bool, lengths: Tensor | None, resets: Tensor | None) -> Batch:
@@ -69,15 +64,18 @@ def _lengths_on(device: torch.device, lengths: Tensor, steps: int, rows: int) ->
         raise RuntimeError(f"lengths must have shape ({rows},), got {tuple(lengths.shape)}")
     if lengths.dtype != torch.int32:
         lengths = lengths.long().clamp(0, steps).int()  # so that narrowing cannot wrap
-    return _sent(lengths, device).contiguous().resolve_neg()
+    return _sent(lengths, device)
 
 
 def _sent(tensor: Tensor, device: torch.device) -> Tensor:
     """Without waiting for the stream, where the source has been read by the time the call returns."""
+    if tensor.device == device or torch.compiler.is_compiling():
+        return tensor.to(device)
     return tensor.to(device, non_blocking=tensor.is_cpu and device.type == "cuda" and not tensor.is_pinned())
 
 
 def _resets_on(x: Tensor, resets: Tensor) -> Tensor:
+    check_tensors(resets=resets)
     if resets.dtype != torch.bool:
         raise RuntimeError(f"resets must hold bool, got {resets.dtype}")
     if resets.shape != x.shape[:-1]:

@@ -106,6 +106,7 @@ class Checker : Regions {
     CAULK_TRY(check_range("dropout.first_step", dropout.first_step, 0, kOverflow - steps_));
     CAULK_TRY(check_range("dropout.first_row", dropout.first_row, 0, (int64_t{1} << 32) - batch_));
     CAULK_TRY(array("dropout.device_seed", dropout.device_seed, 1, sizeof(uint64_t)));
+    CAULK_TRY(array("dropout.row_keys", dropout.row_keys, batch_, sizeof(uint64_t)));
     return array("dropout.device_offset", dropout.device_offset, 1, sizeof(uint64_t));
   }
 

@@ -1,0 +1,78 @@
+"""NumPy and CuPy as array libraries. Neither is imported until one of its arrays is seen."""
+
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+from . import _core
+from ._plans import CPU, Site
+from ._shapes import Shape
+
+Array: TypeAlias = Any  # of NumPy or of CuPy
+
+
+class PlainLibrary:
+    def __init__(self, module: Any, site: Site, stream: int) -> None:
+        self.module, self.site, self.stream = module, site, stream
+
+    def locate(self, array: Array) -> tuple[int, Shape]:
+        if array.size == 0:
+            return 0, (0,) * array.ndim
+        # The work goes on CuPy's own stream, so the exchange needs no waiting.
+        return _core.address_and_strides(array if self.site == CPU else array.__dlpack__(stream=-1))
+
+    def dense(self, array: Array, shape: Shape) -> Array:
+        return self.module.ascontiguousarray(self.module.broadcast_to(array, shape))
+
+    def empty(self, shape: Shape, dtype: str) -> Array:
+        return self.module.empty(shape, dtype)
+
+    def usable(self, array: Array, dtype: str) -> Array:
+        """Of the type, in native byte order, and with strides that kernels can follow."""
+        if array is None:
+            return None
+        array = self.module.asarray(array, dtype)
+        is_awkward = any(stride < 0 or stride % array.itemsize for stride in array.strides)
+        return array.copy() if is_awkward or not getattr(array.flags, "aligned", True) else array
+
+    def common_type(self, allowed: Collection[str], **arrays: Array) -> str:
+        """As NumPy promotes them, with integers as fp64."""
+        given = {
+            name: self.module.asarray(array).dtype for name, array in arrays.items() if array is not None
+        }
+        if all(dtype.kind in "biufc" for dtype in given.values()):
+            common = self.module.result_type(*given.values())
+            result: str = "float64" if common.kind in "biu" else common.name
+            if result in allowed:
+                return result
+        kinds = ", ".join(name for name in allowed if name != "bfloat16")
+        raise TypeError(
+            f"the types must promote to one of {kinds}, but "
+            + ", ".join(f"{n} is {t}" for n, t in given.items())
+        )
+
+
+@contextmanager
+def library_of(**arrays: Array) -> Iterator[PlainLibrary]:
+    """With the arrays' device current. None is skipped."""
+    cupy = sys.modules.get("cupy")
+    devices = {
+        name: array.device.id if cupy is not None and isinstance(array, cupy.ndarray) else None
+        for name, array in arrays.items()
+        if array is not None
+    }
+    (first, device), *_ = devices.items()
+    for name, other in devices.items():
+        if other != device:
+            here, there = ("the host" if index is None else f"GPU {index}" for index in (device, other))
+            raise (TypeError if None in (device, other) else ValueError)(
+                f"{first} is on {here}, but {name} is on {there}"
+            )
+    if cupy is None or device is None:
+        import numpy
+
+        yield PlainLibrary(numpy, CPU, 0)
+    else:
+        with cupy.cuda.Device(device):
+            yield PlainLibrary(cupy, Site(_core.BACKEND_CUDA, device), cupy.cuda.get_current_stream().ptr)

@@ -1,0 +1,122 @@
+"""Products and factorisations of NumPy and CuPy arrays."""
+
+from . import _core, _strided
+from ._plain_arrays import Array, PlainLibrary, library_of
+from ._plans import CHOLESKY_TYPES, REAL_PART, REAL_TYPES, Site
+from ._shapes import Activation, cholesky_batch, gemm_scalars, gemm_shape
+from ._warm_up import load_kernels
+
+
+def gemm(
+    a: Array,
+    b: Array,
+    c: Array = None,
+    *,
+    alpha: float = 1,
+    beta: float | None = None,
+    bias: Array = None,
+    activation: Activation = None,
+) -> Array:
+    """activation(alpha a @ b + beta c + bias), where beta is 1 if c is given.
+
+    a is [..., m, k], b is [..., k, n], c broadcasts to [..., m, n], and bias is [..., n].
+    """
+    options = _strided.GemmOptions(*gemm_scalars(c is not None, alpha, beta, activation), activation)
+    with library_of(a=a, b=b, c=c, bias=bias) as library:
+        dtype = library.common_type(REAL_TYPES, a=a, b=b, c=c, bias=bias)
+        a, b, c, bias = (library.usable(array, dtype) for array in (a, b, c, bias))
+        shapes = (None if array is None else array.shape for array in (c, bias))
+        d = library.empty(gemm_shape(ValueError, a.shape, b.shape, *shapes), dtype)
+        _strided.gemm(library, dtype, a, b, c, bias, options, False, d=d)
+        return d
+
+
+def cholesky(a: Array, /, *, upper: bool = False) -> Array:
+    """As `numpy.linalg.cholesky`. To raise `LinAlgError`, it waits for a GPU."""
+    with library_of(a=a) as library:
+        dtype = library.common_type(CHOLESKY_TYPES, a=a)
+        a = library.usable(a, dtype)
+        batch = cholesky_batch(_linalg_error(), "a", a.shape)
+        factor, status = library.empty(a.shape, dtype), library.empty(batch, "int32")
+        given, written = (_transposed(matrices) if upper else matrices for matrices in (a, factor))
+        _strided.cholesky(
+            library,
+            dtype,
+            given,
+            None,
+            None,
+            False,
+            factor=written,
+            x=None,
+            log_determinant=None,
+            status=status,
+        )
+        if status.any():
+            first = int(library.module.flatnonzero(status)[0])
+            which = f"matrix {first} of a" if batch else "a"
+            raise _linalg_error()(
+                f"{which} is not positive definite: its leading minor of order {status.ravel()[first]} is not"
+            )
+        return factor
+
+
+def cholesky_solve(b: Array, factor: Array, /, upper: bool = False) -> Array:
+    """Solves A x = b, given A's factor [..., n, n]. b is [..., n, k], or one vector [n]."""
+    with library_of(b=b, factor=factor) as library:
+        dtype = library.common_type(CHOLESKY_TYPES, b=b, factor=factor)
+        factor, (b, is_vector) = library.usable(factor, dtype), _as_columns(library, b, dtype)
+        x = library.empty(
+            (*cholesky_batch(ValueError, "factor", factor.shape, b.shape), *b.shape[-2:]), dtype
+        )
+        _strided.cholesky_solve(library, dtype, _transposed(factor).conj() if upper else factor, b, x=x)
+        return x[..., 0] if is_vector else x
+
+
+def spd_solve(a: Array, b: Array, *, jitter: Array = 0) -> tuple[Array, Array, Array]:
+    """With A = (a + a^H) / 2 + jitter I, gives the solution of A x = b, log det A, and a status, in one pass.
+
+    b is [..., n, k], or one vector [n], and jitter is a number or [...]. A status is 0, or the order of the first
+    leading minor that is not positive definite, and then that matrix's other results are NaN.
+    """
+    with library_of(a=a, b=b) as library:
+        dtype = library.common_type(CHOLESKY_TYPES, a=a, b=b)
+        a, (b, is_vector) = library.usable(a, dtype), _as_columns(library, b, dtype)
+        library.common_type(REAL_TYPES, jitter=jitter)
+        jitter = library.usable(jitter, REAL_PART[dtype])
+        batch = cholesky_batch(_linalg_error(), "a", a.shape, b.shape, jitter.shape)
+        factor, x = (library.empty((*batch, *like.shape[-2:]), dtype) for like in (a, b))
+        log_determinant, status = library.empty(batch, REAL_PART[dtype]), library.empty(batch, "int32")
+        _strided.cholesky(
+            library,
+            dtype,
+            a,
+            jitter,
+            b,
+            True,
+            factor=factor,
+            x=x,
+            log_determinant=log_determinant,
+            status=status,
+        )
+        return x[..., 0] if is_vector else x, log_determinant, status
+
+
+def warm_up(device: int = 0) -> None:
+    """Makes the vendor's handle and loads caulk's kernels on a GPU. Does nothing where there is no GPU."""
+    if _core.device_count(_core.BACKEND_CUDA) > 0:
+        load_kernels(Site(_core.BACKEND_CUDA, device))
+
+
+def _as_columns(library: PlainLibrary, b: Array, dtype: str) -> tuple[Array, bool]:
+    b = library.usable(b, dtype)
+    return (b[:, None], True) if b.ndim == 1 else (b, False)
+
+
+def _transposed(matrices: Array) -> Array:
+    return matrices.swapaxes(-1, -2)
+
+
+def _linalg_error() -> type[Exception]:
+    from numpy.linalg import LinAlgError
+
+    return LinAlgError

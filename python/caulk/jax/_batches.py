@@ -1,0 +1,83 @@
+"""For the operations that broadcast. An operand has all of a call's batch axes, or none and serves every one."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ._primitive import Arrays, Axes, Dims, is_absent
+
+_STRICT = ("highest", "float32", "F32_F32_F32")
+
+
+def allows_tf32(precision: Any = None) -> bool:
+    """As JAX's own products do, unless the highest precision is asked for."""
+    if isinstance(precision, tuple | list):
+        return all(allows_tf32(side) for side in precision)
+    if precision is None:
+        precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    return precision is not jax.lax.Precision.HIGHEST and getattr(precision, "name", precision) not in _STRICT
+
+
+def promoted(allowed: Collection[str], **arrays: Any) -> list[Any]:
+    """To one floating type, as `jax.numpy` would. None stays None."""
+    given = {name: jnp.asarray(array) for name, array in arrays.items() if array is not None}
+    dtype = jnp.result_type(*given.values())
+    if not jnp.issubdtype(dtype, jnp.inexact):
+        dtype = jnp.dtype("float64" if dtype.itemsize == 8 else "float32")
+    if dtype.name not in allowed:
+        types = ", ".join(f"{name} is {array.dtype}" for name, array in given.items())
+        raise TypeError(f"the types must promote to one of {', '.join(allowed)}, but {types}")
+    return [given[name].astype(dtype) if name in given else None for name in arrays]
+
+
+def batch_axes(operands: Arrays, ranks: Sequence[int]) -> Axes:
+    """`ranks` counts each operand's axes that are not batch axes."""
+    count = max(x.ndim - rank for x, rank in zip(operands, ranks, strict=True) if not is_absent(x))
+    return tuple(f"batch{index}" for index in range(count))
+
+
+def axes_of(operand: Any, batch: Axes, *own: str) -> Axes | None:
+    if is_absent(operand):
+        return None
+    return own if operand.ndim == len(own) else (*batch, *own)
+
+
+def shared_or_whole(array: Any, batch: Sequence[int], *own: int) -> Any:
+    """Broadcasts an array that may have any batch shape, and may lack some of its own axes too."""
+    if all(size == 1 for size in array.shape[: -len(own)]):
+        return jnp.broadcast_to(array.reshape(array.shape[-len(own) :]), own)
+    return jnp.broadcast_to(array, (*batch, *own))
+
+
+def with_leading_batch(
+    size: int, operands: Arrays, dims: Dims, ranks: Sequence[int], can_share: bool = True
+) -> list[Any]:
+    """Makes the mapped axis the first batch axis."""
+    rows = list(zip(operands, dims, ranks, strict=True))
+    shapes = [[n for axis, n in enumerate(x.shape) if axis != dim] for x, dim, _ in rows]
+    batch = max(
+        (shape[: len(shape) - rank] for shape, rank in zip(shapes, ranks, strict=True) if shape != [0]),
+        key=len,
+    )
+
+    def moved(x: Any, dim: int | None, rank: int) -> Any:
+        if dim is None and (is_absent(x) or (can_share and x.ndim == rank)):
+            return x
+        x = x[None] if dim is None else jnp.moveaxis(x, dim, 0)
+        x = jnp.expand_dims(x, range(1, len(batch) + rank + 2 - x.ndim))
+        return jnp.broadcast_to(x, (size, *batch, *x.shape[1 + len(batch) :]))
+
+    return [moved(*row) for row in rows]
+
+
+def summed_to(array: Any, rank: int) -> Any:
+    """The cotangent of an operand with this many axes."""
+    return array.sum(range(array.ndim - rank)) if array.ndim > rank else array
+
+
+def explicit_sharding(array: Any) -> Any:
+    """For `out_sharding`: None unless its type says how it is sharded."""
+    sharding = jax.typeof(array).sharding
+    return sharding if any(sharding.spec) else None

@@ -1,0 +1,157 @@
+"""The product."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.interpreters import ad
+from jax.typing import ArrayLike
+
+from .._plans import REAL_TYPES, GemmProblem, Site, gemm_plan
+from .._shapes import ACTIVATIONS, Activation, gemm_scalars, gemm_shape
+from ._batches import (
+    allows_tf32,
+    axes_of,
+    batch_axes,
+    explicit_sharding,
+    promoted,
+    shared_or_whole,
+    summed_to,
+    with_leading_batch,
+)
+from ._primitive import BLIND_WORKSPACE_BYTES, Arrays, Dims, Operation, Signature, absent, is_absent
+
+_FUNCTIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": jax.nn.relu,
+    "gelu_tanh": partial(jax.nn.gelu, approximate=True),
+    "silu": jax.nn.silu,
+    "sigmoid": jax.nn.sigmoid,
+    "tanh": jnp.tanh,
+}
+_RANKS = (2, 2, 2, 1)
+
+
+@dataclass(frozen=True)
+class _Gemm(Operation):
+    """From a, b, c and bias to d."""
+
+    target = "caulk_gemm"
+
+    allow_tf32: bool
+    alpha: float
+    beta: float = 0.0
+    activation: str | None = None
+    transpose_a: bool = False
+    transpose_b: bool = False
+
+    def signature(self, operands: Arrays) -> Signature:
+        a, b, c, bias = operands
+        batch = batch_axes(operands, _RANKS)
+        is_a_sum = is_absent(c) and is_absent(bias) and self.activation is None
+        return Signature(
+            [
+                axes_of(a, batch, *("km" if self.transpose_a else "mk")),
+                axes_of(b, batch, *("nk" if self.transpose_b else "kn")),
+                axes_of(c, batch, "m", "n"),
+                axes_of(bias, batch, "n"),
+            ],
+            [((*batch, "m", "n"), a.dtype)],
+            splittable=(*batch, *("mnk" if is_a_sum else "mn")),
+        )
+
+    def plan(self, operands: Arrays, site: Site | None) -> tuple[dict[str, Any], int]:
+        a, b, c, bias = operands
+        m, k = a.shape[:-3:-1] if self.transpose_a else a.shape[-2:]
+        n = b.shape[-2 if self.transpose_b else -1]
+        batches = [() if is_absent(x) else x.shape[:-rank] for x, rank in zip(operands, _RANKS, strict=True)]
+        strides = [
+            size if batch else 0 for size, batch in zip((m * k, k * n, m * n, n), batches, strict=True)
+        ]
+        problem = GemmProblem(
+            *(REAL_TYPES[a.dtype.name], m, n, k, math.prod(max(batches, key=len))),
+            *(self.transpose_a, a.shape[-1], strides[0], self.transpose_b, b.shape[-1], strides[1]),
+            *(0 if is_absent(c) else n, strides[2], not is_absent(bias), strides[3]),
+            *(ACTIVATIONS[self.activation], self.allow_tf32, BLIND_WORKSPACE_BYTES if site is None else 0),
+        ).merged()
+        size = problem.max_scratch_bytes if site is None else gemm_plan(site, problem).workspace_bytes
+        return {**problem._asdict(), "alpha": self.alpha, "beta": self.beta}, size
+
+    def mapped(self, size: int, operands: Arrays, dims: Dims) -> tuple[Arrays, Dims]:
+        return self(*with_leading_batch(size, operands, dims, _RANKS)), [0]
+
+    def product(self, a: Any, b: Any, transpose_a: bool, transpose_b: bool) -> Any:
+        plain = _Gemm(self.allow_tf32, self.alpha, transpose_a=transpose_a, transpose_b=transpose_b)
+        return plain(a, b, absent(), absent())[0]
+
+    def jvp(self, operands: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
+        (a, b, _, _), (da, db, dc, d_bias) = operands, tangents
+        (z,) = replace(self, activation=None)(*operands)
+        terms = [
+            *([] if da is None else [self.product(da, b, self.transpose_a, self.transpose_b)]),
+            *([] if db is None else [self.product(a, db, self.transpose_a, self.transpose_b)]),
+            *([] if dc is None else [self.beta * dc]),
+            *([] if d_bias is None else [d_bias[..., None, :]]),
+        ]
+        dz = (
+            reduce(
+                add, [jnp.broadcast_to(term, z.shape, out_sharding=explicit_sharding(z)) for term in terms]
+            )
+            if terms
+            else jnp.zeros_like(z)
+        )
+        d, dd = (z, dz) if self.activation is None else jax.jvp(_FUNCTIONS[self.activation], (z,), (dz,))
+        return [d], [dd]
+
+    def transpose(self, cotangents: Arrays, operands: Arrays) -> Arrays:
+        """Of a plain product, which is all that `jvp` makes linear."""
+        (dd,), (a, b, c, bias) = cotangents, operands
+        if self.activation is not None or any(
+            ad.is_undefined_primal(x) or not is_absent(x) for x in (c, bias)
+        ):
+            raise NotImplementedError("only a gemm with no c, bias or activation can be transposed")
+        if ad.is_undefined_primal(a):
+            sides = (
+                (b, dd, self.transpose_b, True) if self.transpose_a else (dd, b, False, not self.transpose_b)
+            )
+            return summed_to(self.product(*sides), a.aval.ndim), None, None, None
+        if b.aval.ndim == 2 and not self.transpose_a:  # one long sum, and no matrix for each of the batch
+            a, dd = (x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) for x in (a, dd))
+        sides = (dd, a, True, self.transpose_a) if self.transpose_b else (a, dd, not self.transpose_a, False)
+        return None, summed_to(self.product(*sides), b.aval.ndim), None, None
+
+
+def gemm(
+    a: ArrayLike,
+    b: ArrayLike,
+    c: ArrayLike | None = None,
+    *,
+    alpha: float = 1,
+    beta: float | None = None,
+    bias: ArrayLike | None = None,
+    activation: Activation = None,
+) -> Array:
+    """activation(alpha a @ b + beta c + bias), where beta is 1 if c is given.
+
+    a is [..., m, k], b is [..., k, n], c broadcasts to [..., m, n], and bias is [..., n]. alpha and beta are
+    static.
+    """
+    alpha, beta = gemm_scalars(c is not None, alpha, beta, activation)
+    left, right, addend, row = promoted(REAL_TYPES, a=a, b=b, c=c, bias=bias)
+    *batch, m, n = gemm_shape(
+        TypeError, left.shape, right.shape, *(None if x is None else x.shape for x in (addend, row))
+    )
+    k = left.shape[-1]
+    operands = [
+        shared_or_whole(left, batch, m, k),
+        shared_or_whole(right, batch, k, n),
+        absent() if beta == 0 else shared_or_whole(addend, batch, m, n),
+        absent() if row is None else shared_or_whole(row, batch, n),
+    ]
+    (d,) = _Gemm(allows_tf32(), alpha, beta, activation)(*operands)
+    return jnp.broadcast_to(d, (*batch, m, n))

@@ -1,0 +1,208 @@
+"""Recurrent networks with the arguments of `jax.experimental.rnn.lstm`."""
+
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from .._network import Memory, Network, check_keywords, plain_cell, state_types
+from .._plans import REAL_TYPES
+from ._batches import allows_tf32
+from ._primitive import absent
+from ._rnn_operations import Forward, Settings
+from ._weights import check_flat, network_of
+
+
+def lstm(
+    x: ArrayLike,
+    h_0: ArrayLike | None,
+    c_0: ArrayLike | None,
+    weights: ArrayLike,
+    seq_lengths: ArrayLike | None,
+    input_size: int,
+    hidden_size: int,
+    num_layers: int,
+    dropout: float,
+    bidirectional: bool,
+    precision: Any = None,
+    *,
+    key: Array | None = None,
+    resets: ArrayLike | None = None,
+    memory: Memory = "fast",
+    max_scratch_bytes: int | None = None,
+    variant: str | None = None,
+) -> tuple[Array, Array, Array]:
+    """As `jax.experimental.rnn.lstm`: from x [B, T, I] to y and the final h and c.
+
+    Args:
+        h_0, c_0: [layers x directions, B, H], or None for zeros.
+        seq_lengths: [B], clamped to 0..T, or None for T. Past a row's length y is zero.
+        key: Draws the masks. Dropout needs it.
+        resets: [B, T] of bool. True cuts a row before that step: the state that would cross the cut, in either
+            direction, becomes zero.
+        memory: "lean" keeps less for backward, which then recomputes the gates.
+        max_scratch_bytes: A cap on the workspace of a call, met by working through time in chunks.
+        variant: The name of the kernels to use, in place of the library's choice.
+    """
+    network = network_of("lstm", input_size, hidden_size, num_layers, bidirectional)
+    return _run(
+        network,
+        x,
+        h_0,
+        c_0,
+        weights,
+        seq_lengths,
+        dropout,
+        precision,
+        key,
+        resets,
+        (memory, max_scratch_bytes, variant),
+    )
+
+
+def gru(
+    x: ArrayLike,
+    h_0: ArrayLike | None,
+    weights: ArrayLike,
+    seq_lengths: ArrayLike | None,
+    input_size: int,
+    hidden_size: int,
+    num_layers: int,
+    dropout: float,
+    bidirectional: bool,
+    precision: Any = None,
+    *,
+    key: Array | None = None,
+    resets: ArrayLike | None = None,
+    memory: Memory = "fast",
+    max_scratch_bytes: int | None = None,
+    variant: str | None = None,
+) -> tuple[Array, Array]:
+    """As `lstm`, with one state. It is PyTorch's GRU, with gates r, z and n."""
+    network = network_of("gru", input_size, hidden_size, num_layers, bidirectional)
+    return _run(
+        network,
+        x,
+        h_0,
+        None,
+        weights,
+        seq_lengths,
+        dropout,
+        precision,
+        key,
+        resets,
+        (memory, max_scratch_bytes, variant),
+    )[:2]
+
+
+def rnn(
+    x: ArrayLike,
+    h_0: ArrayLike | None,
+    weights: ArrayLike,
+    seq_lengths: ArrayLike | None,
+    input_size: int,
+    hidden_size: int,
+    num_layers: int,
+    dropout: float,
+    bidirectional: bool,
+    precision: Any = None,
+    *,
+    nonlinearity: Literal["tanh", "relu"] = "tanh",
+    key: Array | None = None,
+    resets: ArrayLike | None = None,
+    memory: Memory = "fast",
+    max_scratch_bytes: int | None = None,
+    variant: str | None = None,
+) -> tuple[Array, Array]:
+    """As `lstm`, with one state."""
+    network = network_of(plain_cell(nonlinearity), input_size, hidden_size, num_layers, bidirectional)
+    return _run(
+        network,
+        x,
+        h_0,
+        None,
+        weights,
+        seq_lengths,
+        dropout,
+        precision,
+        key,
+        resets,
+        (memory, max_scratch_bytes, variant),
+    )[:2]
+
+
+def _checked(name: str, given: ArrayLike | None, shape: tuple[int, ...], *dtypes: str) -> Any:
+    if given is None:
+        return absent()
+    array = jnp.asarray(given)
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, got {array.shape}")
+    if array.dtype.name not in dtypes:
+        raise TypeError(f"{name} must be {' or '.join(dtypes)}, got {array.dtype}")
+    return array
+
+
+def _lengths(given: ArrayLike | None, rows: int, steps: int) -> Any:
+    if given is None:
+        return absent()
+    lengths = jnp.asarray(given)
+    if not jnp.issubdtype(lengths.dtype, jnp.integer):
+        raise TypeError(f"seq_lengths must hold integers, got {lengths.dtype}")
+    if lengths.dtype != jnp.int32:  # so that narrowing cannot wrap
+        lengths = lengths.clip(0, min(steps, jnp.iinfo(lengths.dtype).max)).astype(jnp.int32)
+    return _checked("seq_lengths", lengths, (rows,), "int32")
+
+
+def _row_keys(dropout: float, key: Array | None, layers: int, rows: int) -> Any:
+    """A key for each row, so that its masks do not depend on how rows are sharded or mapped."""
+    if not 0 <= dropout <= 1:
+        raise ValueError(f"dropout must be from 0 to 1, got {dropout}")
+    if dropout == 0:
+        return absent()
+    if key is None:
+        raise ValueError(
+            f"dropout is {dropout}, so it needs a key: pass key=jax.random.key(...), or a dropout of 0"
+        )
+    return jax.random.bits(key, (rows, 2), jnp.uint32) if layers > 1 else absent()
+
+
+def _run(
+    network: Network,
+    given: ArrayLike,
+    h_0: ArrayLike | None,
+    c_0: ArrayLike | None,
+    weights: ArrayLike,
+    seq_lengths: ArrayLike | None,
+    dropout: float,
+    precision: Any,
+    key: Array | None,
+    resets: ArrayLike | None,
+    keywords: tuple[Memory, int | None, str | None],
+) -> tuple[Array, Array, Array]:
+    check_keywords(*keywords)
+    x, flat = jnp.asarray(given), jnp.asarray(weights)
+    if x.ndim != 3 or x.shape[-1] != network.input_size:
+        raise ValueError(f"x must have shape [batch, steps, {network.input_size}], got {x.shape}")
+    if x.dtype.name not in REAL_TYPES or flat.dtype != x.dtype:
+        raise TypeError(f"x is {x.dtype} and weights {flat.dtype}, but they must be one floating type")
+    check_flat(flat, network)
+    rows, steps, _ = x.shape
+    allowed, states = state_types(x.dtype.name), []
+    for name, state in (("h_0", h_0), ("c_0", c_0)):
+        states.append(_checked(name, state, network.state_shapes(rows)[0], *allowed))
+        allowed = allowed if state is None else (states[-1].dtype.name,)
+    memory, cap, variant = keywords
+    settings = Settings(
+        network, allowed[0], allows_tf32(precision), float(dropout), memory, cap or 0, variant or ""
+    )
+    y, h, c, _ = Forward(settings)(
+        x,
+        flat,
+        _lengths(seq_lengths, rows, steps),
+        _checked("resets", resets, (rows, steps), "bool"),
+        _row_keys(dropout, key, network.layers, rows),
+        *states,
+    )
+    return y, h, c

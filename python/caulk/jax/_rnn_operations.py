@@ -1,0 +1,218 @@
+"""The recurrent primitives.
+
+Differentiating forward gives a linear map of the tangents that exists only to be transposed into backward. So
+`vmap` has already merged its calls when `grad` sees them, and only the gradients that are wanted are made.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from .._network import Network
+from .._plans import CPU, Site, rnn_plan
+from ._primitive import (
+    BLIND_WORKSPACE_BYTES,
+    Arrays,
+    Axes,
+    Dims,
+    Operation,
+    Signature,
+    absent,
+    is_absent,
+    result_types,
+    transposed,
+)
+
+_X, _Y, _WEIGHTS, _SAVED = (
+    ("row", "step", "input"),
+    ("row", "step", "output"),
+    ("weight",),
+    ("step", "row", "byte"),
+)
+_STATE = ("entry", "row", "unit")
+# x, weights, lengths, resets and row_keys, which both passes take first.
+_COMMON = (_X, _WEIGHTS, ("row",), ("row", "step"), ("row", "word"))
+_DIFFERENTIABLE = (0, 1, 5, 6)  # x, weights, h and c, among forward's operands
+
+
+@dataclass(frozen=True)
+class Settings:
+    network: Network
+    state_dtype: str
+    allow_tf32: bool
+    dropout: float
+    memory: str
+    max_scratch_bytes: int
+    variant: str
+
+    def plan(self, x: Any, mode: str, site: Site | None, size_name: str) -> tuple[dict[str, Any], int]:
+        rows, steps = (max(size, 1) for size in x.shape[:2])
+        problem = self.network.problem(
+            x.dtype.name,
+            self.state_dtype,
+            mode,
+            self.allow_tf32,
+            steps,
+            rows,
+            self.max_scratch_bytes,
+            self.variant,
+        )
+        if site is not None:
+            size = getattr(rnn_plan(site, problem), size_name)
+        else:
+            # What does not shrink with the chunks is of much the same size on every back end.
+            plan = rnn_plan(CPU, problem._replace(variant="", max_scratch_bytes=0))
+            size = (
+                self.max_scratch_bytes
+                or 2 * max(plan.forward_workspace_bytes, plan.backward_workspace_bytes)
+                + BLIND_WORKSPACE_BYTES
+            )
+            problem = problem._replace(max_scratch_bytes=size)
+        return {**problem._asdict(), "dropout": self.dropout}, size
+
+    def sizes(self) -> list[tuple[str, int]]:
+        entries, units = self.network.state_shapes()[0]
+        return [("output", self.network.output_size), ("entry", entries), ("unit", units)]
+
+
+class _Recurrent(Operation):
+    def mapped(self, size: int, operands: Arrays, dims: Dims) -> tuple[Arrays, Dims]:
+        """As one call with more rows, unless each call has weights, or their gradient, of its own."""
+        single = [
+            jax.ShapeDtypeStruct(tuple(np.delete(x.shape, () if dim is None else dim).tolist()), x.dtype)
+            for x, dim in zip(operands, dims, strict=True)
+        ]
+        signature = self.signature(single)
+        results = [None if result is None else result[0] for result in signature.results]
+        if dims[1] is not None or _WEIGHTS in results:
+            return self._looped(operands, dims), [0] * len(results)
+
+        def folded(x: Any, dim: int | None, axes: Axes | None) -> Any:
+            if axes is None or "row" not in axes:
+                return x
+            at = axes.index("row")
+            return jax.lax.collapse(
+                jnp.moveaxis(jnp.broadcast_to(x, (size, *x.shape)) if dim is None else x, dim or 0, at),
+                at,
+                at + 2,
+            )
+
+        outputs = self(*(folded(*entry) for entry in zip(operands, dims, signature.operands, strict=True)))
+        out_dims = [None if axes is None else axes.index("row") for axes in results]
+        return [
+            y if at is None else y.reshape(*y.shape[:at], size, single[0].shape[0], *y.shape[at + 1 :])
+            for y, at in zip(outputs, out_dims, strict=True)
+        ], out_dims
+
+    def _looped(self, operands: Arrays, dims: Dims) -> Any:
+        mapped = {i: jnp.moveaxis(operands[i], dim, 0) for i, dim in enumerate(dims) if dim is not None}
+        return jax.lax.map(lambda slices: self(*(slices.get(i, x) for i, x in enumerate(operands))), mapped)
+
+    def jvp(self, operands: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
+        raise NotImplementedError("caulk's recurrent networks have no second derivatives in JAX")
+
+
+def _present(axes: tuple[Axes, ...], operands: Arrays) -> list[Axes | None]:
+    return [None if is_absent(operand) else own for own, operand in zip(axes, operands, strict=True)]
+
+
+@dataclass(frozen=True)
+class Forward(_Recurrent):
+    """From the common operands, h and c to y, h, c and the saved array."""
+
+    target = "caulk_rnn"
+
+    settings: Settings
+    trains: bool = False
+
+    @property
+    def _mode(self) -> str:
+        return self.settings.memory if self.trains else "inference"
+
+    def signature(self, operands: Arrays) -> Signature:
+        network, dtype, state = (
+            self.settings.network,
+            operands[0].dtype,
+            (_STATE, jnp.dtype(self.settings.state_dtype)),
+        )
+        return Signature(
+            _present((*_COMMON, _STATE, _STATE), operands),
+            [
+                (_Y, dtype),
+                state,
+                state if network.cell == "lstm" else None,
+                (_SAVED, np.uint8) if self.trains else None,
+            ],
+            splittable=["row"],
+            other_sizes=[*self.settings.sizes(), ("byte", network.saved_row_bytes(dtype.name, self._mode))],
+        )
+
+    def plan(self, operands: Arrays, site: Site | None) -> tuple[dict[str, Any], int]:
+        return self.settings.plan(operands[0], self._mode, site, "forward_workspace_bytes")
+
+    def jvp(self, operands: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
+        if self.trains:
+            return super().jvp(operands, tangents)
+        *results, saved = replace(self, trains=True)(*operands)
+        given = [absent() if tangents[index] is None else tangents[index] for index in _DIFFERENTIABLE]
+        derivatives = _tangents.bind(*operands, saved, *given, operation=self)
+        return [*results, _like_absent(results[0])], [*derivatives, None]
+
+
+@dataclass(frozen=True)
+class _Backward(_Recurrent):
+    """From the common operands, the saved array, dy, dh and dc to the gradients of x, the weights, h and c."""
+
+    target = "caulk_rnn_backward"
+
+    settings: Settings
+    wanted: tuple[bool, ...]
+
+    def signature(self, operands: Arrays) -> Signature:
+        dtype, state = operands[0].dtype, (_STATE, jnp.dtype(self.settings.state_dtype))
+        results = zip([(_X, dtype), (_WEIGHTS, dtype), state, state], self.wanted, strict=True)
+        return Signature(
+            _present((*_COMMON, _SAVED, _Y, _STATE, _STATE), operands),
+            [result if is_wanted else None for result, is_wanted in results],
+            splittable=["row"],
+            other_sizes=self.settings.sizes(),
+        )
+
+    def plan(self, operands: Arrays, site: Site | None) -> tuple[dict[str, Any], int]:
+        return self.settings.plan(operands[0], self.settings.memory, site, "backward_workspace_bytes")
+
+
+def _like_absent(array: Any) -> Any:
+    """Absent, and varying over the same shards."""
+    return jnp.zeros_like(array, np.float32, (0,))
+
+
+def _run_backward(settings: Settings, cotangents: Arrays, operands: Arrays) -> Arrays:
+    *common, _, _, saved = operands[:-4]
+    backward = _Backward(settings, tuple(ad.is_undefined_primal(tangent) for tangent in operands[-4:]))
+    gradients = backward(
+        *common, saved, *(absent() if cotangent is None else cotangent for cotangent in cotangents)
+    )
+    return [*[None] * (len(operands) - 4), *gradients]
+
+
+def _refuse_forward_mode(*_: Any, **__: Any) -> NoReturn:
+    raise NotImplementedError("caulk's recurrent networks have no forward-mode derivatives in JAX")
+
+
+# From forward's operands, the saved array and four tangents to the tangents of y, h and c.
+_tangents = Primitive("caulk_rnn_tangents")
+_tangents.multiple_results = True
+_tangents.def_abstract_eval(lambda *operands, operation: result_types(*operands[:7], operation=operation)[:3])
+_tangents.def_impl(_refuse_forward_mode)
+mlir.register_lowering(_tangents, _refuse_forward_mode)
+batching.fancy_primitive_batchers[_tangents] = _refuse_forward_mode
+ad.primitive_transposes[_tangents] = lambda cotangents, *operands, operation: transposed(
+    partial(_run_backward, operation.settings), cotangents, operands
+)

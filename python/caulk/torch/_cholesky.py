@@ -1,0 +1,245 @@
+"""Factorisations and solves. The operators know only the lower triangle."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import _strided
+from .._plans import CHOLESKY_TYPES, REAL_PART
+from .._shapes import cholesky_batch
+from ._operator import Dims, Operator, Tensors, with_leading_batch
+from ._tensors import TYPE_NAMES, TorchLibrary, check_tensors, common_type, resolved
+
+
+class _FactorOptions(NamedTuple):
+    symmetrize: bool
+
+
+class _Factor(Operator[_FactorOptions]):
+    """Without b, it has no x and no log determinant."""
+
+    schema = (
+        "cholesky(Tensor a, Tensor? jitter, Tensor? b, bool symmetrize)"
+        " -> (Tensor factor, Tensor x, Tensor log_determinant, Tensor status)"
+    )
+    fixed = 3
+    options_type = _FactorOptions
+
+    def allocate(self, options: _FactorOptions, tensors: Tensors) -> Tensors:
+        a, _, b = tensors
+        batch = _checked_batch(*tensors)
+        factor, status = a.new_empty((*batch, *a.shape[-2:])), a.new_empty(batch, dtype=torch.int32)
+        if b is None:
+            return factor, None, None, status
+        return factor, a.new_empty((*batch, *b.shape[-2:])), a.new_empty(batch, dtype=_real_type(a)), status
+
+    def launch(self, options: _FactorOptions, tensors: Tensors, outputs: Tensors) -> None:
+        a, jitter, b = (None if tensor is None else resolved(tensor) for tensor in tensors)
+        factor, x, log_determinant, status = outputs
+        _strided.cholesky(
+            TorchLibrary(factor),
+            TYPE_NAMES[factor.dtype],
+            a,
+            jitter,
+            b,
+            options.symmetrize,
+            factor=factor,
+            x=x,
+            log_determinant=log_determinant,
+            status=status,
+        )
+
+    def reference(self, options: _FactorOptions, tensors: Tensors) -> Tensors:
+        a, jitter, b = tensors
+        a = a.expand(*_checked_batch(*tensors), *a.shape[-2:])
+        if options.symmetrize:
+            a = _hermitian(a)
+        if jitter is not None:
+            a = a + jitter[..., None, None] * torch.eye(a.shape[-1], dtype=a.dtype, device=a.device)
+        factor, status = torch.linalg.cholesky_ex(a)
+        if b is None:
+            return factor, None, None, status
+        spoiled = factor * torch.where(status == 0, 1, torch.nan)[..., None, None].to(a.dtype)
+        return factor, _solve_by_halves(spoiled, b), 2 * _diagonal(spoiled).log().sum(-1), status
+
+    def mapped(
+        self, size: int, dims: Dims, options: _FactorOptions, tensors: Tensors
+    ) -> tuple[Tensors, Dims]:
+        solved = None if tensors[2] is None else 0
+        return self(options, *with_leading_batch(dims, tensors, (2, 0, 2))), (0, solved, solved, 0)
+
+    def kept(self, options: _FactorOptions, outputs: Tensors) -> Tensors:
+        return outputs[:2]
+
+    def gradients(
+        self,
+        options: _FactorOptions,
+        tensors: Tensors,
+        kept: Tensors,
+        cotangents: Tensors,
+        wanted: Sequence[bool],
+    ) -> Tensors:
+        """That of a is Hermitian, whichever triangles were read."""
+        (a, jitter, b), (factor, x), (d_factor, dx, d_log, _) = tensors, kept, cotangents
+        db, terms = None, []
+        if b is not None and dx is not None:
+            (db,) = _solve((), factor, dx)
+        if wanted[0] or wanted[1]:
+            if db is not None:
+                terms.append(-db @ x.mH)
+            if b is not None and d_log is not None:
+                identity = torch.eye(a.shape[-1], dtype=a.dtype, device=a.device)
+                terms.append(d_log[..., None, None] * _solve((), factor, identity)[0])
+            if d_factor is not None:
+                lower = (factor.mH @ d_factor).tril()
+                middle = (lower + lower.tril(-1).mH) / 2
+                half = torch.linalg.solve_triangular(factor.mH, middle, upper=True)
+                terms.append(torch.linalg.solve_triangular(factor, half, upper=False, left=False))
+        da = _hermitian(sum(terms[1:], terms[0])) if terms else None
+        return (
+            da.sum_to_size(a.shape) if wanted[0] and da is not None else None,
+            _diagonal(da).sum(-1).sum_to_size(jitter.shape) if wanted[1] and da is not None else None,
+            db.sum_to_size(b.shape) if wanted[2] and db is not None else None,
+        )
+
+
+class _Solve(Operator[tuple[()]]):
+    schema = "cholesky_solve(Tensor factor, Tensor b) -> Tensor"
+    fixed = 2
+    options_type = tuple
+
+    def allocate(self, options: tuple[()], tensors: Tensors) -> Tensors:
+        return (tensors[1].new_empty(_checked_solution(*tensors)),)
+
+    def launch(self, options: tuple[()], tensors: Tensors, outputs: Tensors) -> None:
+        (factor, b), (x,) = tensors, outputs
+        _strided.cholesky_solve(TorchLibrary(x), TYPE_NAMES[x.dtype], resolved(factor), resolved(b), x=x)
+
+    def reference(self, options: tuple[()], tensors: Tensors) -> Tensors:
+        _checked_solution(*tensors)
+        return (_solve_by_halves(*tensors),)
+
+    def mapped(self, size: int, dims: Dims, options: tuple[()], tensors: Tensors) -> tuple[Tensors, Dims]:
+        return self(options, *with_leading_batch(dims, tensors, (2, 2))), (0,)
+
+    def kept(self, options: tuple[()], outputs: Tensors) -> Tensors:
+        return outputs
+
+    def gradients(
+        self, options: tuple[()], tensors: Tensors, kept: Tensors, cotangents: Tensors, wanted: Sequence[bool]
+    ) -> Tensors:
+        """As `torch.cholesky_solve`'s, the factor's is that of a full matrix, of which only one triangle is read."""
+        (factor, b), (x,), (dx,) = tensors, kept, cotangents
+        if dx is None:
+            return None, None
+        (db,) = self((), factor, dx)
+        return (
+            (-2 * _hermitian(db @ x.mH) @ factor.tril()).sum_to_size(factor.shape) if wanted[0] else None,
+            db.sum_to_size(b.shape) if wanted[1] else None,
+        )
+
+
+def _checked_batch(a: Tensor, jitter: Tensor | None, b: Tensor | None) -> tuple[int, ...]:
+    common_type(CHOLESKY_TYPES, a=a, b=b)
+    if jitter is not None and (jitter.device != a.device or jitter.dtype != _real_type(a)):
+        raise RuntimeError(
+            f"jitter must be {_real_type(a)} on {a.device}, got {jitter.dtype} on {jitter.device}"
+        )
+    return cholesky_batch(
+        RuntimeError, "a", a.shape, None if b is None else b.shape, () if jitter is None else jitter.shape
+    )
+
+
+def _checked_solution(factor: Tensor, b: Tensor) -> tuple[int, ...]:
+    common_type(CHOLESKY_TYPES, factor=factor, b=b)
+    return (*cholesky_batch(RuntimeError, "factor", factor.shape, b.shape), *b.shape[-2:])
+
+
+def _real_type(a: Tensor) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, REAL_PART[TYPE_NAMES[a.dtype]])
+    return dtype
+
+
+def _hermitian(a: Tensor) -> Tensor:
+    return (a + a.mH) / 2
+
+
+def _diagonal(a: Tensor) -> Tensor:
+    return a.diagonal(0, -2, -1).real
+
+
+def _solve_by_halves(factor: Tensor, b: Tensor) -> Any:
+    return torch.linalg.solve_triangular(
+        factor.mH, torch.linalg.solve_triangular(factor, b, upper=False), upper=True
+    )
+
+
+def _delivered(result: Tensor, out: Tensor | None) -> Tensor:
+    if out is None:
+        return result
+    if result.requires_grad:
+        raise RuntimeError("functions with out= arguments don't support automatic differentiation")
+    if out.device != result.device or not torch.can_cast(result.dtype, out.dtype):
+        raise RuntimeError(
+            f"out must take {result.dtype} on {result.device}, got {out.dtype} on {out.device}"
+        )
+    return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
+
+
+_factor, _solve = _Factor(), _Solve()
+
+
+class CholeskyResult(NamedTuple):
+    L: Tensor
+    info: Tensor
+
+
+def cholesky_ex(
+    input: Tensor,
+    *,
+    upper: bool = False,
+    check_errors: bool = False,
+    out: tuple[Tensor, Tensor] | None = None,
+) -> CholeskyResult:
+    """As `torch.linalg.cholesky_ex`."""
+    check_tensors(input=input)
+    cholesky_batch(RuntimeError, "input", input.shape)
+    common_type(CHOLESKY_TYPES, input=input)
+    # The transpose of a Hermitian matrix is its conjugate, whose lower factor is the transpose of U.
+    factor, _, _, info = _factor(_FactorOptions(False), input.mT if upper else input, None, None)
+    if check_errors:
+        torch.ops.aten._linalg_check_errors(info, "linalg.cholesky", is_matrix=input.dim() == 2)
+    factor_out, info_out = out or (None, None)
+    return CholeskyResult(_delivered(factor.mT if upper else factor, factor_out), _delivered(info, info_out))
+
+
+def cholesky(input: Tensor, *, upper: bool = False, out: Tensor | None = None) -> Tensor:
+    """As `torch.linalg.cholesky`. To raise its error, it waits for a GPU."""
+    return _delivered(cholesky_ex(input, upper=upper, check_errors=True).L, out)
+
+
+def cholesky_solve(
+    input: Tensor, input2: Tensor, upper: bool = False, *, out: Tensor | None = None
+) -> Tensor:
+    """As `torch.cholesky_solve`: `input` is b, and `input2` the factor."""
+    check_tensors(input=input, input2=input2)
+    return _delivered(_solve((), input2.mH if upper and input2.dim() >= 2 else input2, input)[0], out)
+
+
+def spd_solve(a: Tensor, b: Tensor, *, jitter: float | Tensor = 0) -> tuple[Tensor, Tensor, Tensor]:
+    """With A = (a + a^H) / 2 + jitter I, gives the solution of A x = b, log det A, and a status, in one pass.
+
+    b is [..., n, k], or one vector [n], and jitter is a number or [...]. A status is 0, or the order of the first
+    leading minor that is not positive definite, and then that matrix's other results are NaN.
+    """
+    check_tensors(a=a, b=b)
+    common_type(CHOLESKY_TYPES, a=a, b=b)
+    jitters = jitter if isinstance(jitter, Tensor) else None
+    if not isinstance(jitter, Tensor) and jitter != 0:
+        jitters = a.new_full((), jitter, dtype=_real_type(a))
+    _, x, log_determinant, status = _factor(
+        _FactorOptions(True), a, jitters, b[:, None] if b.dim() == 1 else b
+    )
+    return x[..., 0] if b.dim() == 1 else x, log_determinant, status

@@ -1,0 +1,259 @@
+"""Makes a kernel a PyTorch operator, and sends each call down the cheapest route that is right for it.
+
+| a call | goes |
+|---|---|
+| on plain tensors | straight to the kernel, through an autograd function if it needs one |
+| that is being traced, or on a tensor subclass | through the dispatcher, as `torch.ops.caulk.<name>` |
+| under `vmap` or `grad` | through an autograd function that `torch.func` can transform |
+| under forward mode | to the same computation in PyTorch's own operators |
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+# An operator's tensors are one flat sequence, with None for those that a call lacks.
+Tensors: TypeAlias = Sequence[Any]
+Dims: TypeAlias = Sequence[int | None]
+Options = TypeVar("Options", bound=tuple[Any, ...])
+
+_LIBRARY = torch.library.Library("caulk", "DEF")  # type: ignore[no-untyped-call]
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
+class Operator(ABC, Generic[Options]):
+    """Its schema has `fixed` tensors, then a list of them if it has `weights`, and then its options' fields.
+
+    Exported programs store schemas, so one can only gain arguments that have defaults.
+    """
+
+    schema: ClassVar[str]
+    fixed: ClassVar[int]
+    options_type: Callable[..., Options]
+
+    def __init__(self) -> None:
+        name = _LIBRARY.define(self.schema, tags=[torch.Tag.pt2_compliant_tag])  # type: ignore[no-untyped-call]
+        self.op = getattr(torch.ops.caulk, name).default
+        self._has_list = "Tensor[] weights" in self.schema
+        self._returns_list = self.schema.endswith("Tensor[]")
+        for key, kernel in (
+            ("CPU", self._run_repeatably),
+            ("CUDA", self._run_repeatably),
+            ("Autograd", self._differentiably),
+        ):
+            _LIBRARY.impl(name, self._for_dispatcher(kernel), key)  # type: ignore[no-untyped-call]
+        torch.library.register_fake(self.op, self._for_dispatcher(self.allocate), lib=_LIBRARY)
+        torch.library.register_vmap(self.op, self._mapped_by_dispatcher, lib=_LIBRARY)
+
+    @abstractmethod
+    def allocate(self, options: Options, tensors: Tensors) -> Tensors:
+        """Checks everything, and makes the outputs. The tensors may be fake, and their sizes symbolic."""
+
+    @abstractmethod
+    def launch(self, options: Options, tensors: Tensors, outputs: Tensors) -> None: ...
+
+    @abstractmethod
+    def reference(self, options: Options, tensors: Tensors) -> Tensors:
+        """The outputs, by PyTorch's own operators. One that has no derivative may be None."""
+
+    @abstractmethod
+    def mapped(self, size: int, dims: Dims, options: Options, tensors: Tensors) -> tuple[Tensors, Dims]:
+        """The outputs and their mapped axes, for tensors that `vmap` has unwrapped."""
+
+    def with_gaps(self, options: Options, tensors: Tensors, outputs: Tensors) -> Tensors:
+        """The outputs that `launch` may not write all of."""
+        return ()
+
+    def kept(self, options: Options, outputs: Tensors) -> Tensors:
+        """The outputs that `gradients` needs."""
+        return ()
+
+    def gradients(
+        self, options: Options, tensors: Tensors, kept: Tensors, cotangents: Tensors, wanted: Sequence[bool]
+    ) -> Tensors:
+        """One for each tensor. It is differentiable in turn. A cotangent of None is zero."""
+        return self.gradients_by_reference(options, tensors, cotangents, wanted)
+
+    def gradients_by_reference(
+        self, options: Options, tensors: Tensors, cotangents: Tensors, wanted: Sequence[bool]
+    ) -> Tensors:
+        chosen = [index for index, is_wanted in enumerate(wanted) if is_wanted]
+        used: list[Tensor] = []
+
+        def function(*varied: Tensor) -> list[Tensor]:
+            replaced = dict(zip(chosen, varied, strict=True))
+            outputs = self.reference(options, [replaced.get(i, t) for i, t in enumerate(tensors)])
+            pairs = [
+                (y, dy) for y, dy in zip(outputs, cotangents, strict=True) if y is not None and dy is not None
+            ]
+            used.extend(dy for _, dy in pairs)
+            return [y for y, _ in pairs]
+
+        if all(cotangent is None for cotangent in cotangents):
+            return [None] * len(tensors)
+        pull_back = torch.func.vjp(function, *(tensors[index] for index in chosen))[1]
+        found = dict(zip(chosen, pull_back(used), strict=True))
+        return [found.get(index) for index in range(len(tensors))]
+
+    def __call__(self, options: Options, *tensors: Any) -> Tensors:
+        """An output that the call lacks is None or empty."""
+        if torch.compiler.is_compiling():
+            return self._dispatched(options, tensors)
+        if _is_forward_mode():
+            return self.reference(options, tensors)
+        if torch._C._are_functorch_transforms_active():
+            return _TransformedNode.apply(self, options, *tensors)  # type: ignore[no-any-return, no-untyped-call]
+        given = [tensor for tensor in tensors if tensor is not None]
+        if _are_plain(given):
+            return self._recorded(self._run, options, tensors)
+        # What `is_grads_batched` wraps its tensors in takes no rule from Python.
+        if any(torch._C._functorch.is_legacy_batchedtensor(tensor) for tensor in given):
+            return self.reference(options, tensors)
+        return self._dispatched(options, tensors)
+
+    def _run(self, options: Options, tensors: Tensors) -> Tensors:
+        outputs = self.allocate(options, tensors)
+        self.launch(options, tensors, outputs)
+        return outputs
+
+    def _run_repeatably(self, options: Options, tensors: Tensors) -> Tensors:
+        """Whoever calls through the dispatcher sees every output, and may compare two runs."""
+        outputs = self.allocate(options, tensors)
+        for output in self.with_gaps(options, tensors, outputs):
+            output.zero_()
+        self.launch(options, tensors, outputs)
+        return outputs
+
+    def _recorded(
+        self, kernel: Callable[[Options, Tensors], Tensors], options: Options, tensors: Tensors
+    ) -> Tensors:
+        if needs_gradients(tensors):
+            return _Node.apply(self, (kernel, options), *tensors)  # type: ignore[no-any-return, no-untyped-call]
+        return kernel(options, tensors)
+
+    def _dispatched(self, options: Options, tensors: Tensors) -> Tensors:
+        listed = [list(tensors[self.fixed :])] if self._has_list else []
+        outputs = self.op(*tensors[: self.fixed], *listed, *options)
+        return (outputs,) if isinstance(outputs, Tensor) else tuple(outputs)
+
+    def _below_autograd(self, options: Options, tensors: Tensors) -> Tensors:
+        with torch._C._AutoDispatchBelowAutograd():
+            return self._dispatched(options, tensors)
+
+    def _differentiably(self, options: Options, tensors: Tensors) -> Tensors:
+        # Inside the dispatcher, `torch.func.grad` cannot take an autograd function.
+        if _is_forward_mode() or (torch._C._are_functorch_transforms_active() and needs_gradients(tensors)):
+            return self.reference(options, tensors)
+        return self._recorded(self._below_autograd, options, tensors)
+
+    def _split(self, arguments: Sequence[Any]) -> tuple[Options, Tensors]:
+        listed = arguments[self.fixed] if self._has_list else []
+        options = self.options_type(*arguments[self.fixed + self._has_list :])
+        return options, (*arguments[: self.fixed], *listed)
+
+    def _as_returned(self, values: Sequence[Any]) -> Any:
+        if self._returns_list:
+            return list(values)
+        return values[0] if len(values) == 1 else tuple(values)
+
+    def _for_dispatcher(self, kernel: Callable[[Options, Tensors], Tensors]) -> Callable[..., Any]:
+        def adapted(*arguments: Any) -> Any:
+            return self._as_returned(_filled(kernel(*self._split(arguments)), arguments[0]))
+
+        return adapted
+
+    def _mapped_by_dispatcher(self, info: Any, in_dims: Sequence[Any], *arguments: Any) -> tuple[Any, Any]:
+        options, tensors = self._split(arguments)
+        dims = (*in_dims[: self.fixed], *(in_dims[self.fixed] if self._has_list else []))
+        outputs, out_dims = self.mapped(info.batch_size, dims, options, tensors)
+        return self._as_returned(_filled(outputs, arguments[0])), self._as_returned(out_dims)
+
+
+def needs_gradients(tensors: Tensors) -> bool:
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+
+
+def _is_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def _are_plain(tensors: Sequence[Tensor]) -> bool:
+    """Whether they have addresses, and nothing is watching what is done with them."""
+    return (
+        all(type(tensor) in _PLAIN_TYPES and torch._C._has_storage(tensor) for tensor in tensors)
+        and (tensors[0].is_cuda or tensors[0].is_cpu)
+        and not torch._C._is_torch_function_mode_enabled()
+        and torch._C._len_torch_dispatch_stack() == 0
+        and torch._C._get_tracing_state() is None
+    )
+
+
+def _filled(outputs: Tensors, beside: Tensor) -> list[Tensor]:
+    """A schema's outputs cannot be None."""
+    return [
+        torch.empty(0, dtype=torch.uint8, device=beside.device) if output is None else output
+        for output in outputs
+    ]
+
+
+def _remember(ctx: Any, operator: Operator[Any], options: Any, tensors: Tensors, outputs: Tensors) -> None:
+    ctx.operator, ctx.options, ctx.inputs = operator, options, len(tensors)
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*tensors, *operator.kept(options, outputs))
+
+
+def _backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
+    saved = ctx.saved_tensors
+    tensors, kept = saved[: ctx.inputs], saved[ctx.inputs :]
+    return (
+        None,
+        None,
+        *ctx.operator.gradients(ctx.options, tensors, kept, cotangents, ctx.needs_input_grad[2:]),
+    )
+
+
+class _Node(torch.autograd.Function):
+    """Cheaper to apply than the next, for which PyTorch inspects a signature at each call."""
+
+    @staticmethod
+    def forward(ctx: Any, operator: Operator[Any], kernel_and_options: Any, *tensors: Any) -> Any:
+        kernel, options = kernel_and_options
+        outputs = tuple(kernel(options, tensors))
+        _remember(ctx, operator, options, tensors, outputs)
+        return outputs
+
+    backward = staticmethod(_backward)
+
+
+class _TransformedNode(torch.autograd.Function):
+    @staticmethod
+    def forward(operator: Operator[Any], options: Any, *tensors: Any) -> Any:
+        return tuple(operator(options, *tensors))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        _remember(ctx, inputs[0], inputs[1], inputs[2:], output)
+
+    backward = staticmethod(_backward)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, operator: Operator[Any], options: Any, *tensors: Any) -> Any:
+        outputs, out_dims = operator.mapped(info.batch_size, in_dims[2:], options, tensors)
+        return tuple(outputs), tuple(out_dims)
+
+
+def with_leading_batch(dims: Dims, tensors: Tensors, ranks: Sequence[int]) -> list[Any]:
+    """For an operator that broadcasts: makes the mapped axis the outermost, beyond every batch axis.
+
+    `ranks` counts each tensor's axes that are not batch axes.
+    """
+    rows = list(zip(tensors, dims, ranks, strict=True))
+    batch_rank = max(t.dim() - (dim is not None) - rank for t, dim, rank in rows if t is not None)
+    return [
+        t if dim is None else t.movedim(dim, 0)[(slice(None), *[None] * (batch_rank + rank + 1 - t.dim()))]
+        for t, dim, rank in rows
+    ]

@@ -1,0 +1,222 @@
+"""The recurrent operators: forward, and backward as an operator of its own."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ._operator import Dims, Operator, Tensors
+from ._rnn_call import Launch, RnnInputs, RnnOptions, check, checked_sizes
+from ._rnn_reference import run_by_steps
+from ._tensors import TYPE_NAMES
+
+_INPUTS = (
+    "Tensor x, Tensor? h, Tensor? c, Tensor? lengths, Tensor? resets, Tensor? step_starts, Tensor? row_keys"
+)
+_OPTIONS = (
+    "str cell, int input_size, int hidden_size, int projection_size, int layers, bool bidirectional, bool bias,"
+    " bool batch_first, float dropout, str mode, int max_scratch_bytes, str variant"
+)
+_COMMON = len(RnnInputs._fields)
+_PADDING = 16  # each part of a saved row has a multiple of this many units
+
+
+class _Forward(Operator[RnnOptions]):
+    schema = f"rnn({_INPUTS}, Tensor[] weights, {_OPTIONS}) -> (Tensor y, Tensor h, Tensor c, Tensor saved)"
+    fixed = _COMMON
+    options_type = RnnOptions
+
+    def allocate(self, options: RnnOptions, tensors: Tensors) -> Tensors:
+        inputs, network = RnnInputs(*tensors[:_COMMON]), options.network
+        steps, rows, shapes = checked_sizes(options, inputs, tensors[_COMMON:])
+        x, state_dtype, saved = inputs.x, inputs.state_dtype, None
+        if options.mode != "inference":
+            width = network.saved_row_bytes(TYPE_NAMES[x.dtype], options.mode)
+            saved = x.new_empty((steps, rows, width), dtype=torch.uint8)
+        return (
+            x.new_empty((*x.shape[:-1], network.output_size)),
+            x.new_empty(shapes[0], dtype=state_dtype),
+            x.new_empty(shapes[1], dtype=state_dtype) if len(shapes) > 1 else None,
+            saved,
+        )
+
+    def launch(self, options: RnnOptions, tensors: Tensors, outputs: Tensors) -> None:
+        inputs, (y, h, c, saved) = RnnInputs(*tensors[:_COMMON]), outputs
+        launch = Launch(options, inputs)
+        launch.plan.forward(
+            launch.call(tensors[_COMMON:], saved, launch.plan.forward_workspace_bytes),
+            launch.sequence(y),
+            (launch.dense(inputs.h), launch.dense(inputs.c)),
+            (launch.dense(h), launch.dense(c)),
+        )
+
+    def reference(self, options: RnnOptions, tensors: Tensors) -> Tensors:
+        inputs, weights = RnnInputs(*tensors[:_COMMON]), tensors[_COMMON:]
+        checked_sizes(options, inputs, weights)
+        return *run_by_steps(options, inputs, weights), None
+
+    def mapped(self, size: int, dims: Dims, options: RnnOptions, tensors: Tensors) -> tuple[Tensors, Dims]:
+        axes = _row_axes(options, len(tensors))
+        out_axes = [
+            axes[0],
+            1,
+            1 if options.cell == "lstm" else None,
+            None if options.mode == "inference" else 1,
+        ]
+        return _mapped(self, size, dims, options, tensors, axes, out_axes, can_fold=True)
+
+    def with_gaps(self, options: RnnOptions, tensors: Tensors, outputs: Tensors) -> Tensors:
+        is_padded = options.hidden_size % _PADDING or options.projection_size % _PADDING
+        is_ragged = RnnInputs(*tensors[:_COMMON]).lengths is not None
+        return self.kept(options, outputs) if is_padded or is_ragged else ()
+
+    def kept(self, options: RnnOptions, outputs: Tensors) -> Tensors:
+        return () if options.mode == "inference" else outputs[3:]
+
+    def gradients(
+        self,
+        options: RnnOptions,
+        tensors: Tensors,
+        kept: Tensors,
+        cotangents: Tensors,
+        wanted: Sequence[bool],
+    ) -> Tensors:
+        # A program that was exported for inference has saved nothing.
+        if options.mode == "inference":
+            options = options._replace(mode="fast")
+            with torch.no_grad():
+                kept = self(options, *tensors)[3:]
+        dy, dh, dc, _ = cotangents
+        chosen = [index for index, is_wanted in enumerate(wanted) if is_wanted]
+        given = *kept, dy, dh, dc if options.cell == "lstm" else None
+        found = _backward(_BackwardOptions(*options, chosen), *tensors[:_COMMON], *given, *tensors[_COMMON:])
+        return _scattered(chosen, found, len(tensors))
+
+
+# `wanted` has the positions, among forward's tensors, of those whose gradients are the outputs.
+_BackwardOptions = NamedTuple(
+    "_BackwardOptions", [*RnnOptions.__annotations__.items(), ("wanted", list[int])]
+)  # type: ignore[misc]
+
+
+class _Backward(Operator[Any]):
+    schema = (
+        f"rnn_backward({_INPUTS}, Tensor? saved, Tensor? dy, Tensor? dh, Tensor? dc, Tensor[] weights, {_OPTIONS},"
+        " int[] wanted) -> Tensor[]"
+    )
+    fixed = _COMMON + 4
+    options_type = _BackwardOptions
+
+    def _of_forward(self, options: Any, tensors: Tensors) -> tuple[RnnOptions, Tensors]:
+        return RnnOptions(*options[:-1]), (*tensors[:_COMMON], *tensors[self.fixed :])
+
+    def allocate(self, options: Any, tensors: Tensors) -> Tensors:
+        shared, primals = self._of_forward(options, tensors)
+        inputs, (saved, dy, dh, dc) = RnnInputs(*tensors[:_COMMON]), tensors[_COMMON : self.fixed]
+        steps, rows, shapes = checked_sizes(shared, inputs, primals[_COMMON:])
+        x, network = inputs.x, shared.network
+        check(
+            x,
+            "saved",
+            saved,
+            (steps, rows, network.saved_row_bytes(TYPE_NAMES[x.dtype], shared.mode)),
+            torch.uint8,
+        )
+        check(x, "dy", dy, (*x.shape[:-1], network.output_size), x.dtype)
+        check(x, "dh", dh, shapes[0], inputs.state_dtype)
+        check(x, "dc", dc, shapes[-1], inputs.state_dtype)
+        return [primals[index].new_empty(primals[index].shape) for index in options.wanted]
+
+    def launch(self, options: Any, tensors: Tensors, outputs: Tensors) -> None:
+        shared, primals = self._of_forward(options, tensors)
+        saved, dy, dh, dc = tensors[_COMMON : self.fixed]
+        gradients = _scattered(options.wanted, outputs, len(primals))
+        launch = Launch(shared, RnnInputs(*tensors[:_COMMON]))
+        launch.plan.backward(
+            launch.call(primals[_COMMON:], saved, launch.plan.backward_workspace_bytes),
+            launch.sequence(dy),
+            (launch.dense(dh), launch.dense(dc)),
+            launch.sequence(gradients[0]),
+            (launch.dense(gradients[1]), launch.dense(gradients[2])),
+            [launch.dense(gradient) for gradient in gradients[_COMMON:]],
+        )
+
+    def reference(self, options: Any, tensors: Tensors) -> Tensors:
+        shared, primals = self._of_forward(options, tensors)
+        wanted = [index in options.wanted for index in range(len(primals))]
+        found = recurrence.gradients_by_reference(
+            shared, primals, (*tensors[_COMMON + 1 : self.fixed], None), wanted
+        )
+        return [
+            torch.zeros_like(primals[index]) if found[index] is None else found[index]
+            for index in options.wanted
+        ]
+
+    def mapped(self, size: int, dims: Dims, options: Any, tensors: Tensors) -> tuple[Tensors, Dims]:
+        axes = _row_axes(options, len(tensors))
+        axes[_COMMON : self.fixed] = 1, axes[0], 1, 1
+        # A weight's gradient is summed over the rows, so it must not see those of other calls.
+        can_fold = all(index < _COMMON for index in options.wanted)
+        out_axes = [axes[index] if index < _COMMON else 0 for index in options.wanted]
+        return _mapped(self, size, dims, options, tensors, axes, out_axes, can_fold)
+
+
+def _scattered(positions: Sequence[int], values: Tensors, length: int) -> list[Any]:
+    result = [None] * length
+    for position, value in zip(positions, values, strict=True):
+        result[position] = value
+    return result
+
+
+def _row_axes(options: RnnOptions, length: int) -> list[int | None]:
+    """Of forward's tensors."""
+    return [0 if options.batch_first else 1, 1, 1, 0, 1, None, 0, *[None] * (length - _COMMON)]
+
+
+def _mapped(
+    operator: Operator[Any],
+    size: int,
+    dims: Dims,
+    options: Any,
+    tensors: Tensors,
+    axes: Dims,
+    out_axes: Dims,
+    can_fold: bool,
+) -> tuple[Tensors, Dims]:
+    """As one call with more rows, where every call has the same weights and none is packed; else as a loop."""
+    is_packed = RnnInputs(*tensors[:_COMMON]).step_starts is not None
+    if (
+        not can_fold
+        or is_packed
+        or any(dim is not None and axis is None for dim, axis in zip(dims, axes, strict=True))
+    ):
+        calls = [
+            operator(
+                options,
+                *(t if dim is None else t.select(dim, i) for t, dim in zip(tensors, dims, strict=True)),
+            )
+            for i in range(size)
+        ]
+        stacks = zip(zip(*calls, strict=True), out_axes, strict=True)
+        return [None if axis is None else torch.stack(stack) for stack, axis in stacks], [
+            None if axis is None else 0 for axis in out_axes
+        ]
+
+    def beside_rows(tensor: Tensor, dim: int | None, axis: int) -> Tensor:
+        return (
+            tensor.expand(size, *tensor.shape).movedim(0, axis) if dim is None else tensor.movedim(dim, axis)
+        )
+
+    rows = beside_rows(tensors[0], dims[0], axes[0] or 0).shape[(axes[0] or 0) + 1]
+    folded = [
+        t if t is None or axis is None else beside_rows(t, dim, axis).flatten(axis, axis + 1)
+        for t, dim, axis in zip(tensors, dims, axes, strict=True)
+    ]
+    outputs = zip(operator(options, *folded), out_axes, strict=True)
+    return [
+        None if axis is None else output.unflatten(axis, (size, rows)) for output, axis in outputs
+    ], out_axes
+
+
+recurrence, _backward = _Forward(), _Backward()

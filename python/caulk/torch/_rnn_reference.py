@@ -1,0 +1,136 @@
+"""The recurrent operator a step at a time in PyTorch's own operators, for forward mode and higher derivatives."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+from .._network import weight_shapes
+from ._rnn_call import RnnInputs, RnnOptions
+
+_WORD = 0xFFFFFFFF
+
+
+def run_by_steps(
+    options: RnnOptions, inputs: RnnInputs, weights: Sequence[Tensor]
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    network, device = options.network, inputs.x.device
+    steps, rows = inputs.steps_and_rows(options.batch_first)
+    wide = torch.promote_types(inputs.x.dtype, torch.float32)
+    named = {name: weight.to(wide) for name, weight in zip(weight_shapes(network), weights, strict=True)}
+    times = torch.arange(steps, device=device)[:, None, None]
+    active = times < (steps if inputs.lengths is None else inputs.lengths[:, None])
+    cuts = torch.zeros_like(active) if inputs.resets is None else inputs.resets[..., None] & active
+
+    x = inputs.x.to(wide)
+    if inputs.step_starts is not None:
+        x = x[(inputs.step_starts[:, None] + torch.arange(rows, device=device)).clamp(0, len(x) - 1)]
+    elif options.batch_first:
+        x = x.transpose(0, 1)
+    x = torch.where(active, x, 0)
+    initial = [
+        torch.zeros(shape, dtype=wide, device=device) if state is None else state.to(wide)
+        for state, shape in zip((inputs.h, inputs.c), network.state_shapes(rows), strict=False)
+    ]
+
+    finals: list[list[Tensor]] = []
+    with torch.autocast(device.type, enabled=False):
+        for layer in range(network.layers):
+            if layer > 0 and options.dropout > 0:
+                x = x * _dropout_factors(options.dropout, layer - 1, inputs.row_keys, x)
+            halves = []
+            for is_reversed in (False, True)[: network.directions]:
+                suffix = f"_l{layer}_reverse" if is_reversed else f"_l{layer}"
+                own = {
+                    name.removesuffix(suffix): weight
+                    for name, weight in named.items()
+                    if name.endswith(suffix)
+                }
+                y, final = _sweep(
+                    options.cell, own, x, [state[len(finals)] for state in initial], active, cuts, is_reversed
+                )
+                halves.append(y)
+                finals.append(final)
+            x = torch.cat(halves, -1)
+
+    if inputs.step_starts is not None:
+        positions = torch.arange(len(inputs.x), device=device)
+        step = torch.searchsorted(inputs.step_starts, positions, right=True) - 1
+        x = x[step, positions - inputs.step_starts[step]]
+    elif options.batch_first:
+        x = x.transpose(0, 1)
+    h, *c = (torch.stack(states).to(inputs.state_dtype) for states in zip(*finals, strict=True))
+    return x.to(inputs.x.dtype).contiguous(), h, c[0] if c else None
+
+
+def _sweep(
+    cell: str,
+    weights: dict[str, Tensor],
+    x: Tensor,
+    states: list[Tensor],
+    active: Tensor,
+    cuts: Tensor,
+    is_reversed: bool,
+) -> tuple[Tensor, list[Tensor]]:
+    from_input = linear(x, weights["weight_ih"], weights.get("bias_ih")).unbind()
+    outputs = {}
+    for t in sorted(range(len(from_input)), reverse=is_reversed):
+        if not is_reversed:
+            states = [torch.where(cuts[t], 0, state) for state in states]
+        advanced = _step(cell, weights, from_input[t], *states)
+        outputs[t] = torch.where(active[t], advanced[0], 0)
+        states = [torch.where(active[t], new, old) for new, old in zip(advanced, states, strict=True)]
+        if is_reversed:
+            states = [torch.where(cuts[t], 0, state) for state in states]
+    return torch.stack([outputs[t] for t in sorted(outputs)]), states
+
+
+def _step(
+    cell: str, weights: dict[str, Tensor], from_input: Tensor, h: Tensor, c: Tensor | None = None
+) -> list[Tensor]:
+    from_state = linear(h, weights["weight_hh"], weights.get("bias_hh"))
+    if c is not None:
+        i, f, g, o = (from_input + from_state).chunk(4, -1)
+        c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+        h = o.sigmoid() * c.tanh()
+        return [linear(h, weights["weight_hr"]) if "weight_hr" in weights else h, c]
+    if cell == "gru":
+        (input_r, input_z, input_n), (state_r, state_z, state_n) = (
+            from_input.chunk(3, -1),
+            from_state.chunk(3, -1),
+        )
+        n = (input_n + (input_r + state_r).sigmoid() * state_n).tanh()
+        return [n + (input_z + state_z).sigmoid() * (h - n)]
+    return [(torch.tanh if cell == "tanh" else torch.relu)(from_input + from_state)]
+
+
+def _philox(counter: tuple[Any, Any, Any, Any], key: tuple[Any, Any]) -> tuple[Any, Any, Any, Any]:
+    """Each 32-bit word is an integer or a tensor of int64, in which a product's bits survive its overflow."""
+    for _ in range(10):
+        first, second = 0xD2511F53 * counter[0], 0xCD9E8D57 * counter[2]
+        counter = (
+            ((second >> 32) & _WORD) ^ counter[1] ^ key[0],
+            second & _WORD,
+            ((first >> 32) & _WORD) ^ counter[3] ^ key[1],
+            first & _WORD,
+        )
+        key = (key[0] + 0x9E3779B9) & _WORD, (key[1] + 0xBB67AE85) & _WORD
+    return counter
+
+
+def _dropout_factors(probability: float, layer: int, row_keys: Tensor | None, like: Tensor) -> Tensor:
+    """The kernels' mask for a layer's output, by the rule in docs/rnn.md."""
+    steps, rows, width = like.shape
+    times, positions, groups = (
+        torch.arange(size, device=like.device) for size in (steps, rows, (width + 3) // 4)
+    )
+    keys = torch.zeros_like(positions) if row_keys is None else row_keys
+    low, high, *_ = _philox((0, 0, layer, 0), (0, 0))
+    words = _philox(
+        (groups, positions[:, None] if row_keys is None else 0, times[:, None, None], 0),
+        ((keys[:, None] & _WORD) ^ low, ((keys[:, None] >> 32) & _WORD) ^ high),
+    )
+    kept = torch.stack(words, -1).flatten(-2)[..., :width] >= int(probability * 2**32)
+    return kept.to(like.dtype) * (1 / (1 - probability) if probability < 1 else 0)

@@ -1,0 +1,69 @@
+"""What kernels need to know of tensors, and PyTorch as an array library."""
+
+from collections.abc import Collection
+
+import torch
+from torch import Tensor
+
+from .. import _core
+from .._plans import CHOLESKY_TYPES, CPU, REAL_TYPES, Site
+from .._shapes import Shape
+
+TYPE_NAMES: dict[torch.dtype, str] = {getattr(torch, name): name for name in (*REAL_TYPES, *CHOLESKY_TYPES)}
+_AUTOCAST_TYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+
+def site_and_stream(tensor: Tensor) -> tuple[Site, int]:
+    if not tensor.is_cuda:
+        return CPU, 0
+    index = tensor.get_device()
+    return Site(_core.BACKEND_CUDA, index), torch._C._cuda_getCurrentRawStream(index)
+
+
+def resolved(tensor: Tensor) -> Tensor:
+    """With any lazy negation or conjugation carried out, since an address shows neither."""
+    return tensor.resolve_neg().resolve_conj() if tensor.is_neg() or tensor.is_conj() else tensor
+
+
+def autocast(tensor: Tensor) -> Tensor:
+    kind = tensor.device.type
+    is_cast = kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind) and tensor.dtype in _AUTOCAST_TYPES
+    return tensor.to(torch.get_autocast_dtype(kind)) if is_cast else tensor
+
+
+def check_tensors(**arguments: object) -> None:
+    for name, argument in arguments.items():
+        if not isinstance(argument, Tensor):
+            raise TypeError(f"{name} must be a Tensor, got {type(argument).__name__}")
+
+
+def common_type(allowed: Collection[str], **tensors: Tensor | None) -> str:
+    """The tensors must share a device and a type. The first is not None."""
+    (first_name, first), *rest = tensors.items()
+    assert first is not None
+    dtype = TYPE_NAMES.get(first.dtype)
+    if dtype is None or dtype not in allowed:
+        raise RuntimeError(f"{first_name} must be one of {', '.join(allowed)}, got {first.dtype}")
+    for name, tensor in rest:
+        if tensor is not None and tensor.device != first.device:
+            raise RuntimeError(f"{first_name} is on {first.device}, but {name} is on {tensor.device}")
+        if tensor is not None and tensor.dtype != first.dtype:
+            raise RuntimeError(f"{first_name} has dtype {first.dtype}, but {name} has {tensor.dtype}")
+    return dtype
+
+
+class TorchLibrary:
+    """On a tensor's device."""
+
+    def __init__(self, beside: Tensor) -> None:
+        self._beside = beside
+        self.site, self.stream = site_and_stream(beside)
+
+    def locate(self, array: Tensor) -> tuple[int, Shape]:
+        return array.data_ptr(), array.stride()
+
+    def dense(self, array: Tensor, shape: Shape) -> Tensor:
+        return array.expand(shape).contiguous()
+
+    def empty(self, shape: Shape, dtype: str) -> Tensor:
+        return self._beside.new_empty(shape, dtype=getattr(torch, dtype))

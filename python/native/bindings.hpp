@@ -1,0 +1,49 @@
+// What the parts of caulk._core share. Arrays arrive as addresses: the Python side checks that they are what
+// they claim.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/string.h>
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <utility>
+
+#include "plans.hpp"
+
+namespace caulk::python {
+
+namespace nb = nanobind;
+
+using Address = std::int64_t;
+using Sized = std::array<std::int64_t, 2>;  // address, count
+
+template <class T = void>
+T* pointer(Address address) {
+  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+class DictFields final : public Fields {
+ public:
+  explicit DictFields(nb::dict fields) : fields_(std::move(fields)) {}
+
+  [[nodiscard]] std::int64_t integer(const char* name) const override {
+    return nb::cast<std::int64_t>(fields_[name]);
+  }
+  [[nodiscard]] std::string text(const char* name) const override {
+    return nb::cast<std::string>(fields_[name]);
+  }
+
+ private:
+  nb::dict fields_;
+};
+
+void bind_rnn(nb::module_& module);
+void bind_linalg(nb::module_& module);
+
+// From a target's name and platform to its handler for each stage.
+nb::dict xla_handlers();
+
+}  // namespace caulk::python

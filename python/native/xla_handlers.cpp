@@ -1,0 +1,145 @@
+// The operations as XLA calls them. caulk/jax gives the order of each one's operands and results.
+#include <vector>
+
+#include "bindings.hpp"
+#include "xla_call.hpp"
+
+namespace caulk::python {
+namespace {
+
+// Of a [B, T, width] array.
+template <class Sequence>
+Sequence batch_major(const XlaArray& array) {
+  return {array.data(), array.size_from_end(0), array.size_from_end(1) * array.size_from_end(0)};
+}
+
+// Operands 0 to 4 of both passes.
+template <class Args>
+Args with_shared_arguments(const XlaCall& call, const std::vector<caulk_rnn_weights>& weights, XlaArray saved,
+                           Args args) {
+  const XlaArray x = call.operand(0);
+  args.stream = call.stream;
+  args.steps = x.size_from_end(1);
+  args.batch = x.size_from_end(2);
+  args.weights = weights.data();
+  args.x = batch_major<caulk_const_sequence>(x);
+  args.lengths = call.operand(2).data<std::int32_t>();
+  args.resets = {call.operand(3).data(), 1, args.steps};
+  args.dropout = {.probability = call.real("dropout"), .row_keys = call.operand(4).data<std::uint64_t>()};
+  args.saved = saved.data();
+  args.saved_bytes = saved.bytes();
+  args.workspace = call.workspace().data();
+  args.workspace_bytes = call.workspace().bytes();
+  return args;
+}
+
+void rnn_forward(const XlaCall& call) {
+  const auto weights = RnnFlatLayout(rnn_desc(call)).weights(call.operand(1).data());
+  const caulk_rnn_forward_args args{.y = batch_major<caulk_sequence>(call.result(0)),
+                                    .h_initial = call.operand(5).data(),
+                                    .c_initial = call.operand(6).data(),
+                                    .h_final = call.result(1).data(),
+                                    .c_final = call.result(2).data()};
+  rnn_plan(call.site, call)->forward(with_shared_arguments(call, weights, call.result(3), args));
+}
+
+void rnn_backward(const XlaCall& call) {
+  const RnnFlatLayout flat(rnn_desc(call));
+  const auto weights = flat.weights(call.operand(1).data());
+  void* flat_gradients = call.result(1).data();
+  std::vector<caulk_rnn_weight_gradients> gradients(weights.size());
+  if (flat_gradients != nullptr) gradients = flat.weight_gradients(flat_gradients);
+  const caulk_rnn_backward_args args{.dy = batch_major<caulk_const_sequence>(call.operand(6)),
+                                     .dh_final = call.operand(7).data(),
+                                     .dc_final = call.operand(8).data(),
+                                     .dx = batch_major<caulk_sequence>(call.result(0)),
+                                     .dh_initial = call.result(2).data(),
+                                     .dc_initial = call.result(3).data(),
+                                     .weight_gradients = gradients.data()};
+  rnn_plan(call.site, call)->backward(with_shared_arguments(call, weights, call.operand(5), args));
+}
+
+// An array of two axes serves the whole batch.
+template <class Matrices>
+Matrices matrices(const XlaArray& array) {
+  const std::int64_t columns = array.size_from_end(0);
+  return {array.data(), nullptr, array.rank() > 2 ? array.size_from_end(1) * columns : 0, columns, 1};
+}
+
+void cholesky(const XlaCall& call) {
+  caulk_cholesky_options options = CAULK_CHOLESKY_ZERO_OTHER_TRIANGLE | CAULK_CHOLESKY_NAN_ON_FAILURE;
+  if (call.integer("symmetrize") != 0) options |= CAULK_CHOLESKY_SYMMETRIZE;
+  cholesky_plan(call.site, call)
+      ->factor({.stream = call.stream,
+                .batch = call.integer("max_batch"),
+                .a = matrices<caulk_const_matrices>(call.operand(0)),
+                .factor = matrices<caulk_matrices>(call.result(0)),
+                .options = options,
+                .jitters = call.operand(1).data(),
+                .statuses = call.result(3).data<std::int32_t>(),
+                .log_determinants = call.result(2).data(),
+                .right_sides = call.operand(2).size_from_end(0),
+                .b = matrices<caulk_const_matrices>(call.operand(2)),
+                .x = matrices<caulk_matrices>(call.result(1)),
+                .workspace = call.workspace().data(),
+                .workspace_bytes = call.workspace().bytes()});
+}
+
+void cholesky_solve(const XlaCall& call) {
+  cholesky_plan(call.site, call)
+      ->solve({.stream = call.stream,
+               .batch = call.integer("max_batch"),
+               .factor = matrices<caulk_const_matrices>(call.operand(0)),
+               .right_sides = call.operand(1).size_from_end(0),
+               .b = matrices<caulk_const_matrices>(call.operand(1)),
+               .x = matrices<caulk_matrices>(call.result(0)),
+               .workspace = call.workspace().data(),
+               .workspace_bytes = call.workspace().bytes()});
+}
+
+void gemm(const XlaCall& call) {
+  gemm_plan(call.site, call)
+      ->run({.stream = call.stream,
+             .alpha = call.real("alpha"),
+             .beta = call.real("beta"),
+             .a = call.operand(0).data(),
+             .b = call.operand(1).data(),
+             .c = call.operand(2).data(),
+             .d = call.result(0).data(),
+             .bias = call.operand(3).data(),
+             .workspace = call.workspace().data(),
+             .workspace_bytes = call.workspace().bytes()});
+}
+
+template <auto kPlan>
+void plan_only(const XlaCall& call) {
+  kPlan(call.site, call);
+}
+
+nb::capsule capsule(XLA_FFI_Handler* handler) { return {reinterpret_cast<void*>(handler)}; }
+
+// Planning may take device memory for a handle, which must not happen while XLA records.
+template <XlaFunction kRun, auto kPlan>
+void add(nb::dict& handlers, const char* name) {
+  nb::dict cpu;
+  nb::dict cuda;
+  cpu["execute"] = capsule(cpu_handler<kRun>);
+  cuda["initialize"] = capsule(cuda_handler<plan_only<kPlan>, ffi::ExecutionStage::kInitialize>);
+  cuda["execute"] = capsule(cuda_handler<kRun, ffi::ExecutionStage::kExecute>);
+  handlers[nb::make_tuple(name, "cpu")] = cpu;
+  handlers[nb::make_tuple(name, "CUDA")] = cuda;
+}
+
+}  // namespace
+
+nb::dict xla_handlers() {
+  nb::dict handlers;
+  add<rnn_forward, rnn_plan>(handlers, "caulk_rnn");
+  add<rnn_backward, rnn_plan>(handlers, "caulk_rnn_backward");
+  add<cholesky, cholesky_plan>(handlers, "caulk_cholesky");
+  add<cholesky_solve, cholesky_plan>(handlers, "caulk_cholesky_solve");
+  add<gemm, gemm_plan>(handlers, "caulk_gemm");
+  return handlers;
+}
+
+}  // namespace caulk::python
