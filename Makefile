@@ -4,11 +4,10 @@ SHELL := bash
 .NOTPARALLEL:
 .PHONY: demo test lint format sanitize test-install bench clean
 
-PYTHON ?= python3
 TEXT ?= LICENSE
 # Through the environment and unexpanded, so that any file name stays a file name.
 override TEXT := $(value TEXT)
-export TEXT PYTHON
+export TEXT
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 BUILD := build/develop
@@ -34,7 +33,7 @@ lint:
 	scripts/sources | xargs clang-format --dry-run --Werror
 	ruff check
 	ruff format --check
-	mypy
+	if python -c 'import jax' 2>/dev/null; then mypy; else mypy --exclude jax; fi
 	python scripts/tidy.py $(BUILD)
 
 format:
@@ -61,7 +60,7 @@ test-install:
 	cmake -S tests/consumer -B build/installed/consumer -G Ninja -DCMAKE_PREFIX_PATH="$(CURDIR)/build/installed/prefix"
 	cmake --build build/installed/consumer
 	pip install --quiet --target build/installed/python -C cmake.define.CAULK_CUDA=OFF .
-	PYTHONPATH=build/installed/python CUDA_VISIBLE_DEVICES= pytest -q tests/python/test_against_torch.py
+	PYTHONPATH=build/installed/python CUDA_VISIBLE_DEVICES= pytest -q tests/python/test_{against_torch,docs}.py
 
 # Needs a GPU and cuDNN. docs/performance.md has the commands for the rest.
 bench:

@@ -54,6 +54,15 @@ class CublasLtGemm {
     check_lt(is_double_ ? with(1.0, 0.0) : with(1.0F, 0.0F));
   }
 
+  // Whether its algorithm splits the sum, and keeps the parts in the output's type.
+  [[nodiscard]] bool sums_in_the_output() const {
+    std::uint32_t scheme = 0;
+    std::size_t written = 0;
+    check_lt(cublasLtMatmulAlgoConfigGetAttribute(&best_.algo, CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME, &scheme,
+                                                  sizeof(scheme), &written));
+    return (scheme & (CUBLASLT_REDUCTION_SCHEME_INPLACE | CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE)) != 0;
+  }
+
  private:
   using Layout = Guard<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 

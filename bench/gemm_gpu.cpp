@@ -74,11 +74,12 @@ class Contest {
     return d_.relative_error(context_, expected) < (is_coarse ? 1e-2 : 1e-5);
   }
 
-  // The least of each side's medians. They take turns, since the clock falls as the device warms.
   [[nodiscard]] std::array<double, 2> device_microseconds(const Timer& timer) const {
-    const double ours_first = timer.microseconds(ours());
-    const double their_time = std::min(timer.microseconds(theirs()), timer.microseconds(theirs()));
-    return {std::min(ours_first, timer.microseconds(ours())), their_time};
+    return timer.side_by_side(std::array{ours(), theirs()}, 15);
+  }
+
+  [[nodiscard]] bool peer_rounds_partial_sums() const {
+    return peer_.sums_in_the_output() && bytes_of(desc_.a.dtype) == 2;
   }
 
   // Of queueing one call: the median over bursts that are too short to fill the stream's queue.
@@ -95,8 +96,7 @@ class Contest {
         samples[turn % 2].push_back(spent.count() / kBurst);
       });
     }
-    for (std::vector<double>& side : samples) std::ranges::sort(side);
-    return {samples[0][kBursts / 2], samples[1][kBursts / 2]};
+    return {median(samples[0]), median(samples[1])};
   }
 
  private:
@@ -140,6 +140,8 @@ int run(const Options& options) {
         std::printf("%5ld %5ld %5ld %s %s %11.1f %12.1f %7.3f %8.1f %s\n", desc.m, desc.n, desc.k,
                     type.c_str(), layout.c_str(), ours, theirs, ours / theirs,
                     2e-6 * desc.m * desc.n * desc.k / ours, is_right ? "" : "WRONG");
+        if (contest.peer_rounds_partial_sums())
+          std::printf("%26s\n", "(cuBLASLt rounds partial sums to 16 bits)");
         if (options.searches) print_search(context, desc);
         std::fflush(stdout);
         agree = agree && is_right;

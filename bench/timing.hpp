@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <vector>
 
 #include "arrays.hpp"
 #include "caulk/guard.hpp"
@@ -12,6 +13,11 @@
 namespace caulk::bench {
 
 using Work = std::function<void(cudaStream_t)>;
+
+inline double median(std::vector<double> samples) {
+  std::ranges::sort(samples);
+  return samples[samples.size() / 2];
+}
 
 class Timer {
  public:
@@ -27,25 +33,40 @@ class Timer {
   }
 
   // Of one replay of the work as a graph: the median of several samples of a few milliseconds each.
-  [[nodiscard]] double microseconds(const Work& work) const {
+  [[nodiscard]] double microseconds(const Work& work) const { return side_by_side(std::array{work}, 7)[0]; }
+
+  // The same for each. They take turns, since the clock falls as the device warms.
+  template <std::size_t kCount>
+  [[nodiscard]] std::array<double, kCount> side_by_side(const std::array<Work, kCount>& works,
+                                                        int turns) const {
     constexpr double kSampleMicroseconds = 3000;
+    std::array<Replay, kCount> replays;
+    std::ranges::transform(works, replays.begin(), [&](const Work& work) { return captured(work); });
+    const int repeats = std::max(static_cast<int>(kSampleMicroseconds / sample(replays[0].get(), 1)), 2);
+    std::array<std::vector<double>, kCount> samples;
+    for (int turn = 0; turn < turns; ++turn) {
+      for (std::size_t i = 0; i < kCount; ++i) samples[i].push_back(sample(replays[i].get(), repeats));
+    }
+    std::array<double, kCount> medians{};
+    std::ranges::transform(samples, medians.begin(), median);
+    return medians;
+  }
+
+ private:
+  using Replay = Guard<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+  [[nodiscard]] Replay captured(const Work& work) const {
     run(work);
     Guard<cudaGraph_t, cudaGraphDestroy> graph;
-    Guard<cudaGraphExec_t, cudaGraphExecDestroy> replay;
+    Replay replay;
     check_cuda(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeGlobal));
     work(stream_.get());
     check_cuda(cudaStreamEndCapture(stream_.get(), graph.put()));
     check_cuda(cudaGraphInstantiate(replay.put(), graph.get()));
-
     static_cast<void>(sample(replay.get(), 1));
-    const int repeats = std::max(static_cast<int>(kSampleMicroseconds / sample(replay.get(), 1)), 2);
-    std::array<double, 7> samples{};
-    for (double& time : samples) time = sample(replay.get(), repeats);
-    std::ranges::sort(samples);
-    return samples[samples.size() / 2];
+    return replay;
   }
 
- private:
   // The first replay is not timed. It keeps the device busy while the host queues the rest.
   [[nodiscard]] double sample(cudaGraphExec_t replay, int repeats) const {
     check_cuda(cudaGraphLaunch(replay, stream_.get()));

@@ -75,8 +75,8 @@ def cholesky_solve(b: Array, factor: Array, /, upper: bool = False) -> Array:
 def spd_solve(a: Array, b: Array, *, jitter: Array = 0) -> tuple[Array, Array, Array]:
     """With A = (a + a^H) / 2 + jitter I, gives the solution of A x = b, log det A, and a status, in one pass.
 
-    b is [..., n, k], or one vector [n], and jitter is a number or [...]. A status is 0, or the order of the first
-    leading minor that is not positive definite, and then that matrix's other results are NaN.
+    b is [..., n, k], or one vector [n], and jitter is a number or [...]. A status is 0, or the order of the
+    first leading minor that is not positive definite, and then that matrix's other results are NaN.
     """
     with library_of(a=a, b=b) as library:
         dtype = library.common_type(CHOLESKY_TYPES, a=a, b=b)

@@ -79,7 +79,8 @@ class GemmProblem(NamedTuple):
     def merged(self) -> "GemmProblem":
         """As one tall product, where the batch shares B and the other matrices lie end to end."""
         is_tall = (
-            not (self.transpose_a or self.b_stride or self.bias_stride)
+            self.batch > 1
+            and not (self.transpose_a or self.b_stride or self.bias_stride)
             and self.a_stride == self.m * self.a_pitch
             and self.c_stride == self.m * self.c_pitch
         )

@@ -31,6 +31,11 @@ def broadcast(error: type[Exception], **batches: Sequence[int]) -> Shape:
     return tuple(result)
 
 
+def check_square(error: type[Exception], name: str, a: Sequence[int]) -> None:
+    if len(a) < 2 or a[-1] != a[-2]:
+        raise error(f"{name} must be square matrices, [..., n, n], got shape {tuple(a)}")
+
+
 def cholesky_batch(
     error: type[Exception],
     name: str,
@@ -38,8 +43,7 @@ def cholesky_batch(
     b: Sequence[int] | None = None,
     jitter: Sequence[int] = (),
 ) -> Shape:
-    if len(a) < 2 or a[-1] != a[-2]:
-        raise error(f"{name} must be square matrices, [..., n, n], got shape {tuple(a)}")
+    check_square(error, name, a)
     if b is not None and (len(b) < 2 or b[-2] != a[-1]):
         raise error(f"b must have shape [..., {a[-1]}, k] to match {name}, got {tuple(b)}")
     return broadcast(error, **{name: a[:-2]}, b=() if b is None else b[:-2], jitter=jitter)
@@ -77,7 +81,7 @@ def gemm_scalars(
     if beta is None:
         beta = 1 if has_c else 0
     for name, value in (("alpha", alpha), ("beta", beta)):
-        if not isinstance(value, numbers.Real):
+        if not isinstance(value, (float, int, numbers.Real)):
             raise TypeError(f"{name} must be a real number, got {type(value).__name__}")
     if not has_c and beta != 0:
         raise ValueError(f"beta is {beta}, but there is no c")

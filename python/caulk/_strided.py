@@ -6,11 +6,13 @@ dense and row-major.
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
 from ._plans import (
     CHOLESKY_TYPES,
+    KEPT_PLANS,
     REAL_TYPES,
     CholeskyProblem,
     GemmProblem,
@@ -37,22 +39,34 @@ class Library(Protocol):
     def empty(self, shape: Shape, dtype: str) -> Any: ...
 
 
-class _Matrices(NamedTuple):
-    address: int = 0
-    batch_stride: int = 0
-    row_stride: int = 0
-    column_stride: int = 0
+class _Strides(NamedTuple):
+    """Of a batch of matrices. A pitch is None where they are not in that order."""
 
-    def row_pitch(self, rows: int, columns: int) -> int | None:
-        """Its leading dimension, if it is row-major."""
-        if columns > 1 and self.column_stride != 1:
-            return None
-        if rows <= 1 or columns == 0:
-            return columns
-        return self.row_stride if self.row_stride >= columns else None
+    steps: tuple[int, int, int]  # along the batch, a column and a row
+    row_major_pitch: int | None
+    column_major_pitch: int | None
 
-    def transposed(self) -> "_Matrices":
-        return self._replace(row_stride=self.column_stride, column_stride=self.row_stride)
+
+def _pitch(lines: int, line_stride: int, width: int, stride: int) -> int | None:
+    if width > 1 and stride != 1:
+        return None
+    return width if lines <= 1 else line_stride if line_stride >= width else None
+
+
+@lru_cache(4 * KEPT_PLANS)
+def _fold(own_shape: Shape, own_strides: Shape, shape: Shape) -> _Strides | None:
+    """Of an array that is broadcast to the shape, if the batch axes fold into one."""
+    *batch, rows, columns = shape
+    if 0 in shape:
+        return _Strides((0, columns, 1), columns, rows)
+    strides = [0] * (len(shape) - len(own_shape))
+    strides += [0 if size == 1 else stride for size, stride in zip(own_shape, own_strides, strict=True)]
+    *outer, down, across = strides
+    axes = [(size, stride) for size, stride in zip(batch, outer, strict=True) if size > 1]
+    if any(stride != size * inner for (_, stride), (size, inner) in pairwise(axes)):
+        return None
+    steps = axes[-1][1] if axes else 0, down, across
+    return _Strides(steps, _pitch(rows, down, columns, across), _pitch(columns, across, rows, down))
 
 
 class _Call:
@@ -62,22 +76,29 @@ class _Call:
         self._library, self._batch = library, batch
         self._kept: list[object] = []
 
-    def matrices(
-        self, array: Any, rows: int, columns: int, fits: Callable[[_Matrices], bool] = lambda _: True
-    ) -> _Matrices:
-        shape = (*self._batch, rows, columns)
-        placed = self._folded(array, shape)
-        # The first copy leaves a matrix that the batch shares as one matrix.
-        for copied in ((*array.shape[:-2], rows, columns), shape):
-            if placed is not None and fits(placed):
-                break
-            self._kept.append(self._library.dense(array, copied))
-            placed = self._folded(self._kept[-1], shape)
-        assert placed is not None
-        return placed
+    def matrices(self, array: Any, rows: int, columns: int) -> tuple[int, int, int, int]:
+        """The address, and the batch, row and column strides."""
+        address, strides = self._placed(array, rows, columns, lambda _: True)
+        return address, *strides.steps
 
-    def dense_address(self, array: Any) -> int:
-        """Of one value for each matrix."""
+    def factor(self, array: Any, rows: int, columns: int) -> tuple[int, tuple[bool, int, int]]:
+        """Of a product: the address; and whether it is transposed, its pitch and its batch stride."""
+        address, (steps, as_is, transposed) = self._placed(
+            array, rows, columns, lambda strides: strides[1:] != (None, None)
+        )
+        return address, (as_is is None, as_is or transposed or 0, steps[0])
+
+    def addend(self, array: Any, rows: int, columns: int) -> tuple[int, int, int]:
+        """Row-major: the address, the pitch and the batch stride."""
+        if array is None:
+            return 0, 0, 0
+        address, (steps, pitch, _) = self._placed(
+            array, rows, columns, lambda strides: strides.row_major_pitch is not None
+        )
+        return address, pitch or 0, steps[0]
+
+    def scalars(self, array: Any) -> int:
+        """The address of one value for each matrix."""
         self._kept.append(self._library.dense(array, self._batch))
         return self._library.locate(self._kept[-1])[0]
 
@@ -87,16 +108,19 @@ class _Call:
         self._kept.append(self._library.empty((size,), "uint8"))
         return self._library.locate(self._kept[-1])[0], size
 
-    def _folded(self, array: Any, shape: Shape) -> _Matrices | None:
-        if 0 in shape:
-            return _Matrices(0, 0, shape[-1], 1)
+    def _placed(
+        self, array: Any, rows: int, columns: int, fits: Callable[[_Strides], bool]
+    ) -> tuple[int, _Strides]:
+        shape = (*self._batch, rows, columns)
         address, own = self._library.locate(array)
-        strides = [0] * (len(shape) - len(own))
-        strides += [0 if size == 1 else stride for size, stride in zip(array.shape, own, strict=True)]
-        axes = [(size, stride) for size, stride in zip(self._batch, strides, strict=False) if size > 1]
-        if any(outer != size * stride for (_, outer), (size, stride) in pairwise(axes)):
-            return None
-        return _Matrices(address, axes[-1][1] if axes else 0, *strides[-2:])
+        strides = _fold(array.shape, own, shape)
+        if strides is not None and fits(strides):
+            return address, strides
+        # A matrix that the whole batch shares is copied once.
+        is_shared = math.prod(array.shape[:-2]) == 1
+        copy = self._library.dense(array, (*array.shape[:-2], rows, columns) if is_shared else shape)
+        self._kept.append(copy)
+        return self._placed(copy, rows, columns, fits)
 
 
 def cholesky(
@@ -125,7 +149,7 @@ def cholesky(
         library.locate(status)[0],
         call.workspace(plan.workspace_bytes),
         symmetrize,
-        0 if jitter is None else call.dense_address(jitter),
+        0 if jitter is None else call.scalars(jitter),
         0 if b is None else library.locate(log_determinant)[0],
         sides,
         *([] if b is None else [call.matrices(b, n, sides), call.matrices(x, n, sides)]),
@@ -165,24 +189,9 @@ def gemm(
     if 0 in d.shape:
         return
     call = _Call(library, tuple(batch))
-
-    def operand(array: Any, rows: int, columns: int) -> tuple[int, tuple[bool, int, int]]:
-        def pitches(placed: _Matrices) -> tuple[int | None, int | None]:
-            return placed.row_pitch(rows, columns), placed.transposed().row_pitch(columns, rows)
-
-        placed = call.matrices(array, rows, columns, lambda placed: pitches(placed) != (None, None))
-        as_is, transposed = pitches(placed)
-        return placed.address, (as_is is None, as_is or transposed or 0, placed.batch_stride)
-
-    def addend(array: Any, rows: int) -> tuple[int, int, int]:
-        if array is None:
-            return 0, 0, 0
-        placed = call.matrices(array, rows, n, lambda placed: placed.row_pitch(rows, n) is not None)
-        return placed.address, placed.row_pitch(rows, n) or 0, placed.batch_stride
-
-    (a_address, a_layout), (b_address, b_layout) = operand(a, m, k), operand(b, k, n)
-    c_address, c_pitch, c_stride = addend(c if options.beta else None, m)
-    bias_address, _, bias_stride = addend(None if bias is None else bias[..., None, :], 1)
+    (a_address, a_layout), (b_address, b_layout) = call.factor(a, m, k), call.factor(b, k, n)
+    c_address, c_pitch, c_stride = call.addend(c if options.beta else None, m, n)
+    bias_address, _, bias_stride = call.addend(None if bias is None else bias[..., None, :], 1, n)
     problem = GemmProblem(
         *(REAL_TYPES[dtype], m, n, k, math.prod(batch)),
         *a_layout,

@@ -8,7 +8,7 @@ from ._plans import CHOLESKY_TYPES, REAL_TYPES, CholeskyProblem, Site
 
 
 def load_kernels(site: Site) -> None:
-    """Planning opens the vendor's handle and loads what a plan will launch, so this plans one of each kind."""
+    """Planning opens the vendor's handle and loads a plan's kernels, so this plans one of each kind."""
     for dtype, n in product(CHOLESKY_TYPES.values(), range(1, 34)):
         _core.CholeskyPlan(*site, CholeskyProblem(dtype, n, 1)._asdict())
     # A tuned kernel serves a range of hidden sizes, and has a rival for batches that fill the device.

@@ -25,20 +25,19 @@ struct Cholesky {
               std::int64_t right_sides, Matrices b, Matrices x) const {
     caulk_cholesky_options options = CAULK_CHOLESKY_ZERO_OTHER_TRIANGLE;
     if (symmetrize) options |= CAULK_CHOLESKY_SYMMETRIZE;
-    plan->factor(
-        {.stream = pointer(stream),
-         .batch = batch,
-         .a = matrices<caulk_const_matrices>(a),
-         .factor = matrices<caulk_matrices>(lower),
-         .options = options,
-.jitters = pointer(jitters),
-         .statuses = pointer<std::int32_t>(statuses),
-         .log_determinants = pointer(log_determinants),
-         .right_sides = right_sides,
-         .b = matrices<caulk_const_matrices>(b),
-         .x = matrices<caulk_matrices>(x),
-         .workspace = pointer(workspace[0]),
-         .workspace_bytes = workspace[1]});
+    plan->factor({.stream = pointer(stream),
+                  .batch = batch,
+                  .a = matrices<caulk_const_matrices>(a),
+                  .factor = matrices<caulk_matrices>(lower),
+                  .options = options,
+                  .jitters = pointer(jitters),
+                  .statuses = pointer<std::int32_t>(statuses),
+                  .log_determinants = pointer(log_determinants),
+                  .right_sides = right_sides,
+                  .b = matrices<caulk_const_matrices>(b),
+                  .x = matrices<caulk_matrices>(x),
+                  .workspace = pointer(workspace[0]),
+                  .workspace_bytes = workspace[1]});
   }
 
   void solve(Address stream, std::int64_t batch, Matrices lower, std::int64_t right_sides, Matrices b,

@@ -94,7 +94,7 @@ def test_factors_solves_and_their_gradients(device, shapes, dtype, upper, data):
     factor = torch.linalg.cholesky(a, upper=upper)
     assert_agree(
         lambda b, factor: cholesky_solve(b, factor, upper),
-        lambda b, factor: torch.cholesky_solve(b, factor, upper),
+        lambda b, factor: torch.cholesky_solve(b, factor.triu() if upper else factor.tril(), upper),
         [b, factor],
         device,
         data,

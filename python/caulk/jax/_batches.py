@@ -1,4 +1,4 @@
-"""For the operations that broadcast. An operand has all of a call's batch axes, or none and serves every one."""
+"""For the operations that broadcast. An operand has all of a call's batch axes, or has none and is shared."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -16,7 +16,7 @@ def allows_tf32(precision: Any = None) -> bool:
     if isinstance(precision, tuple | list):
         return all(allows_tf32(side) for side in precision)
     if precision is None:
-        precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+        precision = jax.config.jax_default_matmul_precision
     return precision is not jax.lax.Precision.HIGHEST and getattr(precision, "name", precision) not in _STRICT
 
 

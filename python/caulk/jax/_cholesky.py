@@ -12,7 +12,7 @@ from jax.interpreters import ad
 from jax.typing import ArrayLike
 
 from .._plans import CHOLESKY_TYPES, REAL_PART, REAL_TYPES, CholeskyProblem, Site, cholesky_plan
-from .._shapes import cholesky_batch
+from .._shapes import check_square, cholesky_batch
 from ._batches import axes_of, batch_axes, promoted, shared_or_whole, summed_to, with_leading_batch
 from ._primitive import Arrays, Dims, Operation, Signature, absent, is_absent
 
@@ -33,9 +33,9 @@ def _product(a: Any, b: Any) -> Any:
 
 @dataclass(frozen=True)
 class _Factor(Operation):
-    """From a, jitter and b, which all have the batch's axes, to the factor, x, the log determinant and the status.
+    """From a, jitter and b to the factor, x, the log determinant and the status.
 
-    Without b there is neither x nor a log determinant.
+    No operand is shared. Without b there is neither x nor a log determinant.
     """
 
     target = "caulk_cholesky"
@@ -127,7 +127,7 @@ class _Solve(Operation):
 def cholesky(a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True) -> Array:
     """As `jax.numpy.linalg.cholesky`: a matrix that fails gets NaN in its triangle."""
     (matrices,) = promoted(CHOLESKY_TYPES, a=a)
-    cholesky_batch(ValueError, "a", matrices.shape)
+    check_square(ValueError, "a", matrices.shape)
     factor: Array = _Factor(bool(symmetrize_input))(matrices, absent(), absent())[0]
     return factor.mT.conj() if upper else factor
 
@@ -138,7 +138,7 @@ def cho_solve(
     """As `jax.scipy.linalg.cho_solve`, which also ignores the last two arguments."""
     c, lower = c_and_lower
     factor, sides = promoted(CHOLESKY_TYPES, c=c, b=b)
-    cholesky_batch(ValueError, "c", factor.shape)
+    check_square(ValueError, "c", factor.shape)
     # A shape that could also be one matrix for a whole batch is vectors, as in JAX.
     has_vectors = sides.ndim == 1 or (sides.ndim == factor.ndim - 1 and sides.shape[-1] == factor.shape[-1])
     sides = sides[..., None] if has_vectors else sides
@@ -151,8 +151,8 @@ def cho_solve(
 def spd_solve(a: ArrayLike, b: ArrayLike, *, jitter: ArrayLike = 0) -> tuple[Array, Array, Array]:
     """With A = (a + a^H) / 2 + jitter I, gives the solution of A x = b, log det A, and a status, in one pass.
 
-    b is [..., n, k], or one vector [n], and jitter is a number or [...]. A status is 0, or the order of the first
-    leading minor that is not positive definite, and then that matrix's other results are NaN.
+    b is [..., n, k], or one vector [n], and jitter is a number or [...]. A status is 0, or the order of the
+    first leading minor that is not positive definite, and then that matrix's other results are NaN.
     """
     matrices, sides = promoted(CHOLESKY_TYPES, a=a, b=b)
     jitters = promoted(REAL_TYPES, jitter=jitter)[0].astype(REAL_PART[matrices.dtype.name])

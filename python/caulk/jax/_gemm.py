@@ -74,10 +74,24 @@ class _Gemm(Operation):
             size if batch else 0 for size, batch in zip((m * k, k * n, m * n, n), batches, strict=True)
         ]
         problem = GemmProblem(
-            *(REAL_TYPES[a.dtype.name], m, n, k, math.prod(max(batches, key=len))),
-            *(self.transpose_a, a.shape[-1], strides[0], self.transpose_b, b.shape[-1], strides[1]),
-            *(0 if is_absent(c) else n, strides[2], not is_absent(bias), strides[3]),
-            *(ACTIVATIONS[self.activation], self.allow_tf32, BLIND_WORKSPACE_BYTES if site is None else 0),
+            dtype=REAL_TYPES[a.dtype.name],
+            m=m,
+            n=n,
+            k=k,
+            batch=math.prod(max(batches, key=len)),
+            transpose_a=self.transpose_a,
+            a_pitch=a.shape[-1],
+            a_stride=strides[0],
+            transpose_b=self.transpose_b,
+            b_pitch=b.shape[-1],
+            b_stride=strides[1],
+            c_pitch=0 if is_absent(c) else n,
+            c_stride=strides[2],
+            bias=not is_absent(bias),
+            bias_stride=strides[3],
+            activation=ACTIVATIONS[self.activation],
+            allow_tf32=self.allow_tf32,
+            max_scratch_bytes=BLIND_WORKSPACE_BYTES if site is None else 0,
         ).merged()
         size = problem.max_scratch_bytes if site is None else gemm_plan(site, problem).workspace_bytes
         return {**problem._asdict(), "alpha": self.alpha, "beta": self.beta}, size

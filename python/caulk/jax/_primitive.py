@@ -93,7 +93,7 @@ def _result_shapes(signature: Signature, operands: Arrays) -> list[jax.ShapeDtyp
 
 
 def _splits(signature: Signature, arrays: Sequence[tuple[Axes | None, Any]]) -> dict[str, Axes]:
-    """The mesh axes that each splittable axis is spread over, as the first of the arrays to spread it does."""
+    """The mesh axes that each splittable axis is spread over, from the first array that spreads it."""
     splits: dict[str, Axes] = {}
     for axes, array in arrays:
         for axis, entry in zip(axes or (), getattr(array.sharding, "spec", ()), strict=False):
@@ -210,8 +210,8 @@ def _mapped(axis: Any, operands: Arrays, dims: Dims, *, operation: Operation) ->
     if all(dim is None for dim in dims):
         results = operation(*operands)
         return results, [None] * len(results)
-    results, out_dims = operation.mapped(axis.size, operands, dims)
-    return results, list(out_dims)
+    outputs, out_dims = operation.mapped(axis.size, operands, dims)
+    return outputs, list(out_dims)
 
 
 def _without_zeros(values: Arrays) -> list[Any]:

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -40,8 +41,8 @@ def lstm(
         h_0, c_0: [layers x directions, B, H], or None for zeros.
         seq_lengths: [B], clamped to 0..T, or None for T. Past a row's length y is zero.
         key: Draws the masks. Dropout needs it.
-        resets: [B, T] of bool. True cuts a row before that step: the state that would cross the cut, in either
-            direction, becomes zero.
+        resets: [B, T] of bool. True cuts a row before that step: the state that would cross the cut, in
+            either direction, becomes zero.
         memory: "lean" keeps less for backward, which then recomputes the gates.
         max_scratch_bytes: A cap on the workspace of a call, met by working through time in chunks.
         variant: The name of the kernels to use, in place of the library's choice.
@@ -151,7 +152,7 @@ def _lengths(given: ArrayLike | None, rows: int, steps: int) -> Any:
     if not jnp.issubdtype(lengths.dtype, jnp.integer):
         raise TypeError(f"seq_lengths must hold integers, got {lengths.dtype}")
     if lengths.dtype != jnp.int32:  # so that narrowing cannot wrap
-        lengths = lengths.clip(0, min(steps, jnp.iinfo(lengths.dtype).max)).astype(jnp.int32)
+        lengths = lengths.clip(0, min(steps, np.iinfo(lengths.dtype).max)).astype(jnp.int32)
     return _checked("seq_lengths", lengths, (rows,), "int32")
 
 

@@ -167,7 +167,7 @@ class Forward(_Recurrent):
 
 @dataclass(frozen=True)
 class _Backward(_Recurrent):
-    """From the common operands, the saved array, dy, dh and dc to the gradients of x, the weights, h and c."""
+    """From the common operands, the saved array, dy, dh and dc to the gradients of x, weights, h and c."""
 
     target = "caulk_rnn_backward"
 

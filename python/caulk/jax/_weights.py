@@ -1,4 +1,4 @@
-"""A network's weights as one vector: each layer's and direction's two matrices, and then each one's biases."""
+"""A network's weights as one vector: each layer's and direction's two matrices, then each one's biases."""
 
 import math
 import operator

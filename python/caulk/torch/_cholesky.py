@@ -8,8 +8,8 @@ from torch import Tensor
 
 from .. import _strided
 from .._plans import CHOLESKY_TYPES, REAL_PART
-from .._shapes import cholesky_batch
-from ._operator import Dims, Operator, Tensors, with_leading_batch
+from .._shapes import check_square, cholesky_batch
+from ._operator import Dims, Forms, Operator, Tensors, with_leading_batch
 from ._tensors import TYPE_NAMES, TorchLibrary, check_tensors, common_type, resolved
 
 
@@ -27,13 +27,13 @@ class _Factor(Operator[_FactorOptions]):
     fixed = 3
     options_type = _FactorOptions
 
-    def allocate(self, options: _FactorOptions, tensors: Tensors) -> Tensors:
+    def output_forms(self, options: _FactorOptions, tensors: Tensors) -> Forms:
         a, _, b = tensors
         batch = _checked_batch(*tensors)
-        factor, status = a.new_empty((*batch, *a.shape[-2:])), a.new_empty(batch, dtype=torch.int32)
-        if b is None:
-            return factor, None, None, status
-        return factor, a.new_empty((*batch, *b.shape[-2:])), a.new_empty(batch, dtype=_real_type(a)), status
+        solved: Forms = (
+            [None, None] if b is None else [((*batch, *b.shape[-2:]), a.dtype), (batch, _real_type(a))]
+        )
+        return [((*batch, *a.shape[-2:]), a.dtype), *solved, (batch, torch.int32)]
 
     def launch(self, options: _FactorOptions, tensors: Tensors, outputs: Tensors) -> None:
         a, jitter, b = (None if tensor is None else resolved(tensor) for tensor in tensors)
@@ -110,15 +110,16 @@ class _Solve(Operator[tuple[()]]):
     fixed = 2
     options_type = tuple
 
-    def allocate(self, options: tuple[()], tensors: Tensors) -> Tensors:
-        return (tensors[1].new_empty(_checked_solution(*tensors)),)
+    def output_forms(self, options: tuple[()], tensors: Tensors) -> Forms:
+        factor, b = tensors
+        common_type(CHOLESKY_TYPES, factor=factor, b=b)
+        return [((*cholesky_batch(RuntimeError, "factor", factor.shape, b.shape), *b.shape[-2:]), b.dtype)]
 
     def launch(self, options: tuple[()], tensors: Tensors, outputs: Tensors) -> None:
         (factor, b), (x,) = tensors, outputs
         _strided.cholesky_solve(TorchLibrary(x), TYPE_NAMES[x.dtype], resolved(factor), resolved(b), x=x)
 
     def reference(self, options: tuple[()], tensors: Tensors) -> Tensors:
-        _checked_solution(*tensors)
         return (_solve_by_halves(*tensors),)
 
     def mapped(self, size: int, dims: Dims, options: tuple[()], tensors: Tensors) -> tuple[Tensors, Dims]:
@@ -130,13 +131,14 @@ class _Solve(Operator[tuple[()]]):
     def gradients(
         self, options: tuple[()], tensors: Tensors, kept: Tensors, cotangents: Tensors, wanted: Sequence[bool]
     ) -> Tensors:
-        """As `torch.cholesky_solve`'s, the factor's is that of a full matrix, of which only one triangle is read."""
         (factor, b), (x,), (dx,) = tensors, kept, cotangents
         if dx is None:
             return None, None
         (db,) = self((), factor, dx)
         return (
-            (-2 * _hermitian(db @ x.mH) @ factor.tril()).sum_to_size(factor.shape) if wanted[0] else None,
+            (-2 * _hermitian(db @ x.mH) @ factor.tril()).tril().sum_to_size(factor.shape)
+            if wanted[0]
+            else None,
             db.sum_to_size(b.shape) if wanted[1] else None,
         )
 
@@ -150,11 +152,6 @@ def _checked_batch(a: Tensor, jitter: Tensor | None, b: Tensor | None) -> tuple[
     return cholesky_batch(
         RuntimeError, "a", a.shape, None if b is None else b.shape, () if jitter is None else jitter.shape
     )
-
-
-def _checked_solution(factor: Tensor, b: Tensor) -> tuple[int, ...]:
-    common_type(CHOLESKY_TYPES, factor=factor, b=b)
-    return (*cholesky_batch(RuntimeError, "factor", factor.shape, b.shape), *b.shape[-2:])
 
 
 def _real_type(a: Tensor) -> torch.dtype:
@@ -205,7 +202,7 @@ def cholesky_ex(
 ) -> CholeskyResult:
     """As `torch.linalg.cholesky_ex`."""
     check_tensors(input=input)
-    cholesky_batch(RuntimeError, "input", input.shape)
+    check_square(RuntimeError, "input", input.shape)
     common_type(CHOLESKY_TYPES, input=input)
     # The transpose of a Hermitian matrix is its conjugate, whose lower factor is the transpose of U.
     factor, _, _, info = _factor(_FactorOptions(False), input.mT if upper else input, None, None)
@@ -231,8 +228,8 @@ def cholesky_solve(
 def spd_solve(a: Tensor, b: Tensor, *, jitter: float | Tensor = 0) -> tuple[Tensor, Tensor, Tensor]:
     """With A = (a + a^H) / 2 + jitter I, gives the solution of A x = b, log det A, and a status, in one pass.
 
-    b is [..., n, k], or one vector [n], and jitter is a number or [...]. A status is 0, or the order of the first
-    leading minor that is not positive definite, and then that matrix's other results are NaN.
+    b is [..., n, k], or one vector [n], and jitter is a number or [...]. A status is 0, or the order of the
+    first leading minor that is not positive definite, and then that matrix's other results are NaN.
     """
     check_tensors(a=a, b=b)
     common_type(CHOLESKY_TYPES, a=a, b=b)

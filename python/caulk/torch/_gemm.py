@@ -11,7 +11,7 @@ from .. import _strided
 from .._plans import REAL_TYPES
 from .._shapes import ACTIVATIONS, Activation, gemm_scalars, gemm_shape
 from .._strided import GemmOptions
-from ._operator import Dims, Operator, Tensors, needs_gradients, with_leading_batch
+from ._operator import Dims, Forms, Operator, Tensors, needs_gradients, with_leading_batch
 from ._tensors import TYPE_NAMES, TorchLibrary, autocast, check_tensors, common_type, resolved
 
 _FUNCTIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
@@ -31,12 +31,15 @@ _BY_VALUE: dict[str | None, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 class _Gemm(Operator[GemmOptions]):
-    schema = "gemm(Tensor a, Tensor b, Tensor? c, Tensor? bias, float alpha, float beta, str? activation) -> Tensor"
+    schema = (
+        "gemm(Tensor a, Tensor b, Tensor? c, Tensor? bias,"
+        " float alpha, float beta, str? activation) -> Tensor"
+    )
     fixed = 4
     options_type = GemmOptions
 
-    def allocate(self, options: GemmOptions, tensors: Tensors) -> Tensors:
-        return (tensors[0].new_empty(_checked_shape(options, *tensors)),)
+    def output_forms(self, options: GemmOptions, tensors: Tensors) -> Forms:
+        return [(_checked_shape(options, *tensors), tensors[0].dtype)]
 
     def launch(self, options: GemmOptions, tensors: Tensors, outputs: Tensors) -> None:
         a, b, c, bias = (None if tensor is None else resolved(tensor) for tensor in tensors)
@@ -122,7 +125,7 @@ def gemm(
     """
     check_tensors(a=a, b=b, c=a if c is None else c, bias=a if bias is None else bias)
     alpha, beta = gemm_scalars(c is not None, alpha, beta, activation)
-    tensors = [None if tensor is None else autocast(tensor) for tensor in (a, b, c, bias)]
+    tensors = autocast(a, b, c, bias)
     # Keeping the argument of such an activation costs less than another product in backward.
     fused = activation if activation in _BY_VALUE or not needs_gradients(tensors) else None
     d: Tensor = _gemm(GemmOptions(alpha, beta, fused), *tensors)[0]

@@ -95,11 +95,9 @@ class _Recurrent(nn.RNNBase):
     def _run_batch(
         self, network: Network, x: Tensor, batch: Batch, states: _States | None
     ) -> tuple[Tensor, _States]:
-        weights = [getattr(self, name) for name in self._flat_weights_names]
-        if torch._C._is_any_autocast_enabled():
-            x, *weights = (autocast(tensor) for tensor in (x, *weights))
-            if states is not None and any(state.dtype != torch.float32 for state in states):
-                states = tuple(autocast(state) for state in states)
+        x, *weights = autocast(x, *[getattr(self, name) for name in self._flat_weights_names])
+        if states is not None and any(state.dtype != torch.float32 for state in states):
+            states = tuple(autocast(*states))
         h, c = (*(states or ()), None, None)[:2]
         dropout = float(self.dropout) if self.training and network.layers > 1 else 0.0
         # Drawn on the device, so that each replay of a graph gets new ones from PyTorch's generator.

@@ -10,15 +10,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from .._plans import KEPT_PLANS
+
 # An operator's tensors are one flat sequence, with None for those that a call lacks.
 Tensors: TypeAlias = Sequence[Any]
 Dims: TypeAlias = Sequence[int | None]
+Forms: TypeAlias = Sequence[tuple[Sequence[int], torch.dtype] | None]
 Options = TypeVar("Options", bound=tuple[Any, ...])
 
 _LIBRARY = torch.library.Library("caulk", "DEF")  # type: ignore[no-untyped-call]
@@ -38,6 +43,7 @@ class Operator(ABC, Generic[Options]):
     def __init__(self) -> None:
         name = _LIBRARY.define(self.schema, tags=[torch.Tag.pt2_compliant_tag])  # type: ignore[no-untyped-call]
         self.op = getattr(torch.ops.caulk, name).default
+        self._remembered_forms = lru_cache(KEPT_PLANS)(self._forms_for)
         self._has_list = "Tensor[] weights" in self.schema
         self._returns_list = self.schema.endswith("Tensor[]")
         for key, kernel in (
@@ -46,19 +52,19 @@ class Operator(ABC, Generic[Options]):
             ("Autograd", self._differentiably),
         ):
             _LIBRARY.impl(name, self._for_dispatcher(kernel), key)  # type: ignore[no-untyped-call]
-        torch.library.register_fake(self.op, self._for_dispatcher(self.allocate), lib=_LIBRARY)
+        torch.library.register_fake(self.op, self._for_dispatcher(self._fake), lib=_LIBRARY)
         torch.library.register_vmap(self.op, self._mapped_by_dispatcher, lib=_LIBRARY)
 
     @abstractmethod
-    def allocate(self, options: Options, tensors: Tensors) -> Tensors:
-        """Checks everything, and makes the outputs. The tensors may be fake, and their sizes symbolic."""
+    def output_forms(self, options: Options, tensors: Tensors) -> Forms:
+        """Checks everything. It sees only each tensor's shape, which may be symbolic, dtype and device."""
 
     @abstractmethod
     def launch(self, options: Options, tensors: Tensors, outputs: Tensors) -> None: ...
 
     @abstractmethod
     def reference(self, options: Options, tensors: Tensors) -> Tensors:
-        """The outputs, by PyTorch's own operators. One that has no derivative may be None."""
+        """A checked call's outputs, by PyTorch's own operators. One with no derivative may be None."""
 
     @abstractmethod
     def mapped(self, size: int, dims: Dims, options: Options, tensors: Tensors) -> tuple[Tensors, Dims]:
@@ -104,29 +110,44 @@ class Operator(ABC, Generic[Options]):
         if torch.compiler.is_compiling():
             return self._dispatched(options, tensors)
         if _is_forward_mode():
-            return self.reference(options, tensors)
+            return self._by_reference(options, tensors)
         if torch._C._are_functorch_transforms_active():
             return _TransformedNode.apply(self, options, *tensors)  # type: ignore[no-any-return, no-untyped-call]
-        given = [tensor for tensor in tensors if tensor is not None]
-        if _are_plain(given):
+        if _are_plain(tensors):
             return self._recorded(self._run, options, tensors)
         # What `is_grads_batched` wraps its tensors in takes no rule from Python.
-        if any(torch._C._functorch.is_legacy_batchedtensor(tensor) for tensor in given):
-            return self.reference(options, tensors)
+        if any(torch._C._functorch.is_legacy_batchedtensor(t) for t in tensors if t is not None):
+            return self._by_reference(options, tensors)
         return self._dispatched(options, tensors)
 
+    def _forms_for(self, options: Options, *given: Any) -> Forms:
+        return self.output_forms(
+            options, [t and SimpleNamespace(shape=t[0], dtype=t[1], device=t[2]) for t in given]
+        )
+
+    def _fake(self, options: Options, tensors: Tensors) -> Tensors:
+        return _allocated(self.output_forms(options, tensors), tensors[0])
+
+    def _new_outputs(self, options: Options, tensors: Tensors) -> Tensors:
+        given = [None if t is None else (t.shape, t.dtype, t.device) for t in tensors]
+        return _allocated(self._remembered_forms(options, *given), tensors[0])
+
     def _run(self, options: Options, tensors: Tensors) -> Tensors:
-        outputs = self.allocate(options, tensors)
+        outputs = self._new_outputs(options, tensors)
         self.launch(options, tensors, outputs)
         return outputs
 
     def _run_repeatably(self, options: Options, tensors: Tensors) -> Tensors:
         """Whoever calls through the dispatcher sees every output, and may compare two runs."""
-        outputs = self.allocate(options, tensors)
+        outputs = self._new_outputs(options, tensors)
         for output in self.with_gaps(options, tensors, outputs):
             output.zero_()
         self.launch(options, tensors, outputs)
         return outputs
+
+    def _by_reference(self, options: Options, tensors: Tensors) -> Tensors:
+        self.output_forms(options, tensors)
+        return self.reference(options, tensors)
 
     def _recorded(
         self, kernel: Callable[[Options, Tensors], Tensors], options: Options, tensors: Tensors
@@ -147,12 +168,13 @@ class Operator(ABC, Generic[Options]):
     def _differentiably(self, options: Options, tensors: Tensors) -> Tensors:
         # Inside the dispatcher, `torch.func.grad` cannot take an autograd function.
         if _is_forward_mode() or (torch._C._are_functorch_transforms_active() and needs_gradients(tensors)):
-            return self.reference(options, tensors)
+            return self._by_reference(options, tensors)
         return self._recorded(self._below_autograd, options, tensors)
 
     def _split(self, arguments: Sequence[Any]) -> tuple[Options, Tensors]:
         listed = arguments[self.fixed] if self._has_list else []
-        options = self.options_type(*arguments[self.fixed + self._has_list :])
+        fields = arguments[self.fixed + self._has_list :]
+        options = self.options_type(*(tuple(field) if isinstance(field, list) else field for field in fields))
         return options, (*arguments[: self.fixed], *listed)
 
     def _as_returned(self, values: Sequence[Any]) -> Any:
@@ -181,15 +203,22 @@ def _is_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
-def _are_plain(tensors: Sequence[Tensor]) -> bool:
+def _are_plain(tensors: Tensors) -> bool:
     """Whether they have addresses, and nothing is watching what is done with them."""
+    for tensor in tensors:
+        if tensor is not None and not (type(tensor) in _PLAIN_TYPES and torch._C._has_storage(tensor)):
+            return False
     return (
-        all(type(tensor) in _PLAIN_TYPES and torch._C._has_storage(tensor) for tensor in tensors)
-        and (tensors[0].is_cuda or tensors[0].is_cpu)
+        (tensors[0].is_cuda or tensors[0].is_cpu)
         and not torch._C._is_torch_function_mode_enabled()
         and torch._C._len_torch_dispatch_stack() == 0
         and torch._C._get_tracing_state() is None
     )
+
+
+def _allocated(forms: Forms, beside: Tensor) -> Tensors:
+    # Given by keyword, a size is parsed in half the time.
+    return [None if form is None else beside.new_empty(size=form[0], dtype=form[1]) for form in forms]
 
 
 def _filled(outputs: Tensors, beside: Tensor) -> list[Tensor]:

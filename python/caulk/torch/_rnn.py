@@ -1,12 +1,12 @@
 """The recurrent operators: forward, and backward as an operator of its own."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ._operator import Dims, Operator, Tensors
+from ._operator import Dims, Forms, Operator, Tensors
 from ._rnn_call import Launch, RnnInputs, RnnOptions, check, checked_sizes
 from ._rnn_reference import run_by_steps
 from ._tensors import TYPE_NAMES
@@ -15,8 +15,8 @@ _INPUTS = (
     "Tensor x, Tensor? h, Tensor? c, Tensor? lengths, Tensor? resets, Tensor? step_starts, Tensor? row_keys"
 )
 _OPTIONS = (
-    "str cell, int input_size, int hidden_size, int projection_size, int layers, bool bidirectional, bool bias,"
-    " bool batch_first, float dropout, str mode, int max_scratch_bytes, str variant"
+    "str cell, int input_size, int hidden_size, int projection_size, int layers, bool bidirectional,"
+    " bool bias, bool batch_first, float dropout, str mode, int max_scratch_bytes, str variant"
 )
 _COMMON = len(RnnInputs._fields)
 _PADDING = 16  # each part of a saved row has a multiple of this many units
@@ -27,18 +27,15 @@ class _Forward(Operator[RnnOptions]):
     fixed = _COMMON
     options_type = RnnOptions
 
-    def allocate(self, options: RnnOptions, tensors: Tensors) -> Tensors:
-        inputs, network = RnnInputs(*tensors[:_COMMON]), options.network
+    def output_forms(self, options: RnnOptions, tensors: Tensors) -> Forms:
+        inputs = RnnInputs(*tensors[:_COMMON])
         steps, rows, shapes = checked_sizes(options, inputs, tensors[_COMMON:])
-        x, state_dtype, saved = inputs.x, inputs.state_dtype, None
-        if options.mode != "inference":
-            width = network.saved_row_bytes(TYPE_NAMES[x.dtype], options.mode)
-            saved = x.new_empty((steps, rows, width), dtype=torch.uint8)
+        x, state_dtype = inputs.x, inputs.state_dtype
         return (
-            x.new_empty((*x.shape[:-1], network.output_size)),
-            x.new_empty(shapes[0], dtype=state_dtype),
-            x.new_empty(shapes[1], dtype=state_dtype) if len(shapes) > 1 else None,
-            saved,
+            ((*x.shape[:-1], options.network.output_size), x.dtype),
+            (shapes[0], state_dtype),
+            (shapes[1], state_dtype) if len(shapes) > 1 else None,
+            None if options.mode == "inference" else ((steps, rows, _saved_width(options, x)), torch.uint8),
         )
 
     def launch(self, options: RnnOptions, tensors: Tensors, outputs: Tensors) -> None:
@@ -52,9 +49,7 @@ class _Forward(Operator[RnnOptions]):
         )
 
     def reference(self, options: RnnOptions, tensors: Tensors) -> Tensors:
-        inputs, weights = RnnInputs(*tensors[:_COMMON]), tensors[_COMMON:]
-        checked_sizes(options, inputs, weights)
-        return *run_by_steps(options, inputs, weights), None
+        return *run_by_steps(options, RnnInputs(*tensors[:_COMMON]), tensors[_COMMON:]), None
 
     def mapped(self, size: int, dims: Dims, options: RnnOptions, tensors: Tensors) -> tuple[Tensors, Dims]:
         axes = _row_axes(options, len(tensors))
@@ -88,50 +83,43 @@ class _Forward(Operator[RnnOptions]):
             with torch.no_grad():
                 kept = self(options, *tensors)[3:]
         dy, dh, dc, _ = cotangents
-        chosen = [index for index, is_wanted in enumerate(wanted) if is_wanted]
+        chosen = tuple(index for index, is_wanted in enumerate(wanted) if is_wanted)
         given = *kept, dy, dh, dc if options.cell == "lstm" else None
-        found = _backward(_BackwardOptions(*options, chosen), *tensors[:_COMMON], *given, *tensors[_COMMON:])
+        found = _backward((*options, chosen), *tensors[:_COMMON], *given, *tensors[_COMMON:])
         return _scattered(chosen, found, len(tensors))
-
-
-# `wanted` has the positions, among forward's tensors, of those whose gradients are the outputs.
-_BackwardOptions = NamedTuple(
-    "_BackwardOptions", [*RnnOptions.__annotations__.items(), ("wanted", list[int])]
-)  # type: ignore[misc]
 
 
 class _Backward(Operator[Any]):
     schema = (
-        f"rnn_backward({_INPUTS}, Tensor? saved, Tensor? dy, Tensor? dh, Tensor? dc, Tensor[] weights, {_OPTIONS},"
-        " int[] wanted) -> Tensor[]"
+        f"rnn_backward({_INPUTS}, Tensor? saved, Tensor? dy, Tensor? dh, Tensor? dc, Tensor[] weights,"
+        f" {_OPTIONS}, int[] wanted) -> Tensor[]"
     )
     fixed = _COMMON + 4
-    options_type = _BackwardOptions
 
-    def _of_forward(self, options: Any, tensors: Tensors) -> tuple[RnnOptions, Tensors]:
-        return RnnOptions(*options[:-1]), (*tensors[:_COMMON], *tensors[self.fixed :])
+    @staticmethod
+    def options_type(*fields: Any) -> Any:
+        """Forward's options, and last the positions, among forward's tensors, of the gradients to make."""
+        return fields
 
-    def allocate(self, options: Any, tensors: Tensors) -> Tensors:
-        shared, primals = self._of_forward(options, tensors)
+    def _unpacked(self, options: Any, tensors: Tensors) -> tuple[RnnOptions, Tensors, Sequence[int]]:
+        """Forward's options and tensors, and the positions that are wanted."""
+        return RnnOptions(*options[:-1]), (*tensors[:_COMMON], *tensors[self.fixed :]), options[-1]
+
+    def output_forms(self, options: Any, tensors: Tensors) -> Forms:
+        shared, primals, wanted = self._unpacked(options, tensors)
         inputs, (saved, dy, dh, dc) = RnnInputs(*tensors[:_COMMON]), tensors[_COMMON : self.fixed]
         steps, rows, shapes = checked_sizes(shared, inputs, primals[_COMMON:])
         x, network = inputs.x, shared.network
-        check(
-            x,
-            "saved",
-            saved,
-            (steps, rows, network.saved_row_bytes(TYPE_NAMES[x.dtype], shared.mode)),
-            torch.uint8,
-        )
+        check(x, "saved", saved, (steps, rows, _saved_width(shared, x)), torch.uint8)
         check(x, "dy", dy, (*x.shape[:-1], network.output_size), x.dtype)
         check(x, "dh", dh, shapes[0], inputs.state_dtype)
         check(x, "dc", dc, shapes[-1], inputs.state_dtype)
-        return [primals[index].new_empty(primals[index].shape) for index in options.wanted]
+        return [(primals[index].shape, primals[index].dtype) for index in wanted]
 
     def launch(self, options: Any, tensors: Tensors, outputs: Tensors) -> None:
-        shared, primals = self._of_forward(options, tensors)
+        shared, primals, wanted = self._unpacked(options, tensors)
         saved, dy, dh, dc = tensors[_COMMON : self.fixed]
-        gradients = _scattered(options.wanted, outputs, len(primals))
+        gradients = _scattered(wanted, outputs, len(primals))
         launch = Launch(shared, RnnInputs(*tensors[:_COMMON]))
         launch.plan.backward(
             launch.call(primals[_COMMON:], saved, launch.plan.backward_workspace_bytes),
@@ -143,23 +131,27 @@ class _Backward(Operator[Any]):
         )
 
     def reference(self, options: Any, tensors: Tensors) -> Tensors:
-        shared, primals = self._of_forward(options, tensors)
-        wanted = [index in options.wanted for index in range(len(primals))]
+        shared, primals, wanted = self._unpacked(options, tensors)
+        flags = [index in wanted for index in range(len(primals))]
         found = recurrence.gradients_by_reference(
-            shared, primals, (*tensors[_COMMON + 1 : self.fixed], None), wanted
+            shared, primals, (*tensors[_COMMON + 1 : self.fixed], None), flags
         )
         return [
-            torch.zeros_like(primals[index]) if found[index] is None else found[index]
-            for index in options.wanted
+            torch.zeros_like(primals[index]) if found[index] is None else found[index] for index in wanted
         ]
 
     def mapped(self, size: int, dims: Dims, options: Any, tensors: Tensors) -> tuple[Tensors, Dims]:
-        axes = _row_axes(options, len(tensors))
+        shared, _, wanted = self._unpacked(options, tensors)
+        axes = _row_axes(shared, len(tensors))
         axes[_COMMON : self.fixed] = 1, axes[0], 1, 1
         # A weight's gradient is summed over the rows, so it must not see those of other calls.
-        can_fold = all(index < _COMMON for index in options.wanted)
-        out_axes = [axes[index] if index < _COMMON else 0 for index in options.wanted]
+        can_fold = all(index < _COMMON for index in wanted)
+        out_axes = [axes[index] if index < _COMMON else 0 for index in wanted]
         return _mapped(self, size, dims, options, tensors, axes, out_axes, can_fold)
+
+
+def _saved_width(options: RnnOptions, x: Tensor) -> int:
+    return options.network.saved_row_bytes(TYPE_NAMES[x.dtype], options.mode)
 
 
 def _scattered(positions: Sequence[int], values: Tensors, length: int) -> list[Any]:
@@ -184,7 +176,7 @@ def _mapped(
     out_axes: Dims,
     can_fold: bool,
 ) -> tuple[Tensors, Dims]:
-    """As one call with more rows, where every call has the same weights and none is packed; else as a loop."""
+    """As one call with more rows, where all have the same weights and none is packed; else as a loop."""
     is_packed = RnnInputs(*tensors[:_COMMON]).step_starts is not None
     if (
         not can_fold

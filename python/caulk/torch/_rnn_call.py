@@ -1,15 +1,18 @@
 """The arguments of the recurrent operators: checking them, and handing them to a plan."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import _core
 from .._network import CELLS, MODES, Network, RnnCall, state_types, weight_shapes
-from .._plans import REAL_TYPES, rnn_plan, round_up
+from .._plans import KEPT_PLANS, REAL_TYPES, Site, rnn_plan, round_up
 from ._tensors import TYPE_NAMES, resolved, site_and_stream
+
+_CUDNN: Any = torch.backends.cudnn
 
 
 class RnnOptions(NamedTuple):
@@ -73,8 +76,8 @@ def checked_sizes(
     if options.cell not in CELLS or options.mode not in MODES:
         raise ValueError(f"cell {options.cell!r} or mode {options.mode!r} is unknown")
     is_packed = inputs.step_starts is not None
-    if x.dim() != (2 if is_packed else 3) or (is_packed and inputs.lengths is None):
-        raise RuntimeError(f"input must have 3 dimensions, or 2 with lengths if it is packed, got {x.dim()}")
+    if len(x.shape) != (2 if is_packed else 3) or (is_packed and inputs.lengths is None):
+        raise RuntimeError(f"input must have 3 dimensions, or if packed 2 and lengths, got {len(x.shape)}")
     if x.shape[-1] != network.input_size:
         raise RuntimeError(
             f"input.size(-1) must be equal to input_size. Expected {network.input_size}, got {x.shape[-1]}"
@@ -95,7 +98,7 @@ def checked_sizes(
 
 
 def _check_weights(x: Tensor, network: Network, weights: Sequence[Tensor]) -> None:
-    shapes, dtype, device = weight_shapes(network), x.dtype, x.device
+    shapes, dtype = weight_shapes(network), x.dtype
     if len(weights) != len(shapes):
         raise RuntimeError(f"the network has {len(shapes)} weights, got {len(weights)}")
     for (name, shape), weight in zip(shapes.items(), weights, strict=True):
@@ -103,8 +106,22 @@ def _check_weights(x: Tensor, network: Network, weights: Sequence[Tensor]) -> No
             raise ValueError(
                 f"input has dtype {dtype} and {name} {weight.dtype}, but they must be one floating type"
             )
-        if weight.shape != shape or weight.device != device:
-            check(x, name, weight, shape, dtype)
+        check(x, name, weight, shape, dtype)
+
+
+@lru_cache(KEPT_PLANS)
+def _plan(
+    site: Site,
+    options: RnnOptions,
+    dtype: torch.dtype,
+    state_dtype: torch.dtype,
+    allow_tf32: bool,
+    steps: int,
+    rows: int,
+) -> _core.RnnPlan:
+    types, sizes = (TYPE_NAMES[dtype], TYPE_NAMES[state_dtype]), (round_up(steps), round_up(rows))
+    keywords = options.max_scratch_bytes, options.variant
+    return rnn_plan(site, options.network.problem(*types, options.mode, allow_tf32, *sizes, *keywords))
 
 
 class Launch:
@@ -116,20 +133,8 @@ class Launch:
         x = inputs.x
         self._steps, self._rows = inputs.steps_and_rows(options.batch_first)
         site, self._stream = site_and_stream(x)
-        allow_tf32 = (
-            x.dtype == torch.float32 and x.is_cuda and torch.backends.cudnn.rnn.fp32_precision == "tf32"
-        )  # type: ignore[attr-defined]
-        problem = options.network.problem(
-            TYPE_NAMES[x.dtype],
-            TYPE_NAMES[inputs.state_dtype],
-            options.mode,
-            allow_tf32,
-            round_up(self._steps),
-            round_up(self._rows),
-            options.max_scratch_bytes,
-            options.variant,
-        )
-        self.plan: _core.RnnPlan = rnn_plan(site, problem)
+        allow_tf32 = x.dtype == torch.float32 and x.is_cuda and _CUDNN.rnn.fp32_precision == "tf32"
+        self.plan = _plan(site, options, x.dtype, inputs.state_dtype, allow_tf32, self._steps, self._rows)
 
     def dense(self, tensor: Tensor | None) -> int:
         if tensor is None:
@@ -157,7 +162,7 @@ class Launch:
 
     def call(self, weights: Sequence[Tensor], saved: Tensor | None, workspace_bytes: int) -> RnnCall:
         x, _, _, lengths, resets, step_starts, row_keys = self._inputs
-        workspace = x.new_empty(workspace_bytes, dtype=torch.uint8)
+        workspace = x.new_empty(size=(workspace_bytes,), dtype=torch.uint8)
         self._kept.append(workspace)
         return RnnCall(
             self._stream,

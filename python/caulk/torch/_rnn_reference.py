@@ -1,4 +1,4 @@
-"""The recurrent operator a step at a time in PyTorch's own operators, for forward mode and higher derivatives."""
+"""A network a step at a time in PyTorch's own operators, for forward mode and higher derivatives."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,6 +1,7 @@
 """What kernels need to know of tensors, and PyTorch as an array library."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,7 +26,14 @@ def resolved(tensor: Tensor) -> Tensor:
     return tensor.resolve_neg().resolve_conj() if tensor.is_neg() or tensor.is_conj() else tensor
 
 
-def autocast(tensor: Tensor) -> Tensor:
+def autocast(*tensors: Any) -> Sequence[Any]:
+    """Each in the type that autocast wants for a product. None stays None."""
+    if not torch._C._is_any_autocast_enabled():
+        return tensors
+    return [None if tensor is None else _cast(tensor) for tensor in tensors]
+
+
+def _cast(tensor: Tensor) -> Tensor:
     kind = tensor.device.type
     is_cast = kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind) and tensor.dtype in _AUTOCAST_TYPES
     return tensor.to(torch.get_autocast_dtype(kind)) if is_cast else tensor
@@ -66,4 +74,4 @@ class TorchLibrary:
         return array.expand(shape).contiguous()
 
     def empty(self, shape: Shape, dtype: str) -> Tensor:
-        return self._beside.new_empty(shape, dtype=getattr(torch, dtype))
+        return self._beside.new_empty(size=shape, dtype=getattr(torch, dtype))
