@@ -1,7 +1,7 @@
 """NumPy and CuPy as array libraries. Neither is imported until one of its arrays is seen."""
 
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -38,11 +38,13 @@ class PlainLibrary:
 
     def common_type(self, allowed: Collection[str], **arrays: Array) -> str:
         """As NumPy promotes them, with integers as fp64."""
-        given = {
-            name: self.module.asarray(array).dtype for name, array in arrays.items() if array is not None
-        }
+        present = {name: array for name, array in arrays.items() if array is not None}
+        given = {name: self.module.asarray(array).dtype for name, array in present.items()}
         if all(dtype.kind in "biufc" for dtype in given.values()):
-            common = self.module.result_type(*given.values())
+            # A Python number takes the type of the arrays beside it.
+            common = self.module.result_type(
+                *(a if type(a) in (int, float) else given[n] for n, a in present.items())
+            )
             result: str = "float64" if common.kind in "biu" else common.name
             if result in allowed:
                 return result
@@ -54,8 +56,11 @@ class PlainLibrary:
 
 
 @contextmanager
-def library_of(**arrays: Array) -> Iterator[PlainLibrary]:
-    """With the arrays' device current. None is skipped."""
+def library_of(arrays: Mapping[str, Array], optional: Collection[str] = ()) -> Iterator[PlainLibrary]:
+    """With the arrays' device current."""
+    for name, array in arrays.items():
+        if array is None and name not in optional:
+            raise TypeError(f"{name} must be an array, got None")
     cupy = sys.modules.get("cupy")
     devices = {
         name: array.device.id if cupy is not None and isinstance(array, cupy.ndarray) else None

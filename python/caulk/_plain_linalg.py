@@ -22,7 +22,7 @@ def gemm(
     a is [..., m, k], b is [..., k, n], c broadcasts to [..., m, n], and bias is [..., n].
     """
     options = _strided.GemmOptions(*gemm_scalars(c is not None, alpha, beta, activation), activation)
-    with library_of(a=a, b=b, c=c, bias=bias) as library:
+    with library_of({"a": a, "b": b, "c": c, "bias": bias}, optional=("c", "bias")) as library:
         dtype = library.common_type(REAL_TYPES, a=a, b=b, c=c, bias=bias)
         a, b, c, bias = (library.usable(array, dtype) for array in (a, b, c, bias))
         shapes = (None if array is None else array.shape for array in (c, bias))
@@ -33,7 +33,7 @@ def gemm(
 
 def cholesky(a: Array, /, *, upper: bool = False) -> Array:
     """As `numpy.linalg.cholesky`. To raise `LinAlgError`, it waits for a GPU."""
-    with library_of(a=a) as library:
+    with library_of({"a": a}) as library:
         dtype = library.common_type(CHOLESKY_TYPES, a=a)
         a = library.usable(a, dtype)
         batch = cholesky_batch(_linalg_error(), "a", a.shape)
@@ -62,7 +62,7 @@ def cholesky(a: Array, /, *, upper: bool = False) -> Array:
 
 def cholesky_solve(b: Array, factor: Array, /, upper: bool = False) -> Array:
     """Solves A x = b, given A's factor [..., n, n]. b is [..., n, k], or one vector [n]."""
-    with library_of(b=b, factor=factor) as library:
+    with library_of({"b": b, "factor": factor}) as library:
         dtype = library.common_type(CHOLESKY_TYPES, b=b, factor=factor)
         factor, (b, is_vector) = library.usable(factor, dtype), _as_columns(library, b, dtype)
         x = library.empty(
@@ -78,7 +78,7 @@ def spd_solve(a: Array, b: Array, *, jitter: Array = 0) -> tuple[Array, Array, A
     b is [..., n, k], or one vector [n], and jitter is a number or [...]. A status is 0, or the order of the
     first leading minor that is not positive definite, and then that matrix's other results are NaN.
     """
-    with library_of(a=a, b=b) as library:
+    with library_of({"a": a, "b": b}) as library:
         dtype = library.common_type(CHOLESKY_TYPES, a=a, b=b)
         a, (b, is_vector) = library.usable(a, dtype), _as_columns(library, b, dtype)
         library.common_type(REAL_TYPES, jitter=jitter)

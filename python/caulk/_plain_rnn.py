@@ -134,7 +134,7 @@ def _run(
     if not isinstance(weights, Mapping):
         raise TypeError(f"weights must map names to arrays, got {type(weights).__name__}")
     named_states = dict(zip("hc", states, strict=False))
-    with library_of(**{**weights, **named_states, "x": x}) as library:
+    with library_of({**weights, **named_states, "x": x}) as library:
         weights = {name: library.module.asarray(weight) for name, weight in weights.items()}
         network = _network_of(cell, weights)
         dtype = library.common_type(REAL_TYPES, x=x)

@@ -28,6 +28,12 @@ struct XlaArray {
   }
   [[nodiscard]] std::int64_t bytes() const { return static_cast<std::int64_t>(buffer.size_bytes()); }
   [[nodiscard]] std::size_t rank() const { return buffer.dimensions().size(); }
+  // How many there are of what its last two axes hold.
+  [[nodiscard]] std::int64_t matrices() const {
+    std::int64_t count = 1;
+    for (std::size_t axis = 2; axis < rank(); ++axis) count *= size_from_end(axis);
+    return count;
+  }
   // 0 for the last axis, and so on backwards. An axis that it lacks has no elements.
   [[nodiscard]] std::int64_t size_from_end(std::size_t axis) const {
     return axis < rank() ? buffer.dimensions()[rank() - 1 - axis] : 0;

@@ -7,7 +7,7 @@
 namespace caulk::python {
 namespace {
 
-// Of a [B, T, width] array.
+// Of a [B, T, width] array, whose B may be several axes.
 template <class Sequence>
 Sequence batch_major(const XlaArray& array) {
   return {array.data(), array.size_from_end(0), array.size_from_end(1) * array.size_from_end(0)};
@@ -20,7 +20,7 @@ Args with_shared_arguments(const XlaCall& call, const std::vector<caulk_rnn_weig
   const XlaArray x = call.operand(0);
   args.stream = call.stream;
   args.steps = x.size_from_end(1);
-  args.batch = x.size_from_end(2);
+  args.batch = x.matrices();
   args.weights = weights.data();
   args.x = batch_major<caulk_const_sequence>(x);
   args.lengths = call.operand(2).data<std::int32_t>();

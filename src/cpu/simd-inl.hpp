@@ -15,7 +15,6 @@
 #define CAULK_CPU_SIMD_INL
 #endif
 
-#include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -136,6 +135,13 @@ HWY_INLINE void store_first(Vector<Wide<T>> x, T* to, int64_t count) {
   if (count > 0) std::memcpy(to, lanes, count * sizeof(T));
 }
 
+// Into the second-level cache. The addresses need not be valid.
+template <class T>
+HWY_INLINE void prefetch(const T* line, int64_t count) {
+  constexpr int64_t kCacheLine = 64 / sizeof(T);
+  for (int64_t i = 0; i < count; i += kCacheLine) __builtin_prefetch(line + i, 0, 2);
+}
+
 // Converts `width` elements, and then writes zeros up to `padded_width`. Null reads as zeros.
 template <class From, class To>
 void convert_row(const From* from, int64_t width, To* to, int64_t padded_width) {
@@ -198,31 +204,6 @@ void convert_columns(const T* const (&lines)[kLanes<Wide<T>>], int64_t count, Wi
     for (int i = 0; i < std::min(kLanes<Real>, rows - first); ++i) store(block[i], to + (first + i) * pitch);
   }
 }
-
-// For the equations in math/. Correct to a few units in the last place, and a NaN stays one.
-template <class Real>
-struct VectorMath {
-  using Value = Vector<Real>;
-
-  static HWY_INLINE Value constant(double value) { return hn::Set(Tag<Real>(), static_cast<Real>(value)); }
-
-  static HWY_INLINE Value sigmoid(Value x) {
-    const Value limit = constant(std::is_same_v<Real, float> ? 80 : 700);  // keeps exp finite
-    const Value bounded = hn::Clamp(hn::IfThenZeroElse(hn::IsNaN(x), x), hn::Neg(limit), limit);
-    return keeping_nan(x, constant(1) / (constant(1) + hn::Exp(Tag<Real>(), hn::Neg(bounded))));
-  }
-
-  static HWY_INLINE Value tanh(Value x) {
-    return keeping_nan(x, hn::Tanh(Tag<Real>(), hn::IfThenZeroElse(hn::IsNaN(x), x)));
-  }
-  static HWY_INLINE Value relu(Value x) { return hn::IfThenZeroElse(x < constant(0), x); }
-  static HWY_INLINE Value max(Value x, Value y) { return hn::Max(x, y); }
-  static HWY_INLINE Value copy_sign(Value magnitude, Value sign) { return hn::CopySign(magnitude, sign); }
-  static HWY_INLINE Value step(Value x) { return hn::IfThenElseZero(x > constant(0), constant(1)); }
-
- private:
-  static HWY_INLINE Value keeping_nan(Value x, Value y) { return hn::IfThenElse(hn::IsNaN(x), x, y); }
-};
 
 }  // namespace caulk::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -81,8 +81,8 @@ TEST(Structs, TheFirstReleasesSizesAreAccepted) {
   desc.struct_size = 104;
   const RnnPlan plan(context, desc);
   caulk_rnn_plan_info info{.struct_size = 48};
-  const caulk_rnn_forward_args forward{.struct_size = 256};
-  const caulk_rnn_backward_args backward{.struct_size = 312};
+  const caulk_rnn_forward_args forward{.struct_size = 264};
+  const caulk_rnn_backward_args backward{.struct_size = 320};
   const caulk_cholesky_desc cholesky_desc{.struct_size = 40};
   const CholeskyPlan cholesky(context, cholesky_desc);
   caulk_cholesky_plan_info cholesky_info{.struct_size = 24};
@@ -94,6 +94,16 @@ TEST(Structs, TheFirstReleasesSizesAreAccepted) {
       refused(caulk_cholesky_factor(cholesky.get(), &factor), CAULK_INVALID_ARGUMENT, "workspace is null"));
   EXPECT_TRUE(
       refused(caulk_cholesky_solve(cholesky.get(), &solve), CAULK_INVALID_ARGUMENT, "workspace is null"));
+  const caulk_gemm_desc gemm_desc{.struct_size = 184};
+  const GemmPlan gemm(context, gemm_desc);
+  caulk_gemm_plan_info gemm_info{.struct_size = 24};
+  const caulk_gemm_args gemm_args{.struct_size = 88};
+  const caulk_search_args search_args{.struct_size = 48};
+  int64_t count = 0;
+  EXPECT_EQ(caulk_gemm_plan_get_info(gemm.get(), &gemm_info), CAULK_OK);
+  EXPECT_TRUE(refused(caulk_gemm(gemm.get(), &gemm_args), CAULK_INVALID_ARGUMENT, "workspace is null"));
+  EXPECT_TRUE(refused(caulk_gemm_search(context.get(), &gemm_desc, &search_args, &count),
+                      CAULK_INVALID_ARGUMENT, "scratch is null"));
   EXPECT_EQ(try_context({16}), CAULK_OK);
   EXPECT_EQ(caulk_rnn_check(context.get(), &desc), CAULK_OK);
   EXPECT_EQ(caulk_rnn_plan_get_info(plan.get(), &info), CAULK_OK);

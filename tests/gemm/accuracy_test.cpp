@@ -218,6 +218,37 @@ TEST_P(GemmAccuracy, ActivationsSaturateAndKeepANan) {
   }
 }
 
+TEST_P(GemmAccuracy, SigmoidAndTanhAreRightToAFewUnitsInTheLastPlace) {
+  for (const auto& [dtype, epsilon] : {std::pair(CAULK_F32, 0x1p-23), std::pair(CAULK_F64, 0x1p-52)}) {
+    Values x;
+    for (int i = -2000; i < 2000; ++i) {
+      x.push_back(rounded(dtype, 0.039 * i));
+      x.push_back(rounded(dtype, std::copysign(std::exp2(-std::abs(0.017 * i)), i)));
+    }
+    for (const caulk_activation activation : {CAULK_ACTIVATION_SIGMOID, CAULK_ACTIVATION_TANH}) {
+      const GemmCase c{.types = {dtype},
+                       .m = 1,
+                       .n = std::ssize(x),
+                       .k = 1,
+                       .activation = activation,
+                       .alpha = 0,
+                       .beta = 1};
+      const GemmPlan plan(context(), c.desc(variant()));
+      GemmRig rig(context(), c, plan.info().workspace_bytes);
+      const Guarded arguments(context(), dtype, x);
+      rig.args.c = arguments.data();
+      plan.run(rig.args);
+      const Values y = rig.result();
+      for (std::size_t i = 0; i < x.size(); ++i) {
+        const long double wide = x[i];
+        const long double exact =
+            activation == CAULK_ACTIVATION_TANH ? std::tanh(wide) : 1 / (1 + std::exp(-wide));
+        ASSERT_LE(std::abs(y[i] - exact), 4 * epsilon * std::abs(exact)) << activation << " of " << x[i];
+      }
+    }
+  }
+}
+
 CAULK_TEST_ON(every_gemm_variant, GemmAccuracy);
 
 class GemmSelection : public GemmTest {};

@@ -135,6 +135,12 @@ def test_vmap_is_one_call():
     assert_close(mapped(a), jnp.broadcast_to(b, (4, 2, 3, 5)))
 
 
+def test_derivatives_need_no_rank_promotion():
+    a = positive_definite((2, 3, 3), "float32")
+    with jax.numpy_rank_promotion("raise"):
+        assert_close(*(jax.grad(lambda a, f=f: f(a).sum())(a) for f in (cholesky, jnp.linalg.cholesky)))
+
+
 def test_types_promote_as_in_jax():
     ones = jnp.ones((2, 2), "bfloat16")
     assert gemm(ones, ones, 1.0).dtype == "bfloat16"

@@ -35,11 +35,20 @@ def layer(weights, x):
     return caulk.jax.gemm(x, weights, bias=weights[0], activation="gelu_tanh")
 
 
+def mapped_network(weights, x):
+    return jax.vmap(network, (None, 0), 1)(weights, jnp.stack([x, 2 * x]))
+
+
+WEIGHTS = (caulk.jax.get_num_params_in_lstm(*SIZES, False),)
 MODELS = {
-    "lstm": (network, (caulk.jax.get_num_params_in_lstm(*SIZES, False),)),
+    "vmap beside the batch": (mapped_network, WEIGHTS),
+    "vmap over the batch": (lambda w, x: jax.vmap(lambda row: network(w, row[None]))(x), WEIGHTS),
+    "gemm along a sequence": (lambda w, x: layer(w, x.swapaxes(0, 1)).swapaxes(0, 1), (3, 6)),
+    "one jitter": (lambda j, x: caulk.jax.spd_solve(jax.lax.stop_gradient(x @ x.mT), x, jitter=1 + j)[0], ()),
+    "lstm": (network, WEIGHTS),
     "dropout": (
         lambda w, x: network(w, x, jax.random.key(0)),
-        (caulk.jax.get_num_params_in_lstm(*SIZES, False),),
+        WEIGHTS,
     ),
     "cholesky": (solver, (5, 3)),
     "batched gemm": (layer, (3, 6)),
@@ -92,8 +101,18 @@ def test_any_other_sharding_is_still_right(spec):
         return (
             caulk.jax.gemm(x, x.mT),
             caulk.jax.cholesky(caulk.jax.gemm(x, x.mT, jnp.eye(6))),
-            network(jnp.ones(992) / 9, x[..., :3]),
+            network(jnp.ones(WEIGHTS) / 9, x[..., :3]),
         )
 
     with jax.default_device(jax.devices("cpu")[0]):
         assert_close(run(jax.device_put(x, NamedSharding(mesh, spec))), run(x))
+
+
+def test_per_sample_gradients_of_an_explicitly_sharded_batch():
+    mesh = jax.make_mesh((4,), ("rows",), (AxisType.Explicit,), devices=jax.devices("cpu"))
+    weights, x = np.asarray(normal(0, WEIGHTS)) / 3, np.asarray(normal(1, (8, 1, 5, 3)))
+    each = jax.jit(jax.vmap(jax.grad(lambda w, x: network(w, x).sum()), (None, 0)))
+    with jax.set_mesh(mesh):
+        got = each(weights, jax.device_put(x, P("rows")))
+    with jax.default_device(jax.devices("cpu")[0]):
+        assert_close(got, each(weights, x))

@@ -127,6 +127,11 @@ def test_views_are_used_where_they_lie():
     assert peak < whole[0].nbytes / 4
 
 
+def test_types_promote_as_in_numpy():
+    a = np.ones((2, 2), "float32")
+    assert [caulk.gemm(a, a, c).dtype for c in (1.0, np.float64(1))] == ["float32", "float64"]
+
+
 def test_plans_are_kept_under_a_bound():
     for n in range(1, 2 * _plans.KEPT_PLANS):
         assert caulk.gemm([[1]], [[2] * n]).sum() == 2 * n
@@ -165,6 +170,7 @@ WEIGHTS = {"weight_ih_l0": np.zeros((4, 3)), "weight_hh_l0": np.zeros((4, 4))}
     [
         (ValueError, "a has 3 columns", lambda: caulk.gemm(A, A[:2])),
         (TypeError, "b is complex128", lambda: caulk.gemm(A, A * 1j)),
+        (TypeError, "a must be an array", lambda: caulk.gemm(None, A)),
         (TypeError, "a is <U1", lambda: caulk.gemm([["a"]], A)),
         (np.linalg.LinAlgError, "a must be square", lambda: caulk.cholesky(A[:2])),
         (np.linalg.LinAlgError, "matrix 1 of a .* order 1", lambda: caulk.cholesky([A, -A])),

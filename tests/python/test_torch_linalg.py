@@ -161,6 +161,14 @@ def test_vmap_hessian_and_compile(device):
     assert_close(results(compiled, [a, b[:, 0]]), results(chain, [a, b[:, 0]]))
 
 
+def test_a_cotangent_with_no_memory_is_zero():
+    a = torch.randn(2, 2)
+    ours, theirs = (
+        torch.autograd.functional.hessian(lambda z, f=f: f(z, z).abs().sum(), a) for f in (gemm, torch.matmul)
+    )
+    assert_close(ours, theirs)
+
+
 def test_opcheck(device):
     a, b = (
         positive_definite((2, 3, 3), device=device).requires_grad_(),
@@ -175,10 +183,11 @@ def test_opcheck(device):
         assert set(torch.library.opcheck(op, args).values()) == {"SUCCESS"}
 
 
-def test_gemm_follows_autocast(device):
+def test_autocast_narrows_products_and_widens_factorisations(device):
     a = torch.randn(4, 4, device=device, requires_grad=True)
     with torch.autocast(device.type, torch.bfloat16):
         d = gemm(a, a, bias=a[0])
+        assert cholesky(gemm(a, a.T, torch.eye(4, device=device))).dtype == torch.float32
     d.sum().backward()
     assert (d.dtype, a.grad.dtype) == (torch.bfloat16, torch.float32)
 

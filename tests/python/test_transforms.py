@@ -60,7 +60,8 @@ def test_compile_gives_one_graph_for_any_steps_and_batch(device):
         x = torch.randn(rows, steps, 3, device=device)
         with torch.compiler.set_stance(stance):
             assert_close(with_gradients(compiled, lstm, x), with_gradients(lstm, lstm, x))
-    assert [node.target for node in graphs[-1].graph.nodes].count(torch.ops.caulk.rnn.default) == 1
+    (call,) = graphs[-1].graph.find_nodes(op="call_function", target=torch.ops.caulk.rnn.default)
+    assert "fast" in call.args
 
 
 def test_the_default_compiler_takes_every_option(device):
@@ -106,7 +107,7 @@ def test_export_has_symbolic_steps_and_batch_and_survives_saving(device, strict)
 )
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="needs torch.jit.trace")
 def test_a_trace_records_the_operator():
-    gru, x = GRU(3, 4).requires_grad_(False), torch.randn(5, 2, 3)
+    gru, x = GRU(3, 4), torch.randn(5, 2, 3)
     assert_close(torch.jit.trace(gru, x)(x[1:] + 1), gru(x[1:] + 1))
 
 
@@ -161,6 +162,28 @@ def test_per_sample_gradients_and_jacobians(device):
         torch.compile(grad(lambda x: last(x).sum()), backend="aot_eager", fullgraph=True)(xs[0]),
         expected.sum((0, 1)),
     )
+
+
+def test_compile_takes_vmap_and_forward_mode():
+    gru, xs = GRU(3, 4), torch.randn(3, 5, 2, 3)
+    for run in (
+        vmap(lambda x: gru(x)[0]),
+        lambda xs: torch.func.jvp(lambda x: gru(x)[0], (xs[0],), (xs[1],)),
+    ):
+        assert_close(torch.compile(run, fullgraph=True, backend="aot_eager")(xs), run(xs))
+
+
+def test_a_gradient_penalty_under_saved_tensor_hooks():
+    ours, theirs = LSTM(3, 4), torch.nn.LSTM(3, 4)
+    theirs.load_state_dict(ours.state_dict())
+    x = torch.randn(5, 2, 3, requires_grad=True)
+
+    def penalty_gradients(module):
+        (dx,) = torch.autograd.grad(module(x)[0].square().sum(), x, create_graph=True)
+        return torch.autograd.grad(dx.square().sum(), [x, *module.parameters()])
+
+    with torch.autograd.graph.save_on_cpu():
+        assert_close(penalty_gradients(ours), penalty_gradients(theirs))
 
 
 def test_vmap_draws_dropout_as_it_is_told(device):

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import NamedSharding, PartitionSpec
 
 from ._primitive import Arrays, Axes, Dims, is_absent
 
@@ -77,7 +78,12 @@ def summed_to(array: Any, rank: int) -> Any:
     return array.sum(range(array.ndim - rank)) if array.ndim > rank else array
 
 
-def explicit_sharding(array: Any) -> Any:
-    """For `out_sharding`: None unless its type says how it is sharded."""
-    sharding = jax.typeof(array).sharding
-    return sharding if any(sharding.spec) else None
+def spread(array: Any, shape: Sequence[int], like: Any) -> Any:
+    """Broadcast to the shape, with its leading axes sharded as the type of `like` says."""
+    sharding = jax.typeof(like).sharding
+    if not any(sharding.spec[: len(shape)]):
+        return jnp.broadcast_to(array, shape)
+    wanted = NamedSharding(sharding.mesh, PartitionSpec(*sharding.spec[: len(shape)]))
+    if array.shape == tuple(shape):
+        return jax.sharding.reshard(array, wanted)
+    return jnp.broadcast_to(array, shape, out_sharding=wanted)

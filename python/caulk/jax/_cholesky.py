@@ -13,7 +13,15 @@ from jax.typing import ArrayLike
 
 from .._plans import CHOLESKY_TYPES, REAL_PART, REAL_TYPES, CholeskyProblem, Site, cholesky_plan
 from .._shapes import check_square, cholesky_batch
-from ._batches import axes_of, batch_axes, promoted, shared_or_whole, summed_to, with_leading_batch
+from ._batches import (
+    axes_of,
+    batch_axes,
+    promoted,
+    shared_or_whole,
+    spread,
+    summed_to,
+    with_leading_batch,
+)
 from ._primitive import Arrays, Dims, Operation, Signature, absent, is_absent
 
 
@@ -77,6 +85,7 @@ class _Factor(Operation):
             da = shift if da is None else da + shift
         d_factor = d_log = None
         if da is not None:
+            da = spread(da, factor.shape, factor)
             solve = jax.lax.linalg.triangular_solve
             half = solve(factor, da, left_side=False, lower=True, transpose_a=True, conjugate_a=True)
             whitened = solve(factor, half, left_side=True, lower=True)
@@ -158,9 +167,6 @@ def spd_solve(a: ArrayLike, b: ArrayLike, *, jitter: ArrayLike = 0) -> tuple[Arr
     jitters = promoted(REAL_TYPES, jitter=jitter)[0].astype(REAL_PART[matrices.dtype.name])
     columns = sides[:, None] if sides.ndim == 1 else sides
     batch = cholesky_batch(ValueError, "a", matrices.shape, columns.shape, jitters.shape)
-    _, x, log_determinant, status = _Factor(True)(
-        jnp.broadcast_to(matrices, (*batch, *matrices.shape[-2:])),
-        jnp.broadcast_to(jitters, batch),
-        jnp.broadcast_to(columns, (*batch, *columns.shape[-2:])),
-    )
+    matrices, columns = (jnp.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (matrices, columns))
+    _, x, log_determinant, status = _Factor(True)(matrices, spread(jitters, batch, matrices), columns)
     return x[..., 0] if sides.ndim == 1 else x, log_determinant, status

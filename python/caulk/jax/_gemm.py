@@ -19,9 +19,9 @@ from ._batches import (
     allows_tf32,
     axes_of,
     batch_axes,
-    explicit_sharding,
     promoted,
     shared_or_whole,
+    spread,
     summed_to,
     with_leading_batch,
 )
@@ -49,6 +49,8 @@ class _Gemm(Operation):
     activation: str | None = None
     transpose_a: bool = False
     transpose_b: bool = False
+    # For a.T @ b where both have the batch's axes: as one long sum, with no matrix for each of the batch.
+    sums_batch: bool = False
 
     def signature(self, operands: Arrays) -> Signature:
         a, b, c, bias = operands
@@ -61,11 +63,16 @@ class _Gemm(Operation):
                 axes_of(c, batch, "m", "n"),
                 axes_of(bias, batch, "n"),
             ],
-            [((*batch, "m", "n"), a.dtype)],
+            [(("m", "n") if self.sums_batch else (*batch, "m", "n"), a.dtype)],
             splittable=(*batch, *("mnk" if is_a_sum else "mn")),
         )
 
     def plan(self, operands: Arrays, site: Site | None) -> tuple[dict[str, Any], int]:
+        if self.sums_batch:
+            tall = [
+                jax.ShapeDtypeStruct((math.prod(x.shape[:-1]), x.shape[-1]), x.dtype) for x in operands[:2]
+            ]
+            operands = [*tall, *operands[2:]]
         a, b, c, bias = operands
         m, k = a.shape[:-3:-1] if self.transpose_a else a.shape[-2:]
         n = b.shape[-2 if self.transpose_b else -1]
@@ -97,28 +104,24 @@ class _Gemm(Operation):
         return {**problem._asdict(), "alpha": self.alpha, "beta": self.beta}, size
 
     def mapped(self, size: int, operands: Arrays, dims: Dims) -> tuple[Arrays, Dims]:
-        return self(*with_leading_batch(size, operands, dims, _RANKS)), [0]
+        (d,) = replace(self, sums_batch=False)(*with_leading_batch(size, operands, dims, _RANKS))
+        return [d.sum(range(1, d.ndim - 2)) if self.sums_batch else d], [0]
 
-    def product(self, a: Any, b: Any, transpose_a: bool, transpose_b: bool) -> Any:
-        plain = _Gemm(self.allow_tf32, self.alpha, transpose_a=transpose_a, transpose_b=transpose_b)
+    def product(self, a: Any, b: Any, transpose_a: bool, transpose_b: bool, sums_batch: bool = False) -> Any:
+        plain = _Gemm(self.allow_tf32, self.alpha, 0.0, None, transpose_a, transpose_b, sums_batch)
         return plain(a, b, absent(), absent())[0]
 
     def jvp(self, operands: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         (a, b, _, _), (da, db, dc, d_bias) = operands, tangents
         (z,) = replace(self, activation=None)(*operands)
+        form = self.transpose_a, self.transpose_b, self.sums_batch
         terms = [
-            *([] if da is None else [self.product(da, b, self.transpose_a, self.transpose_b)]),
-            *([] if db is None else [self.product(a, db, self.transpose_a, self.transpose_b)]),
+            *([] if da is None else [self.product(da, b, *form)]),
+            *([] if db is None else [self.product(a, db, *form)]),
             *([] if dc is None else [self.beta * dc]),
             *([] if d_bias is None else [d_bias[..., None, :]]),
         ]
-        dz = (
-            reduce(
-                add, [jnp.broadcast_to(term, z.shape, out_sharding=explicit_sharding(z)) for term in terms]
-            )
-            if terms
-            else jnp.zeros_like(z)
-        )
+        dz = reduce(add, [spread(term, z.shape, z) for term in terms]) if terms else jnp.zeros_like(z)
         d, dd = (z, dz) if self.activation is None else jax.jvp(_FUNCTIONS[self.activation], (z,), (dz,))
         return [d], [dd]
 
@@ -134,10 +137,9 @@ class _Gemm(Operation):
                 (b, dd, self.transpose_b, True) if self.transpose_a else (dd, b, False, not self.transpose_b)
             )
             return summed_to(self.product(*sides), a.aval.ndim), None, None, None
-        if b.aval.ndim == 2 and not self.transpose_a:  # one long sum, and no matrix for each of the batch
-            a, dd = (x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) for x in (a, dd))
+        sums_batch = b.aval.ndim == 2 and a.ndim > 2 and not self.transpose_a
         sides = (dd, a, True, self.transpose_a) if self.transpose_b else (a, dd, not self.transpose_a, False)
-        return None, summed_to(self.product(*sides), b.aval.ndim), None, None
+        return None, summed_to(self.product(*sides, sums_batch), b.aval.ndim), None, None
 
 
 def gemm(

@@ -219,7 +219,8 @@ def _without_zeros(values: Arrays) -> list[Any]:
 
 
 def _jvp(operands: Arrays, tangents: Arrays, *, operation: Operation) -> tuple[Arrays, Arrays]:
-    results, derivatives = operation.jvp(operands, _without_zeros(tangents))
+    with jax.numpy_rank_promotion("allow"):
+        results, derivatives = operation.jvp(operands, _without_zeros(tangents))
     return results, [
         ad.Zero(jax.typeof(result).to_tangent_aval()) if derivative is None else derivative
         for result, derivative in zip(results, derivatives, strict=True)

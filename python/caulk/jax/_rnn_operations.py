@@ -4,6 +4,7 @@ Differentiating forward gives a linear map of the tangents that exists only to b
 `vmap` has already merged its calls when `grad` sees them, and only the gradients that are wanted are made.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+from jax.sharding import NamedSharding, PartitionSpec
 
 from .._network import Network
 from .._plans import CPU, Site, rnn_plan
@@ -29,16 +31,19 @@ from ._primitive import (
     transposed,
 )
 
-_X, _Y, _WEIGHTS, _SAVED = (
-    ("row", "step", "input"),
-    ("row", "step", "output"),
-    ("weight",),
-    ("step", "row", "byte"),
-)
-_STATE = ("entry", "row", "unit")
-# x, weights, lengths, resets and row_keys, which both passes take first.
-_COMMON = (_X, _WEIGHTS, ("row",), ("row", "step"), ("row", "word"))
+_WEIGHTS = ("weight",)
 _DIFFERENTIABLE = (0, 1, 5, 6)  # x, weights, h and c, among forward's operands
+
+
+class _Axes:
+    """Each `vmap` adds an axis of rows. Only the handlers merge them, so that each keeps its sharding."""
+
+    def __init__(self, x: Any) -> None:
+        self.rows = rows = tuple(f"row{index}" for index in range(x.ndim - 2))
+        self.x, self.y = (*rows, "step", "input"), (*rows, "step", "output")
+        self.state, self.saved = ("entry", *rows, "unit"), ("step", *rows, "byte")
+        # x, weights, lengths, resets and row_keys, which both passes take first.
+        self.common = self.x, _WEIGHTS, rows, (*rows, "step"), (*rows, "word")
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ class Settings:
     variant: str
 
     def plan(self, x: Any, mode: str, site: Site | None, size_name: str) -> tuple[dict[str, Any], int]:
-        rows, steps = (max(size, 1) for size in x.shape[:2])
+        rows, steps = max(math.prod(x.shape[:-2]), 1), max(x.shape[-2], 1)
         problem = self.network.problem(
             x.dtype.name,
             self.state_dtype,
@@ -93,29 +98,35 @@ class _Recurrent(Operation):
         if dims[1] is not None or _WEIGHTS in results:
             return self._looped(operands, dims), [0] * len(results)
 
-        def folded(x: Any, dim: int | None, axes: Axes | None) -> Any:
-            if axes is None or "row" not in axes:
+        def beside_rows(x: Any, dim: int | None, axes: Axes | None) -> Any:
+            if axes is None or axes == _WEIGHTS:
                 return x
-            at = axes.index("row")
-            return jax.lax.collapse(
-                jnp.moveaxis(jnp.broadcast_to(x, (size, *x.shape)) if dim is None else x, dim or 0, at),
-                at,
-                at + 2,
-            )
+            x = jnp.broadcast_to(x, (size, *x.shape)) if dim is None else x
+            return jnp.moveaxis(x, dim or 0, axes.index("row0"))
 
-        outputs = self(*(folded(*entry) for entry in zip(operands, dims, signature.operands, strict=True)))
-        out_dims = [None if axes is None else axes.index("row") for axes in results]
-        return [
-            y if at is None else y.reshape(*y.shape[:at], size, single[0].shape[0], *y.shape[at + 1 :])
-            for y, at in zip(outputs, out_dims, strict=True)
-        ], out_dims
+        outputs = self(
+            *(beside_rows(*entry) for entry in zip(operands, dims, signature.operands, strict=True))
+        )
+        return outputs, [None if axes is None else axes.index("row0") for axes in results]
 
     def _looped(self, operands: Arrays, dims: Dims) -> Any:
         mapped = {i: jnp.moveaxis(operands[i], dim, 0) for i, dim in enumerate(dims) if dim is not None}
-        return jax.lax.map(lambda slices: self(*(slices.get(i, x) for i, x in enumerate(operands))), mapped)
+        # A loop cannot go over a sharded axis.
+        split = next((spec[0] for x in mapped.values() if (spec := jax.typeof(x).sharding.spec)[0]), None)
+        whole = {i: _resharded(x, None) for i, x in mapped.items()}
+        results = jax.lax.map(lambda slices: self(*(slices.get(i, x) for i, x in enumerate(operands))), whole)
+        return [_resharded(result, split) for result in results]
 
     def jvp(self, operands: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         raise NotImplementedError("caulk's recurrent networks have no second derivatives in JAX")
+
+
+def _resharded(array: Any, first: Any) -> Any:
+    """With its first axis split as that entry of a PartitionSpec says."""
+    sharding = jax.typeof(array).sharding
+    if sharding.spec[0] == first:
+        return array
+    return jax.sharding.reshard(array, NamedSharding(sharding.mesh, PartitionSpec(first, *sharding.spec[1:])))
 
 
 def _present(axes: tuple[Axes, ...], operands: Arrays) -> list[Axes | None]:
@@ -136,20 +147,17 @@ class Forward(_Recurrent):
         return self.settings.memory if self.trains else "inference"
 
     def signature(self, operands: Arrays) -> Signature:
-        network, dtype, state = (
-            self.settings.network,
-            operands[0].dtype,
-            (_STATE, jnp.dtype(self.settings.state_dtype)),
-        )
+        network, dtype, axes = self.settings.network, operands[0].dtype, _Axes(operands[0])
+        state = axes.state, jnp.dtype(self.settings.state_dtype)
         return Signature(
-            _present((*_COMMON, _STATE, _STATE), operands),
+            _present((*axes.common, axes.state, axes.state), operands),
             [
-                (_Y, dtype),
+                (axes.y, dtype),
                 state,
                 state if network.cell == "lstm" else None,
-                (_SAVED, np.uint8) if self.trains else None,
+                (axes.saved, np.uint8) if self.trains else None,
             ],
-            splittable=["row"],
+            splittable=axes.rows,
             other_sizes=[*self.settings.sizes(), ("byte", network.saved_row_bytes(dtype.name, self._mode))],
         )
 
@@ -175,12 +183,13 @@ class _Backward(_Recurrent):
     wanted: tuple[bool, ...]
 
     def signature(self, operands: Arrays) -> Signature:
-        dtype, state = operands[0].dtype, (_STATE, jnp.dtype(self.settings.state_dtype))
-        results = zip([(_X, dtype), (_WEIGHTS, dtype), state, state], self.wanted, strict=True)
+        dtype, axes = operands[0].dtype, _Axes(operands[0])
+        state = axes.state, jnp.dtype(self.settings.state_dtype)
+        results = zip([(axes.x, dtype), (_WEIGHTS, dtype), state, state], self.wanted, strict=True)
         return Signature(
-            _present((*_COMMON, _SAVED, _Y, _STATE, _STATE), operands),
+            _present((*axes.common, axes.saved, axes.y, axes.state, axes.state), operands),
             [result if is_wanted else None for result, is_wanted in results],
-            splittable=["row"],
+            splittable=axes.rows,
             other_sizes=self.settings.sizes(),
         )
 

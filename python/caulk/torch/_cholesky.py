@@ -9,8 +9,8 @@ from torch import Tensor
 from .. import _strided
 from .._plans import CHOLESKY_TYPES, REAL_PART
 from .._shapes import check_square, cholesky_batch
-from ._operator import Dims, Forms, Operator, Tensors, with_leading_batch
-from ._tensors import TYPE_NAMES, TorchLibrary, check_tensors, common_type, resolved
+from ._operator import Call, Dims, Forms, Operator, Tensors, with_leading_batch
+from ._tensors import TYPE_NAMES, TorchLibrary, check_tensors, common_type
 
 
 class _FactorOptions(NamedTuple):
@@ -36,7 +36,7 @@ class _Factor(Operator[_FactorOptions]):
         return [((*batch, *a.shape[-2:]), a.dtype), *solved, (batch, torch.int32)]
 
     def launch(self, options: _FactorOptions, tensors: Tensors, outputs: Tensors) -> None:
-        a, jitter, b = (None if tensor is None else resolved(tensor) for tensor in tensors)
+        a, jitter, b = tensors
         factor, x, log_determinant, status = outputs
         _strided.cholesky(
             TorchLibrary(factor),
@@ -65,10 +65,10 @@ class _Factor(Operator[_FactorOptions]):
         return factor, _solve_by_halves(spoiled, b), 2 * _diagonal(spoiled).log().sum(-1), status
 
     def mapped(
-        self, size: int, dims: Dims, options: _FactorOptions, tensors: Tensors
+        self, call: Call, size: int, dims: Dims, options: _FactorOptions, tensors: Tensors
     ) -> tuple[Tensors, Dims]:
         solved = None if tensors[2] is None else 0
-        return self(options, *with_leading_batch(dims, tensors, (2, 0, 2))), (0, solved, solved, 0)
+        return call(with_leading_batch(dims, tensors, (2, 0, 2))), (0, solved, solved, 0)
 
     def kept(self, options: _FactorOptions, outputs: Tensors) -> Tensors:
         return outputs[:2]
@@ -117,13 +117,15 @@ class _Solve(Operator[tuple[()]]):
 
     def launch(self, options: tuple[()], tensors: Tensors, outputs: Tensors) -> None:
         (factor, b), (x,) = tensors, outputs
-        _strided.cholesky_solve(TorchLibrary(x), TYPE_NAMES[x.dtype], resolved(factor), resolved(b), x=x)
+        _strided.cholesky_solve(TorchLibrary(x), TYPE_NAMES[x.dtype], factor, b, x=x)
 
     def reference(self, options: tuple[()], tensors: Tensors) -> Tensors:
         return (_solve_by_halves(*tensors),)
 
-    def mapped(self, size: int, dims: Dims, options: tuple[()], tensors: Tensors) -> tuple[Tensors, Dims]:
-        return self(options, *with_leading_batch(dims, tensors, (2, 2))), (0,)
+    def mapped(
+        self, call: Call, size: int, dims: Dims, options: tuple[()], tensors: Tensors
+    ) -> tuple[Tensors, Dims]:
+        return call(with_leading_batch(dims, tensors, (2, 2))), (0,)
 
     def kept(self, options: tuple[()], outputs: Tensors) -> Tensors:
         return outputs
@@ -152,6 +154,12 @@ def _checked_batch(a: Tensor, jitter: Tensor | None, b: Tensor | None) -> tuple[
     return cholesky_batch(
         RuntimeError, "a", a.shape, None if b is None else b.shape, () if jitter is None else jitter.shape
     )
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    """Under autocast, which leaves 16-bit products about, a factorisation is done in fp32."""
+    is_cast = torch._C._is_any_autocast_enabled() and tensor.dtype in (torch.float16, torch.bfloat16)
+    return tensor.float() if is_cast else tensor
 
 
 def _real_type(a: Tensor) -> torch.dtype:
@@ -202,6 +210,7 @@ def cholesky_ex(
 ) -> CholeskyResult:
     """As `torch.linalg.cholesky_ex`."""
     check_tensors(input=input)
+    input = _widened(input)
     check_square(RuntimeError, "input", input.shape)
     common_type(CHOLESKY_TYPES, input=input)
     # The transpose of a Hermitian matrix is its conjugate, whose lower factor is the transpose of U.
@@ -222,6 +231,7 @@ def cholesky_solve(
 ) -> Tensor:
     """As `torch.cholesky_solve`: `input` is b, and `input2` the factor."""
     check_tensors(input=input, input2=input2)
+    input, input2 = _widened(input), _widened(input2)
     return _delivered(_solve((), input2.mH if upper and input2.dim() >= 2 else input2, input)[0], out)
 
 
@@ -232,6 +242,7 @@ def spd_solve(a: Tensor, b: Tensor, *, jitter: float | Tensor = 0) -> tuple[Tens
     first leading minor that is not positive definite, and then that matrix's other results are NaN.
     """
     check_tensors(a=a, b=b)
+    a, b = _widened(a), _widened(b)
     common_type(CHOLESKY_TYPES, a=a, b=b)
     jitters = jitter if isinstance(jitter, Tensor) else None
     if not isinstance(jitter, Tensor) and jitter != 0:

@@ -11,8 +11,8 @@ from .. import _strided
 from .._plans import REAL_TYPES
 from .._shapes import ACTIVATIONS, Activation, gemm_scalars, gemm_shape
 from .._strided import GemmOptions
-from ._operator import Dims, Forms, Operator, Tensors, needs_gradients, with_leading_batch
-from ._tensors import TYPE_NAMES, TorchLibrary, autocast, check_tensors, common_type, resolved
+from ._operator import Call, Dims, Forms, Operator, Tensors, needs_gradients, with_leading_batch
+from ._tensors import TYPE_NAMES, TorchLibrary, autocast, check_tensors, common_type
 
 _FUNCTIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
     None: lambda z: z,
@@ -28,6 +28,11 @@ _BY_VALUE: dict[str | None, Callable[[Tensor, Tensor], Tensor]] = {
     "sigmoid": torch.ops.aten.sigmoid_backward,
     "tanh": torch.ops.aten.tanh_backward,
 }
+# The same, given its argument.
+_BY_ARGUMENT: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "gelu_tanh": partial(torch.ops.aten.gelu_backward, approximate="tanh"),
+    "silu": lambda dy, z: dy * z.sigmoid() * (1 + z * (-z).sigmoid()),
+}
 
 
 class _Gemm(Operator[GemmOptions]):
@@ -42,7 +47,7 @@ class _Gemm(Operator[GemmOptions]):
         return [(_checked_shape(options, *tensors), tensors[0].dtype)]
 
     def launch(self, options: GemmOptions, tensors: Tensors, outputs: Tensors) -> None:
-        a, b, c, bias = (None if tensor is None else resolved(tensor) for tensor in tensors)
+        a, b, c, bias = tensors
         (d,) = outputs
         allow_tf32 = d.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32"
         _strided.gemm(TorchLibrary(d), TYPE_NAMES[d.dtype], a, b, c, bias, options, allow_tf32, d=d)
@@ -55,8 +60,10 @@ class _Gemm(Operator[GemmOptions]):
         z = z if bias is None else z + bias.unsqueeze(-2)
         return (_FUNCTIONS[options.activation](z.expand(shape)).contiguous(),)
 
-    def mapped(self, size: int, dims: Dims, options: GemmOptions, tensors: Tensors) -> tuple[Tensors, Dims]:
-        return self(options, *with_leading_batch(dims, tensors, (2, 2, 2, 1))), (0,)
+    def mapped(
+        self, call: Call, size: int, dims: Dims, options: GemmOptions, tensors: Tensors
+    ) -> tuple[Tensors, Dims]:
+        return call(with_leading_batch(dims, tensors, (2, 2, 2, 1))), (0,)
 
     def kept(self, options: GemmOptions, outputs: Tensors) -> Tensors:
         return outputs if options.activation in _BY_VALUE else ()
@@ -76,7 +83,7 @@ class _Gemm(Operator[GemmOptions]):
             dz = _BY_VALUE[options.activation](dz, *kept)
         elif options.activation is not None:
             (z,) = self(options._replace(activation=None), *tensors)
-            (dz,) = torch.func.vjp(_FUNCTIONS[options.activation], z)[1](dz)
+            dz = _BY_ARGUMENT[options.activation](dz, z)
 
         def product(left: Tensor, right: Tensor, like: Tensor) -> Tensor:
             result: Tensor = self(GemmOptions(options.alpha), left, right, None, None)[0]

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from .._network import Memory, Network, check_keywords, plain_cell
 from ._batch import Batch, packed_batch, padded_batch
-from ._operator import needs_gradients
+from ._operator import is_forward_mode, needs_gradients
 from ._rnn import recurrence
 from ._rnn_call import RnnOptions
 from ._tensors import autocast, check_tensors
@@ -67,13 +67,13 @@ class _Recurrent(nn.RNNBase):
             y, final = self._run_batch(network, input.data, batch, states)
             return input._replace(data=y), _select_rows(final, input.unsorted_indices) or ()
 
-        check_tensors(input=input)
+        check_tensors(input=input, resets=input if resets is None else resets)
         if input.dim() not in (2, 3):
             raise ValueError(
                 f"{type(self).__name__}: Expected input to be 2D or 3D, got {input.dim()}D instead"
             )
         if lengths is not None and not isinstance(lengths, Tensor):
-            lengths = torch.tensor(lengths)
+            lengths = torch.tensor(lengths, dtype=torch.int32 if lengths in ([], ()) else None)
         if input.dim() == 3:
             batch = padded_batch(input, self.batch_first, lengths, resets)
             _check_state_shapes(network, states, batch.rows)
@@ -103,7 +103,10 @@ class _Recurrent(nn.RNNBase):
         # Drawn on the device, so that each replay of a graph gets new ones from PyTorch's generator.
         row_keys = torch.randint(2**62, (batch.rows,), device=x.device) if dropout else None
         tensors = x, h, c, batch.lengths, batch.resets, batch.step_starts, row_keys, *weights
-        mode = self.memory if needs_gradients(tensors) else "inference"
+        # A trace must be the same with and without gradients, so there backward runs forward again.
+        is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        saves = needs_gradients(tensors) and not is_traced and not is_forward_mode()
+        mode = self.memory if saves else "inference"
         options = RnnOptions(
             *network, bool(batch.batch_first), dropout, mode, self.max_scratch_bytes or 0, self.variant or ""
         )

@@ -10,7 +10,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
@@ -23,6 +23,7 @@ from .._plans import KEPT_PLANS
 # An operator's tensors are one flat sequence, with None for those that a call lacks.
 Tensors: TypeAlias = Sequence[Any]
 Dims: TypeAlias = Sequence[int | None]
+Call: TypeAlias = Callable[[Tensors], Tensors]
 Forms: TypeAlias = Sequence[tuple[Sequence[int], torch.dtype] | None]
 Options = TypeVar("Options", bound=tuple[Any, ...])
 
@@ -67,8 +68,10 @@ class Operator(ABC, Generic[Options]):
         """A checked call's outputs, by PyTorch's own operators. One with no derivative may be None."""
 
     @abstractmethod
-    def mapped(self, size: int, dims: Dims, options: Options, tensors: Tensors) -> tuple[Tensors, Dims]:
-        """The outputs and their mapped axes, for tensors that `vmap` has unwrapped."""
+    def mapped(
+        self, call: Call, size: int, dims: Dims, options: Options, tensors: Tensors
+    ) -> tuple[Tensors, Dims]:
+        """The outputs and their mapped axes, by calls on the tensors that `vmap` has unwrapped."""
 
     def with_gaps(self, options: Options, tensors: Tensors, outputs: Tensors) -> Tensors:
         """The outputs that `launch` may not write all of."""
@@ -94,23 +97,36 @@ class Operator(ABC, Generic[Options]):
             replaced = dict(zip(chosen, varied, strict=True))
             outputs = self.reference(options, [replaced.get(i, t) for i, t in enumerate(tensors)])
             pairs = [
-                (y, dy) for y, dy in zip(outputs, cotangents, strict=True) if y is not None and dy is not None
+                (y, dy)
+                for y, dy in zip(outputs, cotangents, strict=True)
+                if y is not None and y.requires_grad and dy is not None
             ]
             used.extend(dy for _, dy in pairs)
             return [y for y, _ in pairs]
 
         if all(cotangent is None for cotangent in cotangents):
             return [None] * len(tensors)
-        pull_back = torch.func.vjp(function, *(tensors[index] for index in chosen))[1]
-        found = dict(zip(chosen, pull_back(used), strict=True))
+        varied = [tensors[index] for index in chosen]
+        if torch._C._are_functorch_transforms_active():
+            gradients = torch.func.vjp(function, *varied)[1](used)
+        else:  # that would refuse to run under hooks on saved tensors
+            is_differentiable = torch.is_grad_enabled()
+            with torch.enable_grad():
+                # Through views, so that no path by which one tensor depends on another is counted here.
+                views = [tensor.view_as(tensor) for tensor in varied]
+                views = [view if view.requires_grad else view.detach().requires_grad_() for view in views]
+                gradients = torch.autograd.grad(
+                    function(*views), views, used, create_graph=is_differentiable, allow_unused=True
+                )
+        found = dict(zip(chosen, gradients, strict=True))
         return [found.get(index) for index in range(len(tensors))]
 
     def __call__(self, options: Options, *tensors: Any) -> Tensors:
         """An output that the call lacks is None or empty."""
+        if is_forward_mode():
+            return self._by_reference(options, tensors)
         if torch.compiler.is_compiling():
             return self._dispatched(options, tensors)
-        if _is_forward_mode():
-            return self._by_reference(options, tensors)
         if torch._C._are_functorch_transforms_active():
             return _TransformedNode.apply(self, options, *tensors)  # type: ignore[no-any-return, no-untyped-call]
         if _are_plain(tensors):
@@ -167,7 +183,7 @@ class Operator(ABC, Generic[Options]):
 
     def _differentiably(self, options: Options, tensors: Tensors) -> Tensors:
         # Inside the dispatcher, `torch.func.grad` cannot take an autograd function.
-        if _is_forward_mode() or (torch._C._are_functorch_transforms_active() and needs_gradients(tensors)):
+        if is_forward_mode() or (torch._C._are_functorch_transforms_active() and needs_gradients(tensors)):
             return self._by_reference(options, tensors)
         return self._recorded(self._below_autograd, options, tensors)
 
@@ -191,7 +207,9 @@ class Operator(ABC, Generic[Options]):
     def _mapped_by_dispatcher(self, info: Any, in_dims: Sequence[Any], *arguments: Any) -> tuple[Any, Any]:
         options, tensors = self._split(arguments)
         dims = (*in_dims[: self.fixed], *(in_dims[self.fixed] if self._has_list else []))
-        outputs, out_dims = self.mapped(info.batch_size, dims, options, tensors)
+        outputs, out_dims = self.mapped(
+            partial(self._dispatched, options), info.batch_size, dims, options, tensors
+        )
         return self._as_returned(_filled(outputs, arguments[0])), self._as_returned(out_dims)
 
 
@@ -199,14 +217,18 @@ def needs_gradients(tensors: Tensors) -> bool:
     return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
-def _is_forward_mode() -> bool:
+def is_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
 def _are_plain(tensors: Tensors) -> bool:
-    """Whether they have addresses, and nothing is watching what is done with them."""
-    for tensor in tensors:
-        if tensor is not None and not (type(tensor) in _PLAIN_TYPES and torch._C._has_storage(tensor)):
+    """Whether their addresses hold their values, and nothing is watching what is done with them."""
+    for t in tensors:
+        if t is None:
+            continue
+        if type(t) not in _PLAIN_TYPES or not torch._C._has_storage(t):
+            return False
+        if t.is_neg() or t.is_conj() or t._is_zerotensor():  # the dispatcher carries these out
             return False
     return (
         (tensors[0].is_cuda or tensors[0].is_cpu)
@@ -271,7 +293,9 @@ class _TransformedNode(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, in_dims: Any, operator: Operator[Any], options: Any, *tensors: Any) -> Any:
-        outputs, out_dims = operator.mapped(info.batch_size, in_dims[2:], options, tensors)
+        outputs, out_dims = operator.mapped(
+            lambda given: operator(options, *given), info.batch_size, in_dims[2:], options, tensors
+        )
         return tuple(outputs), tuple(out_dims)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._operator import Dims, Forms, Operator, Tensors
+from ._operator import Call, Dims, Forms, Operator, Tensors
 from ._rnn_call import Launch, RnnInputs, RnnOptions, check, checked_sizes
 from ._rnn_reference import run_by_steps
 from ._tensors import TYPE_NAMES
@@ -51,7 +51,9 @@ class _Forward(Operator[RnnOptions]):
     def reference(self, options: RnnOptions, tensors: Tensors) -> Tensors:
         return *run_by_steps(options, RnnInputs(*tensors[:_COMMON]), tensors[_COMMON:]), None
 
-    def mapped(self, size: int, dims: Dims, options: RnnOptions, tensors: Tensors) -> tuple[Tensors, Dims]:
+    def mapped(
+        self, call: Call, size: int, dims: Dims, options: RnnOptions, tensors: Tensors
+    ) -> tuple[Tensors, Dims]:
         axes = _row_axes(options, len(tensors))
         out_axes = [
             axes[0],
@@ -59,7 +61,7 @@ class _Forward(Operator[RnnOptions]):
             1 if options.cell == "lstm" else None,
             None if options.mode == "inference" else 1,
         ]
-        return _mapped(self, size, dims, options, tensors, axes, out_axes, can_fold=True)
+        return _merged(call, size, dims, tensors, axes, out_axes)
 
     def with_gaps(self, options: RnnOptions, tensors: Tensors, outputs: Tensors) -> Tensors:
         is_padded = options.hidden_size % _PADDING or options.projection_size % _PADDING
@@ -77,7 +79,7 @@ class _Forward(Operator[RnnOptions]):
         cotangents: Tensors,
         wanted: Sequence[bool],
     ) -> Tensors:
-        # A program that was exported for inference has saved nothing.
+        # A program that was recorded for inference has saved nothing.
         if options.mode == "inference":
             options = options._replace(mode="fast")
             with torch.no_grad():
@@ -140,14 +142,17 @@ class _Backward(Operator[Any]):
             torch.zeros_like(primals[index]) if found[index] is None else found[index] for index in wanted
         ]
 
-    def mapped(self, size: int, dims: Dims, options: Any, tensors: Tensors) -> tuple[Tensors, Dims]:
+    def mapped(
+        self, call: Call, size: int, dims: Dims, options: Any, tensors: Tensors
+    ) -> tuple[Tensors, Dims]:
         shared, _, wanted = self._unpacked(options, tensors)
         axes = _row_axes(shared, len(tensors))
         axes[_COMMON : self.fixed] = 1, axes[0], 1, 1
-        # A weight's gradient is summed over the rows, so it must not see those of other calls.
-        can_fold = all(index < _COMMON for index in wanted)
         out_axes = [axes[index] if index < _COMMON else 0 for index in wanted]
-        return _mapped(self, size, dims, options, tensors, axes, out_axes, can_fold)
+        # A weight's gradient is summed over the rows, so it must not see those of other calls.
+        if any(index >= _COMMON for index in wanted):
+            return _looped(call, size, dims, tensors, out_axes)
+        return _merged(call, size, dims, tensors, axes, out_axes)
 
 
 def _saved_width(options: RnnOptions, x: Tensor) -> int:
@@ -166,49 +171,33 @@ def _row_axes(options: RnnOptions, length: int) -> list[int | None]:
     return [0 if options.batch_first else 1, 1, 1, 0, 1, None, 0, *[None] * (length - _COMMON)]
 
 
-def _mapped(
-    operator: Operator[Any],
-    size: int,
-    dims: Dims,
-    options: Any,
-    tensors: Tensors,
-    axes: Dims,
-    out_axes: Dims,
-    can_fold: bool,
+def _looped(call: Call, size: int, dims: Dims, tensors: Tensors, out_axes: Dims) -> tuple[Tensors, Dims]:
+    given = list(zip(tensors, dims, strict=True))
+    calls = [call([t if dim is None else t.select(dim, index) for t, dim in given]) for index in range(size)]
+    out_dims = [None if axis is None else 0 for axis in out_axes]
+    stacks = zip(zip(*calls, strict=True), out_dims, strict=True)
+    return [None if dim is None else torch.stack(stack) for stack, dim in stacks], out_dims
+
+
+def _merged(
+    call: Call, size: int, dims: Dims, tensors: Tensors, axes: Dims, out_axes: Dims
 ) -> tuple[Tensors, Dims]:
-    """As one call with more rows, where all have the same weights and none is packed; else as a loop."""
+    """As one call with more rows, if all have the same weights and none is packed."""
+    given = list(zip(tensors, dims, axes, strict=True))
     is_packed = RnnInputs(*tensors[:_COMMON]).step_starts is not None
-    if (
-        not can_fold
-        or is_packed
-        or any(dim is not None and axis is None for dim, axis in zip(dims, axes, strict=True))
-    ):
-        calls = [
-            operator(
-                options,
-                *(t if dim is None else t.select(dim, i) for t, dim in zip(tensors, dims, strict=True)),
-            )
-            for i in range(size)
-        ]
-        stacks = zip(zip(*calls, strict=True), out_axes, strict=True)
-        return [None if axis is None else torch.stack(stack) for stack, axis in stacks], [
-            None if axis is None else 0 for axis in out_axes
-        ]
+    if is_packed or any(dim is not None and axis is None for _, dim, axis in given):
+        return _looped(call, size, dims, tensors, out_axes)
 
     def beside_rows(tensor: Tensor, dim: int | None, axis: int) -> Tensor:
-        return (
-            tensor.expand(size, *tensor.shape).movedim(0, axis) if dim is None else tensor.movedim(dim, axis)
-        )
+        return (tensor.expand(size, *tensor.shape) if dim is None else tensor).movedim(dim or 0, axis)
 
-    rows = beside_rows(tensors[0], dims[0], axes[0] or 0).shape[(axes[0] or 0) + 1]
+    x_axis = axes[0] or 0
+    rows = beside_rows(tensors[0], dims[0], x_axis).shape[x_axis + 1]
     folded = [
-        t if t is None or axis is None else beside_rows(t, dim, axis).flatten(axis, axis + 1)
-        for t, dim, axis in zip(tensors, dims, axes, strict=True)
+        t if t is None or at is None else beside_rows(t, dim, at).flatten(at, at + 1) for t, dim, at in given
     ]
-    outputs = zip(operator(options, *folded), out_axes, strict=True)
-    return [
-        None if axis is None else output.unflatten(axis, (size, rows)) for output, axis in outputs
-    ], out_axes
+    outputs = zip(call(folded), out_axes, strict=True)
+    return [None if at is None else output.unflatten(at, (size, rows)) for output, at in outputs], out_axes
 
 
 recurrence, _backward = _Forward(), _Backward()

@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import _core
 from .._network import CELLS, MODES, Network, RnnCall, state_types, weight_shapes
 from .._plans import KEPT_PLANS, REAL_TYPES, Site, rnn_plan, round_up
-from ._tensors import TYPE_NAMES, resolved, site_and_stream
+from ._tensors import TYPE_NAMES, site_and_stream
 
 _CUDNN: Any = torch.backends.cudnn
 
@@ -104,7 +104,7 @@ def _check_weights(x: Tensor, network: Network, weights: Sequence[Tensor]) -> No
     for (name, shape), weight in zip(shapes.items(), weights, strict=True):
         if weight.dtype != dtype or TYPE_NAMES.get(dtype) not in REAL_TYPES:
             raise ValueError(
-                f"input has dtype {dtype} and {name} {weight.dtype}, but they must be one floating type"
+                f"input has dtype {dtype} and {name} {weight.dtype}, but they must be one real floating type"
             )
         check(x, name, weight, shape, dtype)
 
@@ -139,8 +139,8 @@ class Launch:
     def dense(self, tensor: Tensor | None) -> int:
         if tensor is None:
             return 0
-        if tensor.is_neg() or not tensor.is_contiguous():
-            tensor = resolved(tensor).contiguous()
+        if not tensor.is_contiguous():
+            tensor = tensor.contiguous()
             self._kept.append(tensor)
         return tensor.data_ptr()
 
@@ -148,8 +148,8 @@ class Launch:
         """Of a tensor that is laid out like the input. All but its last axis may have any strides."""
         if tensor is None:
             return 0, 0, 0
-        if tensor.is_neg() or tensor.stride(-1) != 1:
-            tensor = resolved(tensor).contiguous()
+        if tensor.stride(-1) != 1:
+            tensor = tensor.contiguous()
             self._kept.append(tensor)
         address, strides = tensor.data_ptr(), tensor.stride()
         if len(strides) == 2:

@@ -21,11 +21,6 @@ def site_and_stream(tensor: Tensor) -> tuple[Site, int]:
     return Site(_core.BACKEND_CUDA, index), torch._C._cuda_getCurrentRawStream(index)
 
 
-def resolved(tensor: Tensor) -> Tensor:
-    """With any lazy negation or conjugation carried out, since an address shows neither."""
-    return tensor.resolve_neg().resolve_conj() if tensor.is_neg() or tensor.is_conj() else tensor
-
-
 def autocast(*tensors: Any) -> Sequence[Any]:
     """Each in the type that autocast wants for a product. None stays None."""
     if not torch._C._is_any_autocast_enabled():

@@ -14,6 +14,8 @@
 #define CAULK_CPU_CHOLESKY_LANES_INL
 #endif
 
+#include <hwy/contrib/math/math-inl.h>
+
 #include "cpu/cholesky/runs-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

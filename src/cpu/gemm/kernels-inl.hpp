@@ -19,6 +19,7 @@
 #endif
 
 #include "cpu/gemm/panels-inl.hpp"
+#include "cpu/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace caulk::cpu::HWY_NAMESPACE {
@@ -35,12 +36,6 @@ struct Range {
     for (int64_t at = first; at < end(); at += most) body(Range{at, std::min(most, end() - at)});
   }
 };
-
-template <class T>
-HWY_INLINE void prefetch(const T* line, int64_t count) {
-  constexpr int64_t kCacheLine = 64 / sizeof(T);
-  for (int64_t i = 0; i < count; i += kCacheLine) __builtin_prefetch(line + i, 0, 2);
-}
 
 template <class In, class Out>
 class GemmRun {
@@ -98,7 +93,8 @@ class GemmRun {
       }
       for (int64_t i = 0; finishes && i < rows.count; ++i)
         prefetch(d_at(rows.first + i, columns.first), columns.count);
-      multiply_panel(rows.count, a, panels.data + column * panels.k, panels.k, width, tile, terms.first > 0);
+      const Real* panel = panels.data + column * panels.k;
+      multiply_panel<false>(rows.count, a, panel, panels.k, width, tile, terms.first > 0);
       if (finishes) finish<true>(rows, columns, tile);
     }
     return sums;

@@ -82,9 +82,11 @@ inline constexpr int kTallestTile = kHasManyRegisters ? 6 : 3;
 
 namespace detail {
 
-template <int kRows, int kVectors, class Real>
+// A tile that has time to spare also fetches half as much as it reads, from `ahead`.
+template <bool kFetches, int kRows, int kVectors, class Real>
 void multiply_tile(Strided<Real> a, const Real* HWY_RESTRICT panel, int64_t depth, Rows<Real> c,
-                   bool accumulates) {
+                   bool accumulates, const Real* ahead) {
+  constexpr int64_t kFetched = kVectors * kLanes<Real> / 2;
   Vector<Real> sums[kRows][kVectors];
   CAULK_UNROLL_ON_CPU
   for (int i = 0; i < kRows; ++i) {
@@ -93,6 +95,7 @@ void multiply_tile(Strided<Real> a, const Real* HWY_RESTRICT panel, int64_t dept
       sums[i][v] = accumulates ? load(c[i] + v * kLanes<Real>) : hn::Zero(Tag<Real>());
   }
   for (int64_t k = 0; k < depth; ++k, panel += kVectors * kLanes<Real>) {
+    if constexpr (kFetches && kRows > 2) prefetch(ahead + k * kFetched, kFetched);
     CAULK_UNROLL_ON_CPU
     for (int i = 0; i < kRows; ++i) {
       const Vector<Real> element = hn::Set(Tag<Real>(), a.data[i * a.row_stride + k * a.k_stride]);
@@ -108,42 +111,58 @@ void multiply_tile(Strided<Real> a, const Real* HWY_RESTRICT panel, int64_t dept
   }
 }
 
-template <int kRows, int kVectors, class Real>
+template <bool kFetches, int kRows, int kVectors, class Real>
 void multiply_tiles(int64_t rows, Strided<Real> a, const Real* panel, int64_t depth, Rows<Real> c,
-                    bool accumulates) {
-  for (; rows >= kRows; rows -= kRows) {
-    multiply_tile<kRows, kVectors>(a, panel, depth, c, accumulates);
+                    bool accumulates, const Real* next) {
+  for (int64_t tile = 0; rows >= kRows; rows -= kRows, ++tile) {
+    const Real* ahead = kFetches ? next + tile % 2 * depth * kVectors * kLanes<Real> / 2 : nullptr;
+    multiply_tile<kFetches, kRows, kVectors>(a, panel, depth, c, accumulates, ahead);
     if (rows == kRows) return;
     a.data += kRows * a.row_stride;
     c.data = c[kRows];
   }
   if constexpr (kRows > 1)
-    multiply_tiles<(kRows > 4 ? 4 : kRows > 2 ? 2 : 1), kVectors>(rows, a, panel, depth, c, accumulates);
+    multiply_tiles<kFetches,
+                   (kRows > 4   ? 4
+                    : kRows > 2 ? 2
+                                : 1),
+                   kVectors>(rows, a, panel, depth, c, accumulates, next);
 }
 
 }  // namespace detail
 
-// C = A B for `depth` rows of one panel, a tile at a time.
-template <class Real>
+// C = A B for `depth` rows of one panel, a tile at a time. If it fetches, `next` is the panel to come.
+template <bool kFetches, class Real>
 void multiply_panel(int64_t rows, Strided<Real> a, const Real* panel, int64_t depth, int64_t width,
-                    Rows<Real> c, bool accumulates) {
-  auto* multiply = &detail::multiply_tiles<kTallestTile, 4, Real>;
-  if (width == 2 * kLanes<Real>) multiply = &detail::multiply_tiles<kTallestTile, 2, Real>;
-  if (width == kLanes<Real>) multiply = &detail::multiply_tiles<kTallestTile, 1, Real>;
-  multiply(rows, a, panel, depth, c, accumulates);
+                    Rows<Real> c, bool accumulates, const Real* next = nullptr) {
+  auto* multiply = &detail::multiply_tiles<kFetches, kTallestTile, 4, Real>;
+  if (width == 2 * kLanes<Real>) multiply = &detail::multiply_tiles<kFetches, kTallestTile, 2, Real>;
+  if (width == kLanes<Real>) multiply = &detail::multiply_tiles<kFetches, kTallestTile, 1, Real>;
+  multiply(rows, a, panel, depth, c, accumulates, next);
 }
 
+// The order of B's panels changes no result. Taking turns between the two starts a repeated product on what
+// is still in cache.
+enum class PanelOrder : std::uint8_t { kFromFirst, kFromLast };
+
 template <class Real>
-void multiply(int64_t rows, Strided<Real> a, const Panels<Real>& b, Rows<Real> c, bool accumulates) {
-  // So much of a panel stays in the first-level cache while all rows pass over it.
-  constexpr int64_t kDepth = 24 * 1024 / (4 * sizeof(Vector<Real>));
-  for (int64_t column = 0; column < b.n; column += b.width_at(column)) {
+void multiply(int64_t rows, Strided<Real> a, const Panels<Real>& b, Rows<Real> c, bool accumulates,
+              PanelOrder order = PanelOrder::kFromFirst) {
+  constexpr int64_t kMostDepth = 256;  // two such pieces of a panel fit any second-level cache
+  constexpr int64_t kWidest = 4 * kLanes<Real>;
+  const int64_t depth = b.k <= kMostDepth ? b.k : ceil_div(b.k, ceil_div(b.k, kMostDepth));
+  // The narrow panels at the end keep their place.
+  const int64_t reversed = order == PanelOrder::kFromLast ? b.n / kWidest * kWidest : 0;
+  const auto column_at = [&](int64_t turn) { return turn < reversed ? reversed - kWidest - turn : turn; };
+  for (int64_t turn = 0; turn < b.n; turn += b.width_at(turn)) {
+    const int64_t column = column_at(turn);
     const int64_t width = b.width_at(column);
-    const int64_t depth = ceil_div(b.k, ceil_div(b.k, kDepth));
     for (int64_t k = 0; k < b.k; k += depth) {
-      multiply_panel(rows, {a.data + k * a.k_stride, a.row_stride, a.k_stride},
-                     b.data + column * b.k + k * width, std::min(depth, b.k - k), width,
-                     {c.data + column, c.pitch}, accumulates || k > 0);
+      const Real* piece = b.data + column * b.k + k * width;
+      const Real* next = k + depth < b.k ? piece + depth * width : b.data + column_at(turn + width) * b.k;
+      multiply_panel<true>(rows, {a.data + k * a.k_stride, a.row_stride, a.k_stride}, piece,
+                           std::min(depth, b.k - k), width, {c.data + column, c.pitch}, accumulates || k > 0,
+                           next);
     }
   }
 }

@@ -17,7 +17,7 @@
 #endif
 
 #include "cpu/gemm/panels-inl.hpp"
-#include "cpu/simd-inl.hpp"
+#include "cpu/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace caulk::cpu::HWY_NAMESPACE {
@@ -79,8 +79,12 @@ class Sweeps {
   }
 
  private:
+  static PanelOrder order_at(int64_t step) {
+    return step % 2 == 0 ? PanelOrder::kFromFirst : PanelOrder::kFromLast;
+  }
+
   void advance(const rnn::ForwardSweep& sweep, int64_t step, int64_t first, int64_t rows) const {
-    multiply(rows, m_.h.strided(), m_.recurrent, m_.slots, false);
+    multiply(rows, m_.h.strided(), m_.recurrent, m_.slots, false, order_at(step));
     for (int64_t i = 0; i < rows; ++i) {
       std::byte* record = sweep.records ? sweep.records.at(step, first + i) : nullptr;
       if (sweep.time.is_active(step, first + i)) {
@@ -153,7 +157,7 @@ class Sweeps {
       }
       if (m_.shape.projected) convert_row(dh[i], width, gate_row + (Cell::kSlots + 1) * units_, width);
     }
-    multiply(rows, m_.slots.strided(), m_.recurrent, m_.h, true);
+    multiply(rows, m_.slots.strided(), m_.recurrent, m_.h, true, order_at(step));
   }
 
   HWY_FLATTEN void retreat_cells(const rnn::BackwardSweep& sweep, int64_t step, int64_t row,
