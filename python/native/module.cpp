@@ -7,7 +7,7 @@ namespace {
 
 void bind_constants(nb::module_& m) {
   m.attr("version") = caulk_version();
-#define CAULK_EXPORT(name) m.attr(#name) = +CAULK_##name
+#define CAULK_EXPORT(name) (m.attr(#name) = +CAULK_##name)
   CAULK_EXPORT(BACKEND_CPU);
   CAULK_EXPORT(BACKEND_CUDA);
   CAULK_EXPORT(F32);

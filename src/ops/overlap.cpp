@@ -27,7 +27,8 @@ bool may_add_up(std::span<const Term> terms, int64_t target, int64_t& tries_left
   const std::span rest = terms.subspan(1);
   const int64_t least = ceil_div(std::max<int64_t>(target - reach(rest), 0), stride);
   for (int64_t times = least; times <= std::min(most_times, target / stride); ++times) {
-    if (--tries_left < 0 || may_add_up(rest, target - times * stride, tries_left)) return true;
+    --tries_left;
+    if (tries_left < 0 || may_add_up(rest, target - times * stride, tries_left)) return true;
   }
   return false;
 }
