@@ -47,6 +47,10 @@ def test_a_first_call_works(gpu, monkeypatch, name):
         pytest.skip("needs JAX for CUDA")
     monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE")
     result = subprocess.run(
-        [sys.executable, "-c", TAKE_THE_REST + PROGRAMS[name]], capture_output=True, text=True, check=False
+        [sys.executable, "-c", TAKE_THE_REST + PROGRAMS[name]],
+        capture_output=True,
+        text=True,
+        check=False,
+        timeout=300,
     )
     assert result.returncode == 0, result.stderr
