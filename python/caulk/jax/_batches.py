@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import NamedSharding, PartitionSpec
 
-from ._primitive import Arrays, Axes, Dims, is_absent
+from ._primitive import Dims
+from ._signature import Arrays, Axes, is_absent
 
 _STRICT = ("highest", "float32", "F32_F32_F32")
 

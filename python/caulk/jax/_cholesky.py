@@ -22,7 +22,8 @@ from ._batches import (
     summed_to,
     with_leading_batch,
 )
-from ._primitive import Arrays, Dims, Operation, Signature, absent, is_absent
+from ._primitive import Dims, Operation
+from ._signature import Arrays, Signature, absent, is_absent
 
 
 def _plan(operands: Arrays, site: Site | None) -> tuple[dict[str, Any], int]:

@@ -25,7 +25,8 @@ from ._batches import (
     summed_to,
     with_leading_batch,
 )
-from ._primitive import BLIND_WORKSPACE_BYTES, Arrays, Dims, Operation, Signature, absent, is_absent
+from ._primitive import BLIND_WORKSPACE_BYTES, Dims, Operation
+from ._signature import Arrays, Signature, absent, is_absent
 
 _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,

@@ -1,49 +1,24 @@
-"""Makes an XLA handler a JAX primitive.
-
-An `Operation` names the axes of its operands and results. Their shapes, their types under explicit sharding,
-and how the operation is split over devices all follow from those names. An array that a call lacks is
-`absent()`, which the handlers read as null.
-"""
+"""Makes an XLA handler a JAX primitive."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import jax
 import numpy as np
 from jax._src import dispatch
-from jax.experimental.custom_partitioning import ArrayMapping, SdyShardingRule, custom_partitioning
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
-from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from .. import _core
 from .._plans import CPU, Site
+from ._signature import Arrays, Signature, absent, is_absent, partitioned, result_shapes, result_types
 
-Arrays: TypeAlias = Sequence[Any]  # of arrays, tracers, or their abstract values
-Axes: TypeAlias = tuple[str, ...]
 Dims: TypeAlias = Sequence[int | None]
 
 # For a GPU that is not at hand to say what it needs: planning there meets the cap.
 BLIND_WORKSPACE_BYTES = 64 << 20
-
-
-def absent() -> Any:
-    return np.zeros(0, np.float32)
-
-
-def is_absent(array: Any) -> bool:
-    return bool(array.shape == (0,))
-
-
-class Signature(NamedTuple):
-    """None stands for an absent array."""
-
-    operands: Sequence[Axes | None]
-    results: Sequence[tuple[Axes, Any] | None]  # with their types
-    splittable: Sequence[str]  # a result that lacks such an axis is a sum along it
-    other_sizes: Sequence[tuple[str, int]] = ()  # of the axes that no operand has
 
 
 class Operation(ABC):
@@ -80,51 +55,8 @@ class Operation(ABC):
         return list(_PRIMITIVES[self.target].bind(*cast, operation=self))
 
 
-def _result_shapes(signature: Signature, operands: Arrays) -> list[jax.ShapeDtypeStruct]:
-    sizes = dict(signature.other_sizes)
-    for axes, operand in zip(signature.operands, operands, strict=True):
-        sizes.update(zip(axes or (), operand.shape, strict=False))
-    return [
-        jax.ShapeDtypeStruct((0,), np.float32)
-        if result is None
-        else jax.ShapeDtypeStruct(tuple(sizes[axis] for axis in result[0]), result[1])
-        for result in signature.results
-    ]
-
-
-def _splits(signature: Signature, arrays: Sequence[tuple[Axes | None, Any]]) -> dict[str, Axes]:
-    """The mesh axes that each splittable axis is spread over, from the first array that spreads it."""
-    splits: dict[str, Axes] = {}
-    for axes, array in arrays:
-        for axis, entry in zip(axes or (), getattr(array.sharding, "spec", ()), strict=False):
-            names = (entry,) if isinstance(entry, str) else tuple(entry or ())
-            is_free = all(name not in taken for name in names for taken in splits.values())
-            if names and is_free and axis in signature.splittable:
-                splits.setdefault(axis, names)
-    return splits
-
-
-def _spec(splits: dict[str, Axes], axes: Axes | None) -> PartitionSpec:
-    return PartitionSpec(*(splits.get(axis) for axis in (("",) if axes is None else axes)))
-
-
-def _result_axes(signature: Signature) -> list[Axes | None]:
-    return [None if result is None else result[0] for result in signature.results]
-
-
-def result_types(*operands: Any, operation: Operation) -> list[Any]:
-    signature = operation.signature(operands)
-    splits = _splits(signature, list(zip(signature.operands, operands, strict=True)))
-    like = next((operand for operand in operands if not operand.sharding.mesh.empty), operands[0])
-    return [
-        like.update(
-            shape.shape,
-            shape.dtype,
-            weak_type=False,
-            sharding=NamedSharding(like.sharding.mesh, _spec(splits, axes)),
-        )
-        for shape, axes in zip(_result_shapes(signature, operands), _result_axes(signature), strict=True)
-    ]
+def result_types_of(*operands: Any, operation: Operation) -> list[Any]:
+    return result_types(operation.signature(operands), operands)
 
 
 def site_of(platform: str) -> Site | None:
@@ -142,7 +74,7 @@ def _call(operation: Operation, platform: str, *operands: Any) -> list[Any]:
     """On one device, with the workspace as one more result."""
     fields, workspace_bytes = operation.plan(operands, site_of(platform))
     shapes = [
-        *_result_shapes(operation.signature(operands), operands),
+        *result_shapes(operation.signature(operands), operands),
         jax.ShapeDtypeStruct((workspace_bytes,), np.uint8),
     ]
     attributes = {
@@ -151,52 +83,11 @@ def _call(operation: Operation, platform: str, *operands: Any) -> list[Any]:
     return list(jax.ffi.ffi_call(operation.target, shapes)(*operands, **attributes)[:-1])
 
 
-def _partitioned(operation: Operation, platform: str, *operands: Any) -> Any:
-    signature = operation.signature(operands)
-    result_axes = _result_axes(signature)
-
-    def partition(mesh: Any, given: Any, results: Any) -> tuple[Any, ...]:
-        splits = _splits(
-            signature, list(zip([*signature.operands, *result_axes], [*given, *results], strict=True))
-        )
-
-        def on_shard(*shards: Any) -> list[Any]:
-            # An explicit mesh around the call would leave its shardings on a shard's arrays.
-            with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
-                outputs = zip(_call(operation, platform, *shards), result_axes, strict=True)
-                return [summed(output, axes) for output, axes in outputs]
-
-        def summed(output: Any, axes: Axes | None) -> Any:
-            lacked = [] if axes is None else [names for axis, names in splits.items() if axis not in axes]
-            return jax.lax.psum(output, sum(lacked, ())) if lacked else output
-
-        def shardings(arrays: Sequence[Axes | None]) -> list[NamedSharding]:
-            return [NamedSharding(mesh, _spec(splits, axes)) for axes in arrays]
-
-        return mesh, on_shard, shardings(result_axes), tuple(shardings(signature.operands))
-
-    inputs, outputs = (
-        [("absent",) if axes is None else axes for axes in side] for side in (signature.operands, result_axes)
-    )
-    every = dict.fromkeys(axis for axes in inputs + outputs for axis in axes)
-    rule = SdyShardingRule(
-        tuple(ArrayMapping(*axes) for axes in inputs),
-        tuple(ArrayMapping(*axes) for axes in outputs),
-        reduction_factors=tuple(
-            axis
-            for axis in every
-            if axis in signature.splittable and not any(axis in axes for axes in outputs)
-        ),
-        need_replication_factors=tuple(axis for axis in every if axis not in signature.splittable),
-    )
-    function = custom_partitioning(lambda *whole: _call(operation, platform, *whole))
-    function.def_partition(partition, sharding_rule=rule)
-    return function(*operands)
-
-
 def _lower(platform: str, ctx: Any, *values: Any, operation: Operation) -> Any:
     is_alone = getattr(ctx.module_context.axis_context, "num_devices", None) == 1
-    function = partial(_call if is_alone else _partitioned, operation, platform)
+    function = partial(_call, operation, platform)
+    if not is_alone:
+        function = partial(partitioned, operation.signature(ctx.avals_in), function)
     return mlir.lower_fun(function, multiple_results=True)(ctx, *values)
 
 
@@ -244,7 +135,7 @@ def transposed(rule: Callable[[Arrays, Arrays], Arrays], cotangents: Arrays, ope
 def _define(target: str) -> Primitive:
     primitive = Primitive(target)
     primitive.multiple_results = True
-    primitive.def_abstract_eval(result_types)
+    primitive.def_abstract_eval(result_types_of)
     dispatch.simple_impl(primitive)
     dispatch.prim_requires_devices_during_lowering.add(primitive)  # as custom_partitioning does
     for platform in ("cpu", "cuda"):

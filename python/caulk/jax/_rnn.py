@@ -11,8 +11,8 @@ from jax.typing import ArrayLike
 from .._network import Memory, Network, check_keywords, plain_cell, state_types
 from .._plans import REAL_TYPES
 from ._batches import allows_tf32
-from ._primitive import absent
 from ._rnn_operations import Forward, Settings
+from ._signature import absent
 from ._weights import check_flat, network_of
 
 

@@ -18,18 +18,8 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from .._network import Network
 from .._plans import CPU, Site, rnn_plan
-from ._primitive import (
-    BLIND_WORKSPACE_BYTES,
-    Arrays,
-    Axes,
-    Dims,
-    Operation,
-    Signature,
-    absent,
-    is_absent,
-    result_types,
-    transposed,
-)
+from ._primitive import BLIND_WORKSPACE_BYTES, Dims, Operation, result_types_of, transposed
+from ._signature import Arrays, Axes, Signature, absent, is_absent
 
 _WEIGHTS = ("weight",)
 _DIFFERENTIABLE = (0, 1, 5, 6)  # x, weights, h and c, among forward's operands
@@ -218,7 +208,9 @@ def _refuse_forward_mode(*_: Any, **__: Any) -> NoReturn:
 # From forward's operands, the saved array and four tangents to the tangents of y, h and c.
 _tangents = Primitive("caulk_rnn_tangents")
 _tangents.multiple_results = True
-_tangents.def_abstract_eval(lambda *operands, operation: result_types(*operands[:7], operation=operation)[:3])
+_tangents.def_abstract_eval(
+    lambda *operands, operation: result_types_of(*operands[:7], operation=operation)[:3]
+)
 _tangents.def_impl(_refuse_forward_mode)
 mlir.register_lowering(_tangents, _refuse_forward_mode)
 batching.fancy_primitive_batchers[_tangents] = _refuse_forward_mode
