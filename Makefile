@@ -11,6 +11,7 @@ export TEXT
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 BUILD := build/develop
+ALONE := tests/python/test_full_gpu.py
 JOBS := $(shell nproc)
 CONFIGURE_ALL := cmake --preset develop -DCAULK_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python"
 
@@ -25,7 +26,8 @@ test:
 	$(CONFIGURE_ALL)
 	cmake --build $(BUILD) -j $(JOBS)
 	ctest --preset develop -j 2
-	PYTHONPATH=$(BUILD)/python CAULK_TEST_DEMO=$(BUILD)/examples/char_lstm pytest
+	PYTHONPATH=$(BUILD)/python CAULK_TEST_DEMO=$(BUILD)/examples/char_lstm pytest -n 2 --ignore $(ALONE)
+	PYTHONPATH=$(BUILD)/python pytest $(ALONE)
 
 lint:
 	scripts/set-up library tests lint
@@ -50,7 +52,7 @@ sanitize:
 	cmake --build --preset races -j $(JOBS)
 	build/races/tests/caulk_tests --gtest_filter='*Threads*'
 
-# The wheel is built without CUDA, whose kernels take minutes to compile again.
+# The wheel is built without CUDA and barely optimised, since its kernels take minutes to compile again.
 test-install:
 	scripts/set-up library tests
 	rm -rf build/installed
@@ -59,7 +61,8 @@ test-install:
 	cmake --install $(BUILD) --prefix build/installed/prefix
 	cmake -S tests/consumer -B build/installed/consumer -G Ninja -DCMAKE_PREFIX_PATH="$(CURDIR)/build/installed/prefix"
 	cmake --build build/installed/consumer
-	pip install --quiet --target build/installed/python -C cmake.define.CAULK_CUDA=OFF .
+	pip install --quiet --target build/installed/python -C cmake.define.CAULK_CUDA=OFF \
+	  -C cmake.build-type=None -C cmake.define.CMAKE_CXX_FLAGS=-Og .
 	PYTHONPATH=build/installed/python CUDA_VISIBLE_DEVICES= pytest -q tests/python/test_{against_torch,docs}.py
 
 # Needs a GPU and cuDNN. docs/performance.md has the commands for the rest.
