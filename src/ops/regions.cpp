@@ -15,6 +15,20 @@ bool are_nested(std::span<Axis> axes) {
   return true;
 }
 
+int64_t extent_bytes(std::span<const Axis> axes, int64_t element_bytes) {
+  if (std::ranges::count(axes, 0, &Axis::count) != 0) return 0;
+  int64_t elements = 1;
+  for (const Axis& axis : axes)
+    elements = checked_sum(elements, checked_product(axis.count - 1, axis.stride));
+  return checked_product(elements, element_bytes);
+}
+
+Status check_scratch_cap(int64_t needed, int64_t max_scratch_bytes) {
+  if (needed <= max_scratch_bytes) return {};
+  return fail(CAULK_INSUFFICIENT_MEMORY, "max_scratch_bytes is ", max_scratch_bytes,
+              ", but the plan needs at least ", needed);
+}
+
 Status check_run_size(const char* name, int64_t value, const char* limit_name, int64_t limit) {
   if (value >= 0 && value <= limit) return {};
   return invalid(name, " is ", value, ", but must be from 0 to the plan's ", limit_name, ", ", limit);
@@ -38,13 +52,11 @@ Status Regions::array(const char* name, const void* data, int64_t elements, int6
 Status Regions::strided(const char* name, const void* data, std::span<const Axis> axes, int64_t element_bytes,
                         int64_t alignment) const {
   if (std::ranges::count(axes, 0, &Axis::count) != 0) return {};
-  int64_t elements = 1;
   for (const Axis& axis : axes) {
     if (axis.stride < 0)
       return invalid(name, ".", axis.stride_name, " is ", axis.stride, ", which is negative");
-    elements = checked_sum(elements, checked_product(axis.count - 1, axis.stride));
   }
-  return region(name, data, checked_product(elements, element_bytes), alignment);
+  return region(name, data, extent_bytes(axes, element_bytes), alignment);
 }
 
 Status Regions::region(const char* name, const void* data, int64_t bytes, int64_t alignment) const {

@@ -20,6 +20,11 @@ struct Axis {
 // Reorders the axes, whose extent must not overflow.
 bool are_nested(std::span<Axis> axes);
 
+// From the first element to the last, for strides that are not negative. kOverflow if that does not fit 64
+// bits.
+int64_t extent_bytes(std::span<const Axis> axes, int64_t element_bytes);
+
+Status check_scratch_cap(int64_t needed, int64_t max_scratch_bytes);
 Status check_run_size(const char* name, int64_t value, const char* limit_name, int64_t limit);
 
 // Buffers come first, so that every array can be checked against them. Null arrays pass.

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import NamedSharding, PartitionSpec
 
-from ._primitive import Dims
+from ._primitive import Dims, unmapped
 from ._signature import Arrays, Axes, is_absent
 
 _STRICT = ("highest", "float32", "F32_F32_F32")
@@ -57,12 +57,8 @@ def with_leading_batch(
     size: int, operands: Arrays, dims: Dims, ranks: Sequence[int], can_share: bool = True
 ) -> list[Any]:
     """Makes the mapped axis the first batch axis."""
-    rows = list(zip(operands, dims, ranks, strict=True))
-    shapes = [[n for axis, n in enumerate(x.shape) if axis != dim] for x, dim, _ in rows]
-    batch = max(
-        (shape[: len(shape) - rank] for shape, rank in zip(shapes, ranks, strict=True) if shape != [0]),
-        key=len,
-    )
+    single = zip(unmapped(operands, dims), ranks, strict=True)
+    batch = max((x.shape[: x.ndim - rank] for x, rank in single if not is_absent(x)), key=len)
 
     def moved(x: Any, dim: int | None, rank: int) -> Any:
         if dim is None and (is_absent(x) or (can_share and x.ndim == rank)):
@@ -71,7 +67,7 @@ def with_leading_batch(
         x = jnp.expand_dims(x, range(1, len(batch) + rank + 2 - x.ndim))
         return jnp.broadcast_to(x, (size, *batch, *x.shape[1 + len(batch) :]))
 
-    return [moved(*row) for row in rows]
+    return [moved(*row) for row in zip(operands, dims, ranks, strict=True)]
 
 
 def summed_to(array: Any, rank: int) -> Any:

@@ -36,9 +36,9 @@ class Operation(ABC):
     @abstractmethod
     def mapped(self, size: int, operands: Arrays, dims: Dims) -> tuple[Arrays, Dims]: ...
 
+    @abstractmethod
     def jvp(self, operands: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         """A tangent of None is zero."""
-        raise NotImplementedError(f"{self.target} has no derivative")
 
     def transpose(self, cotangents: Arrays, operands: Arrays) -> Arrays:
         """A cotangent of None is zero."""
@@ -91,11 +91,16 @@ def _lower(platform: str, ctx: Any, *values: Any, operation: Operation) -> Any:
     return mlir.lower_fun(function, multiple_results=True)(ctx, *values)
 
 
-def _mapped(axis: Any, operands: Arrays, dims: Dims, *, operation: Operation) -> tuple[Arrays, Dims]:
-    lacking = [
-        np.delete(x.shape, () if dim is None else dim).tolist() == [0]
+def unmapped(operands: Arrays, dims: Dims) -> list[jax.ShapeDtypeStruct]:
+    """As each of the calls under a `vmap` sees them."""
+    return [
+        jax.ShapeDtypeStruct([size for axis, size in enumerate(x.shape) if axis != dim], x.dtype)
         for x, dim in zip(operands, dims, strict=True)
     ]
+
+
+def _mapped(axis: Any, operands: Arrays, dims: Dims, *, operation: Operation) -> tuple[Arrays, Dims]:
+    lacking = [is_absent(x) for x in unmapped(operands, dims)]
     operands = [absent() if lacks else operand for operand, lacks in zip(operands, lacking, strict=True)]
     dims = [None if lacks else dim for dim, lacks in zip(dims, lacking, strict=True)]
     if all(dim is None for dim in dims):

@@ -18,8 +18,8 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from .._network import Network
 from .._plans import CPU, Site, rnn_plan
-from ._primitive import BLIND_WORKSPACE_BYTES, Dims, Operation, result_types_of, transposed
-from ._signature import Arrays, Axes, Signature, absent, is_absent
+from ._primitive import BLIND_WORKSPACE_BYTES, Dims, Operation, result_types_of, transposed, unmapped
+from ._signature import Arrays, Axes, Signature, absent, is_absent, result_axes
 
 _WEIGHTS = ("weight",)
 _DIFFERENTIABLE = (0, 1, 5, 6)  # x, weights, h and c, among forward's operands
@@ -79,12 +79,8 @@ class Settings:
 class _Recurrent(Operation):
     def mapped(self, size: int, operands: Arrays, dims: Dims) -> tuple[Arrays, Dims]:
         """As one call with more rows, unless each call has weights, or their gradient, of its own."""
-        single = [
-            jax.ShapeDtypeStruct(tuple(np.delete(x.shape, () if dim is None else dim).tolist()), x.dtype)
-            for x, dim in zip(operands, dims, strict=True)
-        ]
-        signature = self.signature(single)
-        results = [None if result is None else result[0] for result in signature.results]
+        signature = self.signature(unmapped(operands, dims))
+        results = result_axes(signature)
         if dims[1] is not None or _WEIGHTS in results:
             return self._looped(operands, dims), [0] * len(results)
 

@@ -61,7 +61,7 @@ def _spec(splits: dict[str, Axes], axes: Axes | None) -> PartitionSpec:
     return PartitionSpec(*(splits.get(axis) for axis in (("",) if axes is None else axes)))
 
 
-def _result_axes(signature: Signature) -> list[Axes | None]:
+def result_axes(signature: Signature) -> list[Axes | None]:
     return [None if result is None else result[0] for result in signature.results]
 
 
@@ -75,23 +75,23 @@ def result_types(signature: Signature, operands: Arrays) -> list[Any]:
             weak_type=False,
             sharding=NamedSharding(like.sharding.mesh, _spec(splits, axes)),
         )
-        for shape, axes in zip(result_shapes(signature, operands), _result_axes(signature), strict=True)
+        for shape, axes in zip(result_shapes(signature, operands), result_axes(signature), strict=True)
     ]
 
 
 def partitioned(signature: Signature, call: Callable[..., list[Any]], *operands: Any) -> Any:
     """Has XLA run `call`, which is for one device, on each shard."""
-    result_axes = _result_axes(signature)
+    produced = result_axes(signature)
 
     def partition(mesh: Any, given: Any, results: Any) -> tuple[Any, ...]:
         splits = _splits(
-            signature, list(zip([*signature.operands, *result_axes], [*given, *results], strict=True))
+            signature, list(zip([*signature.operands, *produced], [*given, *results], strict=True))
         )
 
         def on_shard(*shards: Any) -> list[Any]:
             # An explicit mesh around the call would leave its shardings on a shard's arrays.
             with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
-                outputs = zip(call(*shards), result_axes, strict=True)
+                outputs = zip(call(*shards), produced, strict=True)
                 return [summed(output, axes) for output, axes in outputs]
 
         def summed(output: Any, axes: Axes | None) -> Any:
@@ -101,10 +101,10 @@ def partitioned(signature: Signature, call: Callable[..., list[Any]], *operands:
         def shardings(arrays: Sequence[Axes | None]) -> list[NamedSharding]:
             return [NamedSharding(mesh, _spec(splits, axes)) for axes in arrays]
 
-        return mesh, on_shard, shardings(result_axes), tuple(shardings(signature.operands))
+        return mesh, on_shard, shardings(produced), tuple(shardings(signature.operands))
 
     inputs, outputs = (
-        [("absent",) if axes is None else axes for axes in side] for side in (signature.operands, result_axes)
+        [("absent",) if axes is None else axes for axes in side] for side in (signature.operands, produced)
     )
     every = dict.fromkeys(axis for axes in inputs + outputs for axis in axes)
     rule = SdyShardingRule(

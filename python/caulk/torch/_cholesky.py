@@ -10,7 +10,7 @@ from .. import _strided
 from .._plans import CHOLESKY_TYPES, REAL_PART
 from .._shapes import check_square, cholesky_batch
 from ._operator import Call, Dims, Forms, Operator, Tensors, with_leading_batch
-from ._tensors import TYPE_NAMES, TorchLibrary, check_tensors, common_type
+from ._tensors import TYPE_NAMES, TorchLibrary, check_alike, check_tensors
 
 
 class _FactorOptions(NamedTuple):
@@ -112,7 +112,7 @@ class _Solve(Operator[tuple[()]]):
 
     def output_forms(self, options: tuple[()], tensors: Tensors) -> Forms:
         factor, b = tensors
-        common_type(CHOLESKY_TYPES, factor=factor, b=b)
+        check_alike(CHOLESKY_TYPES, factor=factor, b=b)
         return [((*cholesky_batch(RuntimeError, "factor", factor.shape, b.shape), *b.shape[-2:]), b.dtype)]
 
     def launch(self, options: tuple[()], tensors: Tensors, outputs: Tensors) -> None:
@@ -146,7 +146,7 @@ class _Solve(Operator[tuple[()]]):
 
 
 def _checked_batch(a: Tensor, jitter: Tensor | None, b: Tensor | None) -> tuple[int, ...]:
-    common_type(CHOLESKY_TYPES, a=a, b=b)
+    check_alike(CHOLESKY_TYPES, a=a, b=b)
     if jitter is not None and (jitter.device != a.device or jitter.dtype != _real_type(a)):
         raise RuntimeError(
             f"jitter must be {_real_type(a)} on {a.device}, got {jitter.dtype} on {jitter.device}"
@@ -212,7 +212,7 @@ def cholesky_ex(
     check_tensors(input=input)
     input = _widened(input)
     check_square(RuntimeError, "input", input.shape)
-    common_type(CHOLESKY_TYPES, input=input)
+    check_alike(CHOLESKY_TYPES, input=input)
     # The transpose of a Hermitian matrix is its conjugate, whose lower factor is the transpose of U.
     factor, _, _, info = _factor(_FactorOptions(False), input.mT if upper else input, None, None)
     if check_errors:
@@ -243,7 +243,7 @@ def spd_solve(a: Tensor, b: Tensor, *, jitter: float | Tensor = 0) -> tuple[Tens
     """
     check_tensors(a=a, b=b)
     a, b = _widened(a), _widened(b)
-    common_type(CHOLESKY_TYPES, a=a, b=b)
+    check_alike(CHOLESKY_TYPES, a=a, b=b)
     jitters = jitter if isinstance(jitter, Tensor) else None
     if not isinstance(jitter, Tensor) and jitter != 0:
         jitters = a.new_full((), jitter, dtype=_real_type(a))

@@ -12,7 +12,7 @@ from .._plans import REAL_TYPES
 from .._shapes import ACTIVATIONS, Activation, gemm_scalars, gemm_shape
 from .._strided import GemmOptions
 from ._operator import Call, Dims, Forms, Operator, Tensors, needs_gradients, with_leading_batch
-from ._tensors import TYPE_NAMES, TorchLibrary, autocast, check_tensors, common_type
+from ._tensors import TYPE_NAMES, TorchLibrary, autocast, check_alike, check_tensors
 
 _FUNCTIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
     None: lambda z: z,
@@ -90,9 +90,8 @@ class _Gemm(Operator[GemmOptions]):
             return result.sum_to_size(like.shape)
 
         def of_b() -> Tensor:
-            if (
-                b.dim() == 2 and a.shape[:-1] == dz.shape[:-1]
-            ):  # one long sum, and no matrix for each of the batch
+            # One long sum, and no matrix for each of the batch.
+            if b.dim() == 2 and a.shape[:-1] == dz.shape[:-1]:
                 return product(a.flatten(0, -2).mT, dz.flatten(0, -2), b)
             return product(a.mT, dz, b)
 
@@ -109,7 +108,7 @@ def _checked_shape(
 ) -> tuple[int, ...]:
     if options.activation not in ACTIVATIONS or (c is None and options.beta != 0):
         gemm_scalars(c is not None, *options)
-    common_type(REAL_TYPES, a=a, b=b, c=c, bias=bias)
+    check_alike(REAL_TYPES, a=a, b=b, c=c, bias=bias)
     return gemm_shape(RuntimeError, a.shape, b.shape, *(None if t is None else t.shape for t in (c, bias)))
 
 

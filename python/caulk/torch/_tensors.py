@@ -40,19 +40,17 @@ def check_tensors(**arguments: object) -> None:
             raise TypeError(f"{name} must be a Tensor, got {type(argument).__name__}")
 
 
-def common_type(allowed: Collection[str], **tensors: Tensor | None) -> str:
+def check_alike(allowed: Collection[str], **tensors: Tensor | None) -> None:
     """The tensors must share a device and a type. The first is not None."""
     (first_name, first), *rest = tensors.items()
     assert first is not None
-    dtype = TYPE_NAMES.get(first.dtype)
-    if dtype is None or dtype not in allowed:
+    if TYPE_NAMES.get(first.dtype) not in allowed:
         raise RuntimeError(f"{first_name} must be one of {', '.join(allowed)}, got {first.dtype}")
     for name, tensor in rest:
         if tensor is not None and tensor.device != first.device:
             raise RuntimeError(f"{first_name} is on {first.device}, but {name} is on {tensor.device}")
         if tensor is not None and tensor.dtype != first.dtype:
             raise RuntimeError(f"{first_name} has dtype {first.dtype}, but {name} has {tensor.dtype}")
-    return dtype
 
 
 class TorchLibrary:

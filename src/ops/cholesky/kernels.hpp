@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
-#include "base/status.hpp"
 #include "math/scalar.hpp"
 #include "ops/cholesky/job.hpp"
+#include "ops/job_kernels.hpp"
 #include "ops/variants.hpp"
 
 namespace caulk::cholesky {
@@ -22,17 +22,7 @@ struct Problem {
   [[nodiscard]] int element_bytes() const { return (is_complex() ? 2 : 1) * real_bytes(); }
 };
 
-class Kernels {
- public:
-  Kernels() = default;
-  Kernels(const Kernels&) = delete;
-  Kernels& operator=(const Kernels&) = delete;
-  virtual ~Kernels() = default;
-
-  [[nodiscard]] virtual int64_t workspace_bytes() const = 0;
-  virtual Status run(const Job& job, void* workspace, caulk_stream stream) const = 0;
-};
-
+using Kernels = JobKernels<Job>;
 using Variant = BasicVariant<Problem, Kernels>;
 
 }  // namespace caulk::cholesky

@@ -76,13 +76,6 @@ Status check_pointer(const Array& array, const void* data, const Regions& region
 
 }  // namespace
 
-int64_t Array::bytes() const {
-  if (is_empty()) return 0;
-  const int64_t elements = checked_sum(checked_product(batch - 1, strides.batch),
-                                       checked_product(lines - 1, strides.pitch), width);
-  return checked_product(elements, size_of(dtype));
-}
-
 Status Arrays::from(const caulk_gemm_desc& desc, Arrays* arrays) {
   Dtype input{};
   Dtype output{};

@@ -24,8 +24,7 @@ struct Array {
              {"leading_dimension", lines, strides.pitch},
              {"", width, 1}}};
   }
-  // From the first element to the last. kOverflow if that does not fit 64 bits.
-  [[nodiscard]] int64_t bytes() const;
+  [[nodiscard]] int64_t bytes() const { return extent_bytes(axes(), size_of(dtype)); }
 };
 
 struct Arrays {

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "base/status.hpp"
 #include "ops/gemm/job.hpp"
+#include "ops/job_kernels.hpp"
 #include "ops/variants.hpp"
 
 namespace caulk::gemm {
@@ -14,18 +14,7 @@ struct Problem : Shape {
   Selection selection;
 };
 
-class Kernels {
- public:
-  Kernels() = default;
-  Kernels(const Kernels&) = delete;
-  Kernels& operator=(const Kernels&) = delete;
-  virtual ~Kernels() = default;
-
-  // Within the cap, or else the least that the variant can do with.
-  [[nodiscard]] virtual int64_t workspace_bytes() const = 0;
-  virtual Status run(const Job& job, void* workspace, caulk_stream stream) const = 0;
-};
-
+using Kernels = JobKernels<Job>;
 using Variant = BasicVariant<Problem, Kernels>;
 
 }  // namespace caulk::gemm

@@ -53,9 +53,7 @@ Shape row_major_shape(const caulk_gemm_desc& desc, const Arrays& arrays) {
 Status try_variant(const Variant& variant, Plan& plan) {
   plan.variant = variant.name;
   CAULK_TRY(variant.prepare(*plan.device, plan.problem, &plan.kernels));
-  if (plan.kernels->workspace_bytes() <= plan.problem.max_scratch_bytes) return {};
-  return fail(CAULK_INSUFFICIENT_MEMORY, "max_scratch_bytes is ", plan.problem.max_scratch_bytes,
-              ", but the plan needs at least ", plan.kernels->workspace_bytes());
+  return check_scratch_cap(plan.kernels->workspace_bytes(), plan.problem.max_scratch_bytes);
 }
 
 }  // namespace

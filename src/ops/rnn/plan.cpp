@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "ops/regions.hpp"
+
 namespace caulk::rnn {
 namespace {
 
@@ -78,11 +80,7 @@ Status lay_out_memory(Plan& plan) {
     return invalid("the scratch for max_steps ", problem.max_steps, " and max_batch ", problem.max_batch,
                    " overflows a 64-bit size");
   }
-  if (needed > problem.max_scratch_bytes) {
-    return fail(CAULK_INSUFFICIENT_MEMORY, "max_scratch_bytes is ", problem.max_scratch_bytes,
-                ", but the plan needs at least ", needed);
-  }
-  return {};
+  return check_scratch_cap(needed, problem.max_scratch_bytes);
 }
 
 Status prepare(const Variant& variant, const Problem& problem, Plan& plan) {
