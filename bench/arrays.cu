@@ -84,11 +84,12 @@ void Array::assign(const Array& other) {
   run(convert, {other.data(), other.dtype_, elements()}, {data(), dtype_, elements()});
 }
 
-double Array::relative_error(const Context& context, const Array& expected) const {
+double Array::relative_error(const Context& context, const Array& expected, int64_t first,
+                             int64_t count) const {
   std::array<double, 2> sums{};
   Buffer device_sums(context, sizeof(sums));
   device_sums.write(std::as_bytes(std::span(sums)));
-  run(sum_squares, {data(), dtype_, elements()}, {expected.data(), expected.dtype_, elements()},
+  run(sum_squares, {at(first), dtype_, count}, {expected.at(first), expected.dtype_, count},
       static_cast<double*>(device_sums.data()));
   device_sums.read(std::as_writable_bytes(std::span(sums)));
   return std::sqrt(sums[0] / sums[1]);

@@ -33,7 +33,11 @@ class Array {
   void randomise(std::uint64_t seed, double bound);
   void assign(const Array& other);
   // Normwise; NaN if this holds one.
-  [[nodiscard]] double relative_error(const Context& context, const Array& expected) const;
+  [[nodiscard]] double relative_error(const Context& context, const Array& expected) const {
+    return relative_error(context, expected, 0, elements());
+  }
+  [[nodiscard]] double relative_error(const Context& context, const Array& expected, int64_t first,
+                                      int64_t count) const;
 
   [[nodiscard]] std::byte* at(int64_t element) const {
     return static_cast<std::byte*>(data()) + element * bytes_of(dtype_);

@@ -3,6 +3,7 @@
 #include <array>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace caulk::bench {
@@ -30,21 +31,19 @@ cudnnMathType_t math_type(const Shape& shape) {
 
 Cudnn::Cudnn() { check_cudnn(cudnnCreate(handle_.put())); }
 
-template <class Body>
-void CudnnRnn::for_each_piece(const Buffer& weights, Body body) const {
+void* CudnnRnn::place_of(const caulk_rnn_piece& piece, const Buffer& weights) const {
   TensorDescriptor matrix_shape;
   TensorDescriptor bias_shape;
   check_cudnn(cudnnCreateTensorDescriptor(matrix_shape.put()));
   check_cudnn(cudnnCreateTensorDescriptor(bias_shape.put()));
-  for (int id = 0; id < 2 * shape_.gates(); ++id) {
-    void* matrix = nullptr;
-    void* bias = nullptr;
-    check_cudnn(cudnnGetRNNWeightParams(handle_, rnn_.get(), 0, weights.bytes(), weights.data(), id,
-                                        matrix_shape.get(), &matrix, bias_shape.get(), &bias));
-    body(CAULK_RNN_INPUT_MATRIX + id / shape_.gates(), id % shape_.gates(), matrix,
-         shape_.hidden * shape_.hidden);
-    body(CAULK_RNN_INPUT_BIAS + id / shape_.gates(), id % shape_.gates(), bias, shape_.hidden);
-  }
+  void* matrix = nullptr;
+  void* bias = nullptr;
+  check_cudnn(cudnnGetRNNWeightParams(
+      handle_, rnn_.get(), static_cast<int>(piece.layer * shape_.directions + piece.direction),
+      weights.bytes(), weights.data(),
+      static_cast<int>(piece.tensor % 2 * int64_t{shape_.gates()} + piece.gate), matrix_shape.get(), &matrix,
+      bias_shape.get(), &bias));
+  return piece.tensor < CAULK_RNN_INPUT_BIAS ? matrix : bias;
 }
 
 CudnnRnn::CudnnRnn(const Cudnn& cudnn, const Context& context, const Shape& shape, cudnnRNNAlgo_t algorithm,
@@ -60,23 +59,24 @@ CudnnRnn::CudnnRnn(const Cudnn& cudnn, const Context& context, const Shape& shap
   std::size_t workspace_bytes = 0;
   std::size_t reserve_bytes = 0;
   check_cudnn(cudnnGetRNNWeightSpaceSize(handle_, rnn_.get(), &weight_bytes));
-  check_cudnn(cudnnGetRNNTempSpaceSizes(handle_, rnn_.get(), mode_, sequence_.get(), &workspace_bytes,
-                                        &reserve_bytes));
+  check_cudnn(
+      cudnnGetRNNTempSpaceSizes(handle_, rnn_.get(), mode_, x_.get(), &workspace_bytes, &reserve_bytes));
   weights_ = Buffer(context, static_cast<int64_t>(weight_bytes));
   gradients_ = Buffer(context, static_cast<int64_t>(weight_bytes));
   workspace_ = Buffer(context, static_cast<int64_t>(workspace_bytes));
   reserve_ = Buffer(context, static_cast<int64_t>(reserve_bytes));
 
-  const RnnFlatLayout flat(shape.desc(CAULK_RNN_INFERENCE));
-  for_each_piece(weights_, [&](int tensor, int gate, void* place, int64_t elements) {
-    check_cuda(cudaMemcpy(place, in.weights.at(flat.locate({0, 0, tensor, gate}).offset),
-                          elements * bytes_of(shape.dtype), cudaMemcpyDeviceToDevice));
+  for_each_piece(shape, [&](const caulk_rnn_piece& piece, const caulk_rnn_extent& extent) {
+    check_cuda(cudaMemcpy(place_of(piece, weights_), in.weights.at(extent.offset),
+                          extent.rows * extent.columns * bytes_of(shape.dtype), cudaMemcpyDeviceToDevice));
   });
 }
 
 void CudnnRnn::describe(cudnnRNNAlgo_t algorithm) {
   constexpr std::array kModes{CUDNN_LSTM, CUDNN_GRU, CUDNN_RNN_TANH, CUDNN_RNN_RELU};
   const auto hidden = static_cast<int>(shape_.hidden);
+  const auto input = static_cast<int>(shape_.input);
+  const auto layers = static_cast<int>(shape_.layers);
   const auto batch = static_cast<int>(shape_.batch);
   const auto steps = static_cast<int>(shape_.steps);
   const cudnnDataType_t type = data_type(shape_.dtype);
@@ -85,17 +85,21 @@ void CudnnRnn::describe(cudnnRNNAlgo_t algorithm) {
   check_cudnn(cudnnSetDropoutDescriptor(dropout_.get(), handle_, 0, nullptr, 0, 0));
   check_cudnn(cudnnCreateRNNDescriptor(rnn_.put()));
   check_cudnn(cudnnSetRNNDescriptor_v8(
-      rnn_.get(), algorithm, kModes[shape_.cell], CUDNN_RNN_DOUBLE_BIAS, CUDNN_UNIDIRECTIONAL,
-      CUDNN_LINEAR_INPUT, type, shape_.dtype == CAULK_F64 ? type : CUDNN_DATA_FLOAT, math_type(shape_),
-      hidden, hidden, hidden, 1, dropout_.get(), CUDNN_RNN_PADDED_IO_DISABLED));
+      rnn_.get(), algorithm, kModes[shape_.cell], shape_.is_bare ? CUDNN_RNN_NO_BIAS : CUDNN_RNN_DOUBLE_BIAS,
+      shape_.directions == 2 ? CUDNN_BIDIRECTIONAL : CUDNN_UNIDIRECTIONAL,
+      shape_.is_bare ? CUDNN_SKIP_INPUT : CUDNN_LINEAR_INPUT, type,
+      shape_.dtype == CAULK_F64 ? type : CUDNN_DATA_FLOAT, math_type(shape_), input, hidden, hidden, layers,
+      dropout_.get(), CUDNN_RNN_PADDED_IO_DISABLED));
 
   const std::vector<int> lengths(batch, steps);
   lengths_.write(std::as_bytes(std::span(lengths)));
-  check_cudnn(cudnnCreateRNNDataDescriptor(sequence_.put()));
-  check_cudnn(cudnnSetRNNDataDescriptor(sequence_.get(), type, CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED, steps,
-                                        batch, hidden, lengths.data(), nullptr));
+  for (const auto& [sequence, width] : {std::pair(&x_, input), std::pair(&y_, shape_.directions * hidden)}) {
+    check_cudnn(cudnnCreateRNNDataDescriptor(sequence->put()));
+    check_cudnn(cudnnSetRNNDataDescriptor(sequence->get(), type, CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED,
+                                          steps, batch, width, lengths.data(), nullptr));
+  }
 
-  const std::array extents{1, batch, hidden};
+  const std::array extents{layers * shape_.directions, batch, hidden};
   const std::array strides{batch * hidden, hidden, 1};
   check_cudnn(cudnnCreateTensorDescriptor(state_.put()));
   check_cudnn(cudnnSetTensorNdDescriptor(state_.get(), type, 3, extents.data(), strides.data()));
@@ -104,28 +108,28 @@ void CudnnRnn::describe(cudnnRNNAlgo_t algorithm) {
 void CudnnRnn::run(cudaStream_t stream) const {
   const auto* lengths = static_cast<const int*>(lengths_.data());
   check_cudnn(cudnnSetStream(handle_, stream));
-  check_cudnn(cudnnRNNForward(handle_, rnn_.get(), mode_, lengths, sequence_.get(), in_.x.data(),
-                              sequence_.get(), out_.y.data(), state_.get(), in_.h.data(), out_.h.data(),
-                              state_.get(), in_.c.data(), out_.c.data(), weights_.bytes(), weights_.data(),
+  check_cudnn(cudnnRNNForward(handle_, rnn_.get(), mode_, lengths, x_.get(), in_.x.data(), y_.get(),
+                              out_.y.data(), state_.get(), in_.h.data(), out_.h.data(), state_.get(),
+                              in_.c.data(), out_.c.data(), weights_.bytes(), weights_.data(),
                               workspace_.bytes(), workspace_.data(), reserve_.bytes(), reserve_.data()));
   if (mode_ == CUDNN_FWD_MODE_INFERENCE) return;
-  check_cudnn(cudnnRNNBackwardData_v8(
-      handle_, rnn_.get(), lengths, sequence_.get(), out_.y.data(), in_.dy.data(), sequence_.get(),
-      out_.dx.data(), state_.get(), in_.h.data(), in_.dh.data(), out_.dh.data(), state_.get(), in_.c.data(),
-      in_.dc.data(), out_.dc.data(), weights_.bytes(), weights_.data(), workspace_.bytes(), workspace_.data(),
-      reserve_.bytes(), reserve_.data()));
+  check_cudnn(cudnnRNNBackwardData_v8(handle_, rnn_.get(), lengths, y_.get(), out_.y.data(), in_.dy.data(),
+                                      x_.get(), out_.dx.data(), state_.get(), in_.h.data(), in_.dh.data(),
+                                      out_.dh.data(), state_.get(), in_.c.data(), in_.dc.data(),
+                                      out_.dc.data(), weights_.bytes(), weights_.data(), workspace_.bytes(),
+                                      workspace_.data(), reserve_.bytes(), reserve_.data()));
   // cuDNN only adds to weight gradients.
   check_cuda(cudaMemsetAsync(gradients_.data(), 0, gradients_.bytes(), stream));
-  check_cudnn(cudnnRNNBackwardWeights_v8(
-      handle_, rnn_.get(), CUDNN_WGRAD_MODE_ADD, lengths, sequence_.get(), in_.x.data(), state_.get(),
-      in_.h.data(), sequence_.get(), out_.y.data(), gradients_.bytes(), gradients_.data(), workspace_.bytes(),
-      workspace_.data(), reserve_.bytes(), reserve_.data()));
+  check_cudnn(cudnnRNNBackwardWeights_v8(handle_, rnn_.get(), CUDNN_WGRAD_MODE_ADD, lengths, x_.get(),
+                                         in_.x.data(), state_.get(), in_.h.data(), y_.get(), out_.y.data(),
+                                         gradients_.bytes(), gradients_.data(), workspace_.bytes(),
+                                         workspace_.data(), reserve_.bytes(), reserve_.data()));
 }
 
 void CudnnRnn::collect_weight_gradients() const {
-  for_each_piece(gradients_, [&](int tensor, int gate, void* place, int64_t elements) {
-    check_cuda(cudaMemcpy(out_.weight_gradients[tensor].at(gate * elements), place,
-                          elements * bytes_of(shape_.dtype), cudaMemcpyDeviceToDevice));
+  for_each_piece(shape_, [&](const caulk_rnn_piece& piece, const caulk_rnn_extent& extent) {
+    check_cuda(cudaMemcpy(out_.dweights.at(extent.offset), place_of(piece, gradients_),
+                          extent.rows * extent.columns * bytes_of(shape_.dtype), cudaMemcpyDeviceToDevice));
   });
 }
 

@@ -1,4 +1,4 @@
-// The peer: one layer through cuDNN's own API, with its weights already in its own buffer.
+// The peer: a network through cuDNN's own API, with its weights already in its own buffer.
 #pragma once
 
 #include <cudnn.h>
@@ -39,9 +39,7 @@ class CudnnRnn {
   using TensorDescriptor = Guard<cudnnTensorDescriptor_t, cudnnDestroyTensorDescriptor>;
 
   void describe(cudnnRNNAlgo_t algorithm);
-  // Calls `body(tensor, gate, its place in the buffer, its elements)`.
-  template <class Body>
-  void for_each_piece(const Buffer& weights, Body body) const;
+  [[nodiscard]] void* place_of(const caulk_rnn_piece& piece, const Buffer& weights) const;
 
   cudnnHandle_t handle_;
   Shape shape_;
@@ -50,7 +48,7 @@ class CudnnRnn {
   const Outputs& out_;
   Guard<cudnnDropoutDescriptor_t, cudnnDestroyDropoutDescriptor> dropout_;  // rnn_ points to it
   Guard<cudnnRNNDescriptor_t, cudnnDestroyRNNDescriptor> rnn_;
-  Guard<cudnnRNNDataDescriptor_t, cudnnDestroyRNNDataDescriptor> sequence_;
+  Guard<cudnnRNNDataDescriptor_t, cudnnDestroyRNNDataDescriptor> x_, y_;
   TensorDescriptor state_;
   Buffer lengths_, weights_, gradients_, workspace_, reserve_;
 };

@@ -1,5 +1,5 @@
-// The headline suite: caulk beside cuDNN's fastest algorithm, both replayed as graphs on the same inputs, and
-// both checked against cuDNN in double. docs/performance.md has the method and the current results.
+// A suite of networks: caulk beside cuDNN's fastest algorithm, both replayed as graphs on the same inputs,
+// and both checked against cuDNN in double. docs/performance.md has the method and the current results.
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <array>
@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "cudnn_rnn.hpp"
+#include "suites.hpp"
 #include "timing.hpp"
 #include "workload.hpp"
 
@@ -21,26 +22,30 @@ namespace {
 using Json = nlohmann::ordered_json;
 using Sizes = std::array<int64_t, 3>;  // H, B, T
 
-constexpr int64_t kLargestTuned = 512;
 constexpr double kMostErrorRatio = 1.5;
 constexpr double kMostStrictError = 1e-5;
 // Past this an algorithm's answer is wrong, and its time does not count.
 constexpr double kMostPeerError = 0.1;
 
 struct Options {
-  std::vector<Sizes> sizes{{64, 1, 1000},    {64, 64, 256},   {128, 1, 1000},  {128, 32, 256},
-                           {128, 1024, 128}, {256, 16, 150},  {256, 64, 150},  {256, 256, 365},
-                           {384, 512, 500},  {512, 1, 256},   {512, 32, 256},  {512, 128, 25},
-                           {768, 16, 1024},  {1024, 32, 256}, {1024, 128, 25}, {2048, 32, 25}};
+  std::string suite = "headline";
+  std::uint32_t seed = 1;
+  std::vector<Sizes> sizes;
   std::vector<std::string> types{"fp16", "bf16"};
-  std::string cell = "lstm";
+  std::vector<std::string> cells{"lstm"};
   std::string json;
+
+  [[nodiscard]] std::vector<Shape> shapes() const {
+    std::vector<Shape> given;
+    given.reserve(sizes.size());
+    for (const auto& [hidden, batch, steps] : sizes) given.push_back({hidden, batch, steps});
+    if (!given.empty()) return given;
+    if (suite == "random") return random_suite(seed);
+    if (suite == "model") return model_suite();
+    return suite == "deepbench" ? deepbench_suite() : headline_suite();
+  }
 };
 
-const std::map<std::string, caulk_dtype> kTypes{
-    {"fp16", CAULK_F16}, {"bf16", CAULK_BF16}, {"fp32", CAULK_F32}, {"tf32", CAULK_F32}};
-const std::map<std::string, caulk_rnn_cell> kCells{
-    {"lstm", CAULK_RNN_LSTM}, {"gru", CAULK_RNN_GRU}, {"tanh", CAULK_RNN_TANH}};
 const std::map<std::string, cudnnRNNAlgo_t> kAlgorithms{{"standard", CUDNN_RNN_ALGO_STANDARD},
                                                         {"static", CUDNN_RNN_ALGO_PERSIST_STATIC},
                                                         {"small_h", CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H}};
@@ -59,10 +64,10 @@ class Suite {
     const Outputs expected = in_double(shape, inputs);
     std::vector<Json> rows;
     for (const bool trains : {false, true}) {
-      Json row{{"hidden", shape.hidden},
-               {"batch", shape.batch},
-               {"steps", shape.steps},
-               {"mode", trains ? "training" : "inference"}};
+      Json row{{"hidden", shape.hidden}, {"batch", shape.batch},
+               {"steps", shape.steps},   {"input", shape.input},
+               {"layers", shape.layers}, {"directions", shape.directions},
+               {"name", shape.name},     {"mode", trains ? "training" : "inference"}};
       row["caulk"] = measure_caulk(shape, trains, inputs, expected);
       row["cudnn"] = measure_cudnn(shape, trains, inputs, expected);
       compare(shape, row);
@@ -152,15 +157,34 @@ void print_row(const Json& row) {
   std::fflush(stdout);
 }
 
-double mean_speedup(const Json& rows, const std::string& type, const char* mode, int64_t most_hidden) {
-  double logs = 0;
-  int count = 0;
-  for (const Json& row : rows) {
-    if (row["type"] != type || row["mode"] != mode || row["hidden"] > most_hidden) continue;
-    logs += std::log(row["speedup"].get<double>());
-    ++count;
+void print_means(const std::vector<Json>& rows, const std::string& label) {
+  for (const char* mode : {"inference", "training"}) {
+    double logs = 0;
+    int count = 0;
+    for (const Json& row : rows) {
+      if (row["mode"] != mode) continue;
+      logs += std::log(row["speedup"].get<double>());
+      ++count;
+    }
+    std::printf("geometric mean, %s %-9s: %.2fx\n", label.c_str(), mode, std::exp(logs / count));
   }
-  return std::exp(logs / count);
+}
+
+// A model keeps the cell that it has, unless that is the usual one.
+std::vector<Json> measure_all(Suite& suite, const Options& options, const std::string& cell,
+                              const std::string& type) {
+  std::vector<Json> rows;
+  for (Shape shape : options.shapes()) {
+    if (shape.cell == CAULK_RNN_LSTM) shape.cell = kCells.at(cell);
+    for (Json& row : suite.measure(shape.in_type(type))) {
+      row["cell"] = cell;
+      row["type"] = type;
+      print_row(row);
+      rows.push_back(row);
+    }
+  }
+  print_means(rows, cell + " " + type);
+  return rows;
 }
 
 int run(const Options& options) {
@@ -168,7 +192,7 @@ int run(const Options& options) {
   Json report{{"device", suite.device_name()},
               {"caulk", caulk_version()},
               {"cudnn", cudnnGetVersion()},
-              {"cell", options.cell}};
+              {"suite", options.sizes.empty() ? options.suite : "given"}};
   std::printf(
       "%s, cuDNN %zu. Error is the largest normwise error of any result; ratio the largest to cuDNN's.\n",
       suite.device_name().c_str(), cudnnGetVersion());
@@ -176,26 +200,12 @@ int run(const Options& options) {
       "   H     B     T  type mode       caulk us variant              cuDNN us          speedup    error "
       "ratio\n");
   bool is_accurate = true;
-  for (const std::string& type : options.types) {
-    for (const auto& [hidden, batch, steps] : options.sizes) {
-      const caulk_math math = type == "tf32" ? CAULK_MATH_ALLOW_TF32 : CAULK_MATH_STRICT;
-      for (Json& row :
-           suite.measure({hidden, batch, steps, 1, kCells.at(options.cell), kTypes.at(type), math})) {
-        row["type"] = type;
-        print_row(row);
+  for (const std::string& cell : options.cells) {
+    for (const std::string& type : options.types) {
+      for (const Json& row : measure_all(suite, options, cell, type)) {
         is_accurate = is_accurate && row["accurate"].get<bool>();
         report["rows"].push_back(row);
       }
-    }
-  }
-  for (const std::string& type : options.types) {
-    for (const char* mode : {"inference", "training"}) {
-      const double tuned = mean_speedup(report["rows"], type, mode, kLargestTuned);
-      const double all = mean_speedup(report["rows"], type, mode, INT32_MAX);
-      std::printf("geometric mean, %s %-9s: %.2fx with H up to %ld, %.2fx over all\n", type.c_str(), mode,
-                  tuned, kLargestTuned, all);
-      report["geometric_means"].push_back(
-          {{"type", type}, {"mode", mode}, {"hidden_up_to_512", tuned}, {"all", all}});
     }
   }
   if (!options.json.empty() && !(std::ofstream(options.json) << report.dump(1) << '\n' << std::flush)) {
@@ -212,9 +222,12 @@ int main(int argc, char** argv) try {
   Options options;
   CLI::App app(
       "Times caulk beside cuDNN's fastest algorithm, and fails if it is less accurate than it should be.");
-  app.add_option("--shape", options.sizes, "H B T, in place of the headline suite; may be repeated");
+  app.add_option("--suite", options.suite, "By default headline")
+      ->check(CLI::IsMember({"headline", "random", "model", "deepbench"}));
+  app.add_option("--seed", options.seed, "Of the random suite");
+  app.add_option("--shape", options.sizes, "H B T, in place of a suite; may be repeated");
   app.add_option("--type", options.types, "By default fp16 and bf16")->check(CLI::IsMember(kTypes));
-  app.add_option("--cell", options.cell, "By default lstm")->check(CLI::IsMember(kCells));
+  app.add_option("--cell", options.cells, "By default lstm")->check(CLI::IsMember(kCells));
   app.add_option("--json", options.json, "A file for the full results");
   CLI11_PARSE(app, argc, argv);
   return run(options);

@@ -2,7 +2,6 @@
 #include <cstdio>
 #include <functional>
 #include <random>
-#include <span>
 #include <vector>
 
 #include "timing.hpp"
@@ -10,13 +9,6 @@
 
 namespace caulk::bench {
 namespace {
-
-template <class T>
-Buffer upload(const Context& context, const std::vector<T>& values) {
-  Buffer buffer(context, std::ssize(values) * sizeof(T));
-  buffer.write(std::as_bytes(std::span(values)));
-  return buffer;
-}
 
 using Option = std::function<void(caulk_rnn_forward_args&)>;
 

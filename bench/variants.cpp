@@ -13,10 +13,14 @@ int main(int argc, char** argv) try {
   using namespace caulk::bench;
   std::vector<std::array<int64_t, 3>> sizes;
   std::vector<std::string> variants;
+  std::string type = "fp16";
+  std::string cell = "lstm";
   bool once = false;
-  CLI::App app("Times each variant of an fp16 LSTM on the GPU.");
+  CLI::App app("Times each variant of a network on the GPU.");
   app.add_option("--shape", sizes, "H B T; may be repeated")->required();
   app.add_option("--variant", variants, "By default all");
+  app.add_option("--type", type, "By default fp16")->check(CLI::IsMember(kTypes));
+  app.add_option("--cell", cell, "By default lstm")->check(CLI::IsMember(kCells));
   app.add_flag("--once", once, "Run each once and time nothing, for a profiler");
   CLI11_PARSE(app, argc, argv);
 
@@ -27,7 +31,7 @@ int main(int argc, char** argv) try {
       "   H     B     T  variant             inference us      MB  training us      MB      lean us      "
       "MB\n");
   for (const auto& [hidden, batch, steps] : sizes) {
-    const Shape shape{hidden, batch, steps};
+    const Shape shape = Shape{hidden, batch, steps, 1, kCells.at(cell)}.in_type(type);
     const Inputs inputs(context, shape);
     const Outputs outputs(context, shape);
     for (const std::string& variant : variants) {

@@ -1,57 +1,50 @@
 // One benchmark problem's arrays, and caulk's way of running it.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "arrays.hpp"
 #include "caulk/caulk.hpp"
+#include "shape.hpp"
 
 namespace caulk::bench {
 
-// One direction, with biases, and as many inputs as hidden units.
-struct Shape {
-  int64_t hidden, batch, steps;
-  int64_t layers = 1;
-  caulk_rnn_cell cell = CAULK_RNN_LSTM;
-  caulk_dtype dtype = CAULK_F16;
-  caulk_math math = CAULK_MATH_STRICT;
+template <class T>
+Buffer upload(const Context& context, const std::vector<T>& values) {
+  Buffer buffer(context, std::ssize(values) * sizeof(T));
+  buffer.write(std::as_bytes(std::span(values)));
+  return buffer;
+}
 
-  [[nodiscard]] caulk_rnn_desc desc(caulk_rnn_mode mode, const char* variant = nullptr) const {
-    return {.struct_size = sizeof(caulk_rnn_desc),
-            .cell = cell,
-            .dtype = dtype,
-            .mode = mode,
-            .input_size = hidden,
-            .hidden_size = hidden,
-            .layers = layers,
-            .max_steps = steps,
-            .max_batch = batch,
-            .math = math,
-            .variant = variant};
+// Calls `body(piece, its place in the flat weights)` for each gate of each tensor that the network has.
+template <class Body>
+void for_each_piece(const Shape& shape, Body body) {
+  const RnnFlatLayout flat(shape.desc(CAULK_RNN_INFERENCE));
+  for (int entry = 0; entry < shape.layers * shape.directions; ++entry) {
+    for (int i = 0; i < 4 * shape.gates(); ++i) {
+      const caulk_rnn_piece piece{entry / shape.directions, entry % shape.directions, i / shape.gates(),
+                                  i % shape.gates()};
+      if (const caulk_rnn_extent extent = flat.locate(piece); extent.rows > 0) body(piece, extent);
+    }
   }
-  [[nodiscard]] int gates() const {
-    if (cell == CAULK_RNN_LSTM) return 4;
-    return cell == CAULK_RNN_GRU ? 3 : 1;
-  }
-  [[nodiscard]] int64_t sequence_elements() const { return steps * batch * hidden; }
-  [[nodiscard]] int64_t h_elements() const { return layers * batch * hidden; }
-  [[nodiscard]] int64_t c_elements() const { return cell == CAULK_RNN_LSTM ? h_elements() : 0; }
-};
+}
 
 struct Inputs {
   Array x, h, c, weights, dy, dh, dc;
 
   // Weights as PyTorch starts them.
   Inputs(const Context& context, const Shape& s)
-      : x(context, s.dtype, s.sequence_elements()),
+      : x(context, s.dtype, s.steps * s.batch * s.input),
         h(context, s.dtype, s.h_elements()),
         c(context, s.dtype, s.c_elements()),
         weights(context, s.dtype, RnnFlatLayout(s.desc(CAULK_RNN_INFERENCE)).elements()),
-        dy(context, s.dtype, s.sequence_elements()),
+        dy(context, s.dtype, s.steps * s.batch * s.output()),
         dh(context, s.dtype, s.h_elements()),
         dc(context, s.dtype, s.c_elements()) {
     std::uint64_t seed = 0;
@@ -69,23 +62,19 @@ struct Inputs {
 
 using Errors = std::map<std::string, double>;
 
-// Of the first layer's weights, each tensor's gradient apart.
 struct Outputs {
-  Array y, h, c, dx, dh, dc;
-  std::array<Array, 4> weight_gradients;  // by caulk_rnn_tensor
+  Shape shape;
+  Array y, h, c, dx, dh, dc, dweights;
 
   Outputs(const Context& context, const Shape& s)
-      : y(context, s.dtype, s.sequence_elements()),
+      : shape(s),
+        y(context, s.dtype, s.steps * s.batch * s.output()),
         h(context, s.dtype, s.h_elements()),
         c(context, s.dtype, s.c_elements()),
-        dx(context, s.dtype, s.sequence_elements()),
+        dx(context, s.dtype, s.steps * s.batch * s.input),
         dh(context, s.dtype, s.h_elements()),
-        dc(context, s.dtype, s.c_elements()) {
-    for (int tensor = 0; tensor < 4; ++tensor) {
-      weight_gradients[tensor] =
-          Array(context, s.dtype, s.gates() * s.hidden * (tensor < CAULK_RNN_INPUT_BIAS ? s.hidden : 1));
-    }
-  }
+        dc(context, s.dtype, s.c_elements()),
+        dweights(context, s.dtype, RnnFlatLayout(s.desc(CAULK_RNN_INFERENCE)).elements()) {}
 
   [[nodiscard]] Errors errors(const Context& context, const Outputs& expected, bool with_gradients) const {
     Errors errors;
@@ -100,8 +89,13 @@ struct Outputs {
     compare("dh_initial", dh, expected.dh);
     compare("dc_initial", dc, expected.dc);
     constexpr std::array kNames{"d_input", "d_recurrent", "d_input_bias", "d_recurrent_bias"};
-    for (int tensor = 0; tensor < 4; ++tensor)
-      compare(kNames[tensor], weight_gradients[tensor], expected.weight_gradients[tensor]);
+    for_each_piece(shape, [&](const caulk_rnn_piece& piece, const caulk_rnn_extent& extent) {
+      if (piece.gate != 0) return;
+      const std::string name = std::string(kNames[piece.tensor]) + "_" +
+                               std::to_string(piece.layer * shape.directions + piece.direction);
+      errors[name] = dweights.relative_error(context, expected.dweights, extent.offset,
+                                             shape.gates() * extent.rows * extent.columns);
+    });
     return errors;
   }
 };
@@ -115,17 +109,13 @@ class CaulkRnn {
         workspace_(context,
                    std::max(plan_.info().forward_workspace_bytes, plan_.info().backward_workspace_bytes)),
         saved_(context, plan_.saved_bytes(s.steps, s.batch)),
-        upper_gradients_(context, s.dtype, in.weights.elements()),
         weights_(RnnFlatLayout(desc).weights(in.weights.data())),
-        gradients_(RnnFlatLayout(desc).weight_gradients(upper_gradients_.data())) {
-    const auto& first = out.weight_gradients;
-    gradients_[0] = {first[0].data(), first[1].data(), first[2].data(), first[3].data()};
-    const int64_t step_stride = s.batch * s.hidden;
+        gradients_(RnnFlatLayout(desc).weight_gradients(out.dweights.data())) {
     forward = {.steps = s.steps,
                .batch = s.batch,
                .weights = weights_.data(),
-               .x = {in.x.data(), step_stride, s.hidden},
-               .y = {out.y.data(), step_stride, s.hidden},
+               .x = {in.x.data(), s.batch * s.input, s.input},
+               .y = {out.y.data(), s.batch * s.output(), s.output()},
                .h_initial = in.h.data(),
                .c_initial = in.c.data(),
                .h_final = out.h.data(),
@@ -138,10 +128,10 @@ class CaulkRnn {
                  .batch = s.batch,
                  .weights = weights_.data(),
                  .x = forward.x,
-                 .dy = {in.dy.data(), step_stride, s.hidden},
+                 .dy = {in.dy.data(), s.batch * s.output(), s.output()},
                  .dh_final = in.dh.data(),
                  .dc_final = in.dc.data(),
-                 .dx = {out.dx.data(), step_stride, s.hidden},
+                 .dx = {out.dx.data(), s.batch * s.input, s.input},
                  .dh_initial = out.dh.data(),
                  .dc_initial = out.dc.data(),
                  .weight_gradients = gradients_.data(),
@@ -149,6 +139,14 @@ class CaulkRnn {
                  .saved_bytes = saved_.bytes(),
                  .workspace = workspace_.data(),
                  .workspace_bytes = workspace_.bytes()};
+    if (s.has_lengths) {
+      lengths_ = upload(context, std::vector(s.batch, static_cast<std::int32_t>(s.steps)));
+      forward.lengths = static_cast<const std::int32_t*>(lengths_.data());
+    }
+    if (s.has_resets) {
+      resets_ = upload(context, std::vector<std::uint8_t>(s.steps * s.batch));
+      forward.resets = {resets_.data(), s.batch, 1};
+    }
   }
 
   void run(cudaStream_t stream) {
@@ -168,8 +166,7 @@ class CaulkRnn {
 
  private:
   RnnPlan plan_;
-  Buffer workspace_, saved_;
-  Array upper_gradients_;
+  Buffer workspace_, saved_, lengths_, resets_;
   std::vector<caulk_rnn_weights> weights_;
   std::vector<caulk_rnn_weight_gradients> gradients_;
   caulk_rnn_backward_args backward_{};

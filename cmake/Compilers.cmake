@@ -30,7 +30,7 @@ endif()
 
 if(CAULK_WITH_CUDA)
   enable_language(CUDA)
-  find_package(CUDAToolkit 12.0 REQUIRED)
+  find_package(CUDAToolkit 12.3 REQUIRED)
   set(CMAKE_CUDA_STANDARD 20)
   set(CMAKE_CUDA_EXTENSIONS OFF)
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)  # CMake knows this only from 3.25.2

@@ -74,17 +74,25 @@ if(CAULK_WITH_CUDA)
     gpu/portable/rnn/step_kernels.cu
     gpu/portable/rnn/weight_kernels.cu)
   caulk_add_kernels(caulk_tensor_kernels 80
-    gpu/nvidia/rnn/block_kernels.cu
-    gpu/nvidia/rnn/fragments.cu)
+    gpu/nvidia/rnn/grid/fragments.cu
+    gpu/nvidia/rnn/grid/kernels.cu
+    gpu/nvidia/rnn/team/block_kernels.cu
+    gpu/nvidia/rnn/team/fragments.cu)
   caulk_add_kernels(caulk_cluster_kernels 90
-    gpu/nvidia/rnn/cluster_kernels.cu
-    gpu/nvidia/rnn/wide_cluster_kernels.cu)
+    gpu/nvidia/rnn/team/cluster_kernels.cu
+    gpu/nvidia/rnn/team/wide_cluster_kernels.cu)
 
   target_compile_options(caulk_tensor_kernels PRIVATE -Xptxas=-warn-spills)
   target_compile_options(caulk_cluster_kernels PRIVATE -Xptxas=-warn-spills)
 
-  target_sources(caulk PRIVATE gpu/nvidia/rnn/variants.cpp gpu/vendor/cublaslt.cpp gpu/vendor/cuda_runtime.cpp)
-  target_link_libraries(caulk PRIVATE caulk_gpu_host CUDA::cudart_static ${CMAKE_DL_LIBS})
+  add_library(caulk_nvidia_host OBJECT
+    gpu/nvidia/rnn/grid/sweeps.cpp
+    gpu/nvidia/rnn/team/sweeps.cpp
+    gpu/nvidia/rnn/variants.cpp)
+  target_link_libraries(caulk_nvidia_host PUBLIC caulk_internal)
+
+  target_sources(caulk PRIVATE gpu/vendor/cublaslt.cpp gpu/vendor/cuda_runtime.cpp)
+  target_link_libraries(caulk PRIVATE caulk_gpu_host caulk_nvidia_host CUDA::cudart_static ${CMAKE_DL_LIBS})
   target_compile_definitions(caulk PRIVATE
     CAULK_WITH_GPU=1
     CAULK_WITH_NVIDIA=1

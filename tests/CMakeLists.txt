@@ -28,7 +28,7 @@ add_executable(caulk_tests api/guard_test.cpp support/targets.cpp)
 target_compile_definitions(caulk_tests PRIVATE CAULK_TEST_SIMULATION=false)
 target_link_libraries(caulk_tests PRIVATE caulk_test_suite caulk)
 if(CAULK_WITH_CUDA)
-  target_sources(caulk_tests PRIVATE cuda/gemm_streams_test.cpp cuda/streams_test.cpp)
+  target_sources(caulk_tests PRIVATE cuda/gemm_streams_test.cpp cuda/streams_test.cpp cuda/tuned_test.cpp)
   target_link_libraries(caulk_tests PRIVATE CUDA::cudart_static)
 endif()
 

@@ -26,6 +26,7 @@ constexpr rnn::Variant kGpuRnnVariants[] = {
     {"tensor_wide_cluster", gpu::nvidia::prepare_wide_cluster_rnn, kRnnAlgorithms},
     {"tensor_block", gpu::nvidia::prepare_block_rnn, kRnnAlgorithms},
     {"tensor_cluster", gpu::nvidia::prepare_cluster_rnn, kRnnAlgorithms},
+    {"tensor_grid", gpu::nvidia::prepare_grid_rnn, kRnnAlgorithms},
 #endif
     {"stepwise", gpu::prepare_stepwise_rnn, kRnnAlgorithms},
 };

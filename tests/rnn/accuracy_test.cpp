@@ -41,33 +41,30 @@ TEST_P(Accuracy, BatchSizesAroundEachTile) {
   }
 }
 
-// The tuned kernels are compiled apart for each cell, type, size and height of tile.
-TEST_P(Accuracy, EveryTunedKernel) {
-  if (!is_real_gpu() || accepts({.dtype = CAULK_F32})) GTEST_SKIP() << "not a tuned variant";
+// Weights that need no padding may be multiplied where they lie, and their gradients summed there.
+TEST_P(Accuracy, WeightsOfWholeTiles) {
+  std::uint64_t turn = 0;
   for (const caulk_rnn_cell cell : kCells) {
-    for (const caulk_dtype dtype : {CAULK_F16, CAULK_BF16}) {
-      for (const int64_t hidden : {31, 64, 90, 128, 190, 256, 383, 512}) {
-        for (const int64_t batch : {3, hidden <= 128 ? 541 : 181}) {
-          const Scenario s{
-              .cell = cell, .dtype = dtype, .hidden = hidden, .steps = 5, .batch = batch, .distinct_rows = 3};
-          if (accepts(s)) check(s);
+    for (const caulk_dtype dtype : {CAULK_F16, CAULK_F32}) {
+      for (const Arrangement arrangement : {Arrangement::kTimeMajor, Arrangement::kGapped}) {
+        for (const bool is_chunked : {false, true}) {
+          ++turn;
+          Scenario s{.cell = cell,
+                     .dtype = dtype,
+                     .input = turn % 5 == 0 ? 9 : 32,
+                     .hidden = 16,
+                     .layers = 2,
+                     .steps = 9,
+                     .direction = CAULK_RNN_BIDIRECTIONAL,
+                     .mode = turn % 3 == 0 ? CAULK_RNN_TRAINING_LEAN : CAULK_RNN_TRAINING,
+                     .arrangement = arrangement,
+                     .accumulates = turn % 7 < 3,
+                     .defers_weights = turn % 11 < 3};
+          if (!accepts(s)) continue;
+          if (is_chunked) s.max_scratch_bytes = least_scratch(s);
+          check(s);
         }
       }
-    }
-  }
-}
-
-// From a few teams with short tiles to more teams with tall ones than the GPU holds at once.
-TEST_P(Accuracy, BatchesThatFillTheGpu) {
-  if (!is_real_gpu()) GTEST_SKIP() << "needs a GPU";
-  for (const int64_t hidden : {100, 256, 500}) {
-    for (const int64_t batch : {33, 70, 131, 290, 523, 1201}) {
-      Scenario s{.dtype = CAULK_F16, .hidden = hidden, .steps = 10, .batch = batch, .distinct_rows = 5};
-      s.direction = batch % 2 == 0 ? CAULK_RNN_BIDIRECTIONAL : CAULK_RNN_FORWARD;
-      for (int64_t row = 0; row < batch; ++row) s.lengths.push_back(static_cast<int>(10 - row % 5 * 2));
-      for (int64_t i = 0; i < s.steps * batch; ++i)
-        s.resets.push_back((i / batch + i % batch % 5) % 7 == 0 ? 1 : 0);
-      if (accepts(s)) check(s);
     }
   }
 }

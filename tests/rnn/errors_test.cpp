@@ -96,7 +96,7 @@ TEST_P(BadPlans, ATunedVariantSaysWhyItRefuses) {
   const auto expect_refusal = [&](const char* cause, const Scenario& s) {
     expect_refused(cause, [&](auto& d) { d = s.desc("tensor_block"); }, CAULK_UNSUPPORTED);
   };
-  expect_refusal("dtype is fp32", {.dtype = CAULK_F32});
+  expect_refusal("dtype is fp64", {.dtype = CAULK_F64});
   expect_refusal("up to 128, and that is 129", {.dtype = CAULK_F16, .hidden = 129});
   expect_refusal("projection", {.dtype = CAULK_F16, .projection = 2});
 }

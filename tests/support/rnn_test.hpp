@@ -31,10 +31,10 @@ class RnnTest : public TargetTest {
     return variant() == nullptr || caulk_rnn_check(context().get(), &desc) != CAULK_UNSUPPORTED;
   }
 
-  // The most exact type, up to fp32, that the variant takes.
-  [[nodiscard]] caulk_dtype best_dtype() const {
-    return accepts({.dtype = CAULK_F32}) ? CAULK_F32 : CAULK_F16;
-  }
+  [[nodiscard]] bool is_tuned() const { return !accepts({.dtype = CAULK_F64}); }
+
+  // The one that the variant is chiefly for.
+  [[nodiscard]] caulk_dtype best_dtype() const { return is_tuned() ? CAULK_F16 : CAULK_F32; }
 
   [[nodiscard]] Results run(const Scenario& scenario, const Inputs& inputs) const {
     return run_caulk(context(), variant(), scenario, inputs);

@@ -2,6 +2,7 @@
 // addresses.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <type_traits>
 
@@ -20,6 +21,37 @@ CAULK_DEVICE float tanh_approx(float x) {
   float y;
   asm("tanh.approx.f32 %0, %1;" : "=f"(y) : "f"(x));
   return y;
+}
+
+// Both within two units in the last place, and zero for what would be subnormal.
+CAULK_DEVICE float exp2_approx(float x) {
+  float y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+CAULK_DEVICE float reciprocal_approx(float x) {
+  float y;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+// Never a branch.
+CAULK_DEVICE float select(bool first, float a, float b) {
+  float y;
+  asm("{ .reg .pred p; setp.ne.u32 p, %3, 0; selp.f32 %0, %1, %2, p; }"
+      : "=f"(y)
+      : "f"(a), "f"(b), "r"(static_cast<uint32_t>(first)));
+  return y;
+}
+
+CAULK_DEVICE float round_to_tf32(float x) {
+  uint32_t word;
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(word) : "f"(x));
+#else
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(x));
+#endif
+  return __uint_as_float(word);
 }
 
 // Two values rounded to T, in one word.
@@ -51,41 +83,101 @@ CAULK_DEVICE void store_if(bool stores, void* to, float value) { CAULK_STORE_IF(
 CAULK_DEVICE void store_if(bool stores, void* to, uint2 value) {
   CAULK_STORE_IF("v2.b32", "{%2,%3}", "r"(value.x), "r"(value.y));
 }
+CAULK_DEVICE void store_if(bool stores, void* to, float4 value) {
+  CAULK_STORE_IF("v4.f32", "{%2,%3,%4,%5}", "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w));
+}
 
 #undef CAULK_STORE_IF
 
+CAULK_DEVICE void prefetch_if(bool fetches, const void* from) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p prefetch.global.L2 [%1]; }" ::"r"(
+                   static_cast<uint32_t>(fetches)),
+               "l"(from));
+}
+
+// ---- Words that pass between blocks through L2, each whole. They order no other access.
+
+using WideWord = unsigned __int128;
+
+CAULK_DEVICE void post_if(bool posts, void* to, uint32_t word) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.relaxed.gpu.global.b32 [%1], %2; }" ::"r"(
+                   static_cast<uint32_t>(posts)),
+               "l"(to), "r"(word)
+               : "memory");
+}
+CAULK_DEVICE void post_if(bool posts, void* to, WideWord word) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.relaxed.gpu.global.b128 [%1], %2; }" ::"r"(
+                   static_cast<uint32_t>(posts)),
+               "l"(to), "q"(word)
+               : "memory");
+}
+
+// Leaves `word` as it was unless it polls.
+CAULK_DEVICE void poll_if(bool polls, const void* from, uint32_t& word) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p ld.relaxed.gpu.global.b32 %0, [%2]; }"
+               : "+r"(word)
+               : "r"(static_cast<uint32_t>(polls)), "l"(from)
+               : "memory");
+}
+
+CAULK_DEVICE uint4 poll(const void* from) {
+  WideWord word;
+  asm volatile("ld.relaxed.gpu.global.b128 %0, [%1];" : "=q"(word) : "l"(from) : "memory");
+  return std::bit_cast<uint4>(word);
+}
+
 // ---- Tensor cores. Lane l is in group g = l / 4, at place q = l % 4.
 
-// d[16, 8] += a[16, 16] b[16, 8]. The lane holds d[g + 8 (i / 2)][2 q + i % 2] in d[i].
+// d[16, 8] += a[16, k] b[k, 8], where k is 16, or 8 in TF32. The lane holds d[g + 8 (i / 2)][2 q + i % 2] in
+// d[i].
 template <class T>
-CAULK_DEVICE void mma_16x8x16(float (&d)[4], const uint4& a, const uint2& b) {
-#define CAULK_MMA(type)                                            \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type       \
+CAULK_DEVICE void mma(float (&d)[4], const uint4& a, const uint2& b) {
+#define CAULK_MMA(k, type)                                         \
+  asm("mma.sync.aligned.m16n8k" k ".row.col.f32." type "." type    \
       ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
       : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])             \
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y))
   if constexpr (std::is_same_v<T, Half>) {
-    CAULK_MMA("f16");
+    CAULK_MMA("16", "f16");
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    CAULK_MMA("16", "bf16");
   } else {
-    CAULK_MMA("bf16");
+    CAULK_MMA("8", "tf32");
   }
 #undef CAULK_MMA
 }
 
-// Two operands b from 32 rows of eight elements. Lane l gives the address of row l.
-CAULK_DEVICE void load_b_operands(uint32_t row, uint2& first, uint2& second) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-               : "=r"(first.x), "=r"(first.y), "=r"(second.x), "=r"(second.y)
-               : "r"(row)
-               : "memory");
+// Two operands b from 32 lines of 16 bytes, of which lane l gives the address of line l. A line is one term's
+// eight columns in 16-bit, and four terms of one column in fp32.
+template <class T>
+CAULK_DEVICE void load_b_operands(uint32_t line, uint2& first, uint2& second) {
+#define CAULK_LOAD(order)                                                               \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" order ".shared.b16 {%0,%1,%2,%3}, [%4];" \
+               : "=r"(first.x), "=r"(first.y), "=r"(second.x), "=r"(second.y)           \
+               : "r"(line)                                                              \
+               : "memory")
+  if constexpr (sizeof(T) == 2) {
+    CAULK_LOAD(".trans");
+  } else {
+    CAULK_LOAD("");
+  }
+#undef CAULK_LOAD
 }
 
-// One, from the rows that the first 16 lanes give.
-CAULK_DEVICE void load_b_operand(uint32_t row, uint2& b) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0,%1}, [%2];"
-               : "=r"(b.x), "=r"(b.y)
-               : "r"(row)
-               : "memory");
+// One, from the lines that the first 16 lanes give.
+template <class T>
+CAULK_DEVICE void load_b_operand(uint32_t line, uint2& b) {
+#define CAULK_LOAD(order)                                                         \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2" order ".shared.b16 {%0,%1}, [%2];" \
+               : "=r"(b.x), "=r"(b.y)                                             \
+               : "r"(line)                                                        \
+               : "memory")
+  if constexpr (sizeof(T) == 2) {
+    CAULK_LOAD(".trans");
+  } else {
+    CAULK_LOAD("");
+  }
+#undef CAULK_LOAD
 }
 
 // ---- Copies from global to shared memory that do not hold up the thread.

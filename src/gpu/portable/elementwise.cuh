@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <numeric>
 
 #include "base/sizes.hpp"
 #include "gpu/vendor/intrinsics.cuh"
@@ -22,7 +23,7 @@ CAULK_DEVICE void for_each_element(int64_t rows, int64_t columns, Body body) {
 
 // Neighbouring elements that move in as few accesses as their alignment allows.
 template <class T, int kCount>
-struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
+struct alignas(std::gcd(sizeof(T) * kCount, 16)) Pack {
   T at[kCount];
 };
 

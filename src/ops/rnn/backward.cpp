@@ -17,10 +17,10 @@ class Backward : Frame {
         deferred_(plan.deferred),
         saved_(static_cast<const std::byte*>(args.saved)) {}
 
-  Status run_layers() const {
+  Status run_layers() {
     for (int64_t layer = problem.layers - 1; layer >= 0; --layer) {
       if (run.batch > 0) {
-        CAULK_TRY(kernels.load_weights(run, layer, of_layer(args_.weights, layer)));
+        CAULK_TRY(load_layer(args_.weights, layer));
         for (int64_t visit = 0; visit < chunk_count(); ++visit) {
           CAULK_TRY(sweep_chunk(layer, visit));
           CAULK_TRY(find_input_gradient(layer, visit));
@@ -76,6 +76,12 @@ class Backward : Frame {
   [[nodiscard]] std::byte* matrix_sums(int direction, Tensor matrix) const {
     return run.scratch[workspace.matrix_sums[direction][static_cast<std::size_t>(matrix)]];
   }
+
+  [[nodiscard]] bool sums_in_place(int64_t layer, Tensor matrix) const {
+    return workspace.may_sum_in_place && kernels.keeps_layout(layer, matrix);
+  }
+
+  [[nodiscard]] bool accumulates() const { return args_.weight_update == CAULK_ACCUMULATE; }
 
   [[nodiscard]] int64_t entry(int64_t layer, int direction) const {
     return layer * problem.directions + direction;
@@ -153,6 +159,11 @@ class Backward : Frame {
       const Chunk part = chunk(visit, d);
       const ConstMatrix gates = gradient_rows(layer, d, part).as_const();
       const auto correlate = [&](Tensor matrix, ConstMatrix gradient, ConstMatrix operand) {
+        if (sums_in_place(layer, matrix)) {
+          return kernels.correlate_in_place(run, layer, matrix, gradient, operand,
+                                            static_cast<std::byte*>(member(wanted, matrix)),
+                                            visit > 0 || accumulates());
+        }
         return kernels.correlate(run, layer, matrix, gradient, operand, matrix_sums(d, matrix), visit > 0);
       };
       if (wanted.input != nullptr) {
@@ -174,13 +185,19 @@ class Backward : Frame {
   Status store_weight_gradients(int64_t layer) const {
     if (args_.weight_gradients == nullptr) return {};
     PerDirection<GradientSums> sums{};
-    for (int d = 0; d < problem.directions && has_rows(); ++d) {
+    PerDirection<caulk_rnn_weight_gradients> remaining{};
+    for (int d = 0; d < problem.directions; ++d) {
+      remaining[d] = args_.weight_gradients[entry(layer, d)];
+      if (!has_rows()) continue;
+      for (const Tensor matrix : kMatrices) {
+        if (sums_in_place(layer, matrix)) member(remaining[d], matrix) = nullptr;
+      }
       sums[d] = {matrix_sums(d, Tensor::kInput), matrix_sums(d, Tensor::kRecurrent),
                  matrix_sums(d, Tensor::kProjection), slot_sums(layer, d)};
     }
-    return kernels.store_gradients(run, layer, std::span<const GradientSums>(sums).first(problem.directions),
-                                   of_layer(args_.weight_gradients, layer),
-                                   args_.weight_update == CAULK_ACCUMULATE);
+    return kernels.store_gradients(
+        run, layer, std::span<const GradientSums>(sums).first(problem.directions),
+        std::span<const caulk_rnn_weight_gradients>(remaining).first(problem.directions), accumulates());
   }
 
   const caulk_rnn_backward_args& args_;

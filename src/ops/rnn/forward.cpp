@@ -13,10 +13,10 @@ class Forward : Frame {
   Forward(const Plan& plan, const caulk_rnn_forward_args& args)
       : Frame(plan, Pass::kForward, args), args_(args), saved_(static_cast<std::byte*>(args.saved)) {}
 
-  Status run_layers() const {
+  Status run_layers() {
     if (run.batch == 0) return {};
     for (int64_t layer = 0; layer < problem.layers; ++layer) {
-      CAULK_TRY(kernels.load_weights(run, layer, of_layer(args_.weights, layer)));
+      CAULK_TRY(load_layer(args_.weights, layer));
       for (int64_t visit = 0; visit < chunk_count(); ++visit) CAULK_TRY(run_chunk(layer, visit));
       if (layer + 1 < problem.layers) CAULK_TRY(drop(layer, output(layer)));
     }

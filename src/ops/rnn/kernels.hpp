@@ -20,6 +20,7 @@ struct Run {
   Scratch scratch;
   caulk_stream stream;
   int64_t batch;
+  std::span<const caulk_rnn_weights> weights;  // of the layer last loaded, one entry a direction
 };
 
 // One direction's gradients, summed in Wide<T> so that chunks add up without loss. Null stands for zero.
@@ -44,7 +45,7 @@ struct ChunkPreference {
 };
 
 // The order of the columns in a gate row, and so in a record's slots, is the back end's own. All its variants
-// share it. No matrix given to these functions is empty; a sweep may have no steps.
+// share a record's. No matrix given to these functions is empty; a sweep may have no steps.
 class Kernels {
  public:
   Kernels() = default;
@@ -80,6 +81,15 @@ class Kernels {
   // sums = gradient' operand, for the matrix whose product takes `operand` and whose result has `gradient`.
   virtual Status correlate(const Run& run, int64_t layer, Tensor matrix, ConstMatrix gradient,
                            ConstMatrix operand, std::byte* sums, bool accumulates) const = 0;
+
+  // Whether the variant holds a matrix just as the caller does. Its gradient can then be left in the caller's
+  // tensor at once, with no sums between.
+  [[nodiscard]] virtual bool keeps_layout(int64_t /*layer*/, Tensor /*matrix*/) const { return false; }
+  virtual Status correlate_in_place(const Run& /*run*/, int64_t /*layer*/, Tensor matrix,
+                                    ConstMatrix /*gradient*/, ConstMatrix /*operand*/, std::byte* /*given*/,
+                                    bool /*accumulates*/) const {
+    return unsupported("the variant keeps its own layout of the ", name_of(matrix), " matrix");
+  }
 
   // Rounds the sums into the caller's tensors, one entry a direction.
   virtual Status store_gradients(const Run& run, int64_t layer, std::span<const GradientSums> sums,

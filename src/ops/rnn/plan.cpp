@@ -8,9 +8,11 @@
 namespace caulk::rnn {
 namespace {
 
-Workspace lay_out(const Problem& problem, Pass pass, Layout layout, int64_t chunk_steps) {
+Workspace lay_out(const Problem& problem, const Kernels& kernels, Pass pass, int64_t chunk_steps) {
+  Layout layout = kernels.layout(pass);
   Workspace workspace;
   workspace.chunk_rows = chunk_steps * problem.max_batch;
+  workspace.may_sum_in_place = problem.dtype == wide(problem.dtype) || chunk_steps == problem.max_steps;
   workspace.staging_row_bytes =
       std::max(padded(problem.input), problem.directions * padded(problem.output)) * problem.element_bytes();
   workspace.staging = layout.add(workspace.chunk_rows, workspace.staging_row_bytes);
@@ -24,8 +26,10 @@ Workspace lay_out(const Problem& problem, Pass pass, Layout layout, int64_t chun
     if (pass == Pass::kForward) continue;
     workspace.slot_sums[d] = layout.add(problem.max_batch, problem.slot_columns(), problem.wide_bytes());
     for (const Tensor matrix : kMatrices) {
+      const bool needs_none = workspace.may_sum_in_place && kernels.keeps_layout(0, matrix) &&
+                              kernels.keeps_layout(problem.layers - 1, matrix);
       workspace.matrix_sums[d][static_cast<std::size_t>(matrix)] =
-          layout.add(problem.most_padded_elements(matrix), problem.wide_bytes());
+          layout.add(needs_none ? 0 : problem.most_padded_elements(matrix), problem.wide_bytes());
     }
   }
 
@@ -42,7 +46,7 @@ Workspace lay_out(const Problem& problem, Pass pass, Layout layout, int64_t chun
 
 // The longest chunks that meet the cap or, if none do, the smallest workspace there can be.
 Workspace fit_workspace(const Problem& problem, const Kernels& kernels, Pass pass) {
-  const auto with_steps = [&](int64_t steps) { return lay_out(problem, pass, kernels.layout(pass), steps); };
+  const auto with_steps = [&](int64_t steps) { return lay_out(problem, kernels, pass, steps); };
   const auto fits = [&](int64_t steps) { return with_steps(steps).bytes <= problem.max_scratch_bytes; };
   const int64_t preferred = kernels.chunk_preference().steps_for(problem);
   if (fits(preferred)) return with_steps(preferred);

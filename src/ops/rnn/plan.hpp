@@ -19,6 +19,8 @@ struct Workspace {
   int64_t bytes = 0;
   int64_t chunk_rows = 0;
   int64_t staging_row_bytes = 0;
+  // Weight gradients are rounded once, so the caller's tensors can take either wide sums or a single chunk's.
+  bool may_sum_in_place = false;
   // For one chunk.
   PerDirection<Slot<std::byte>> gates;
   Slot<std::byte> staging;  // a dense copy of whichever of x, y, dx and dy is in use

@@ -117,14 +117,23 @@ struct Timeline {
   const int32_t* lengths;
   ConstSequence resets;
 
-  // A padded step passes the state on, and its output and gradients are zero.
-  [[nodiscard]] CAULK_INLINE bool is_active(int64_t step, int64_t row) const {
-    return lengths == nullptr || (reversed ? first_time - step : first_time + step) < lengths[row];
+  [[nodiscard]] CAULK_INLINE int64_t time_of(int64_t step) const {
+    return reversed ? first_time - step : first_time + step;
   }
 
-  // Whether the state becomes zero at a boundary; boundary k, from 0 to `steps`, lies just before step k.
+  // A padded step passes the state on, and its output and gradients are zero.
+  [[nodiscard]] CAULK_INLINE bool is_active(int64_t step, int64_t row) const {
+    return lengths == nullptr || time_of(step) < lengths[row];
+  }
+
+  // The step whose reset cuts a boundary. Boundary k, from 0 to `steps`, lies just before step k.
+  [[nodiscard]] CAULK_INLINE int64_t marked_step(int64_t boundary) const {
+    return reversed ? boundary - 1 : boundary;
+  }
+
+  // Whether the state becomes zero at a boundary.
   [[nodiscard]] CAULK_INLINE bool is_cut(int64_t boundary, int64_t row) const {
-    const int64_t step = reversed ? boundary - 1 : boundary;
+    const int64_t step = marked_step(boundary);
     return resets && step >= 0 && step < steps && is_active(step, row) &&
            *resets.at(step, row) != std::byte{0};
   }

@@ -1,172 +1,75 @@
 #include "gpu/nvidia/rnn/variants.hpp"
 
-#include <algorithm>
-#include <span>
-#include <utility>
-
-#include "gpu/nvidia/rnn/resident.hpp"
-#include "gpu/portable/rnn/layer.hpp"
+#include "gpu/nvidia/rnn/grid/sweeps.hpp"
+#include "gpu/nvidia/rnn/team/sweeps.hpp"
 
 namespace caulk::gpu::nvidia {
 namespace {
 
-using rnn::Pass;
-using rnn::Run;
+Precision precision_of(const rnn::Problem& problem) {
+  if (problem.dtype == Dtype::kF32) return problem.allows_tf32 ? Precision::kTf32 : Precision::kSplitTf32;
+  return problem.dtype == Dtype::kF16 ? Precision::kHalf : Precision::kBFloat16;
+}
 
-// One pass's kernels, and how a batch is shared out among their teams.
-template <class Sweep>
-class Teams {
- public:
-  explicit Teams(const SweepKernels<Sweep>& kernels) : kernels_(kernels) {}
-
-  Status load(const GpuDevice& device, int directions) {
-    int teams = device.facts().multiprocessors;
-    for (KernelEntry kernel : {kernels_.short_tiles.kernel, kernels_.tall_tiles.kernel}) {
-      const bool is_cluster = kernel.cluster_blocks > 1;
-      // Asking about blocks too large to share a multiprocessor gives the number of clusters that need not.
-      if (is_cluster)
-        kernel.shared_bytes = std::max(kernel.shared_bytes, device.facts().max_shared_bytes / 2 + 1);
-      CAULK_TRY(device.load(kernel));
-      if (is_cluster) CAULK_TRY(vendor::count_resident_clusters(kernel, &teams));
-      if (teams == 0)
-        return unsupported("the device cannot run a cluster of ", kernel.cluster_blocks, " blocks");
-    }
-    uncrowded_teams_ = teams / directions;
-    return {};
+Status check_features(const GpuDevice& device, const rnn::Problem& problem, int least_architecture) {
+  if (problem.dtype == Dtype::kF64) return unsupported("it takes fp16, bf16 and fp32, and dtype is fp64");
+  if (problem.projected) return unsupported("it has no projection");
+  if (device.facts().architecture < least_architecture) {
+    return unsupported("it needs sm_", least_architecture, ", and the device is sm_",
+                       device.facts().architecture);
   }
-
-  // Whether some blocks would have to share a multiprocessor, or wait for one, even with tall tiles.
-  [[nodiscard]] bool is_crowded_by(int64_t batch) const {
-    return kernels_.tall_tiles.teams_for(batch) > uncrowded_teams_;
-  }
-
-  [[nodiscard]] const SweepKernel<Sweep>& for_batch(int64_t batch) const {
-    return kernels_.short_tiles.teams_for(batch) <= uncrowded_teams_ ? kernels_.short_tiles
-                                                                     : kernels_.tall_tiles;
-  }
-
-  [[nodiscard]] int64_t fragment_bytes() const { return kernels_.tall_tiles.order.bytes(); }
-
- private:
-  SweepKernels<Sweep> kernels_;
-  int64_t uncrowded_teams_ = 0;  // of one direction
-};
-
-class Resident final : public LayerKernels {
- public:
-  Resident(const GpuDevice& device, const rnn::Problem& problem, const ResidentKernels& kernels)
-      : LayerKernels(device, problem, {.packed_recurrent = false, .max_steps = kMaxSweepSteps}),
-        forward_(kernels.forward),
-        backward_(kernels.backward) {}
-
-  Status prepare(bool yields_when_crowded) {
-    CAULK_TRY(prepare_pass(Pass::kForward, forward_));
-    if (yields_when_crowded && forward_.is_crowded_by(problem().max_batch)) {
-      return unsupported("fewer, larger blocks are faster for a batch of ", problem().max_batch);
-    }
-    if (problem().training) CAULK_TRY(prepare_pass(Pass::kBackward, backward_));
-    CAULK_TRY(device().load(pack_));
-    return prepare_layers();
-  }
-
-  Status load_weights(const Run& run, int64_t layer,
-                      std::span<const caulk_rnn_weights> weights) const override {
-    CAULK_TRY(LayerKernels::load_weights(run, layer, weights));
-    FragmentPacking packing{.order = run.pass == Pass::kForward ? forward_.for_batch(run.batch).order
-                                                                : backward_.for_batch(run.batch).order,
-                            .cell = problem().cell,
-                            .hidden = static_cast<int>(problem().hidden)};
-    for (int d = 0; d < problem().directions; ++d) {
-      packing.from[d] = weights[d].recurrent;
-      packing.to[d] = run.scratch[fragments_[run.pass][d]];
-    }
-    const Grid grid = device().grid_for(pack_, packing.order.lane_fragments(), problem().directions);
-    return launch(pack_, grid, run.stream, packing);
-  }
-
-  Status sweep(const Run& run, std::span<const rnn::ForwardSweep> sweeps) const override {
-    return launch_sweeps(run, forward_, sweeps);
-  }
-  Status sweep(const Run& run, std::span<const rnn::BackwardSweep> sweeps) const override {
-    return launch_sweeps(run, backward_, sweeps);
-  }
-
- private:
-  template <class Sweep>
-  Status prepare_pass(Pass pass, Teams<Sweep>& teams) {
-    for (int d = 0; d < problem().directions; ++d)
-      fragments_[pass][d] = growing_layout(pass).add(teams.fragment_bytes());
-    return teams.load(device(), problem().directions);
-  }
-
-  template <class Sweep>
-  Status launch_sweeps(const Run& run, const Teams<Sweep>& teams, std::span<const Sweep> sweeps) const {
-    const SweepKernel<Sweep>& chosen = teams.for_batch(run.batch);
-    SweepParams<Sweep> params{.shape = problem().cell_shape(), .batch = static_cast<int>(run.batch)};
-    for (int d = 0; d < problem().directions; ++d) {
-      params.sweeps[d] = sweeps[d];
-      params.fragments[d] = run.scratch[fragments_[run.pass][d]];
-      params.biases[d] = merged_biases(run, d);
-    }
-    const Grid grid{chosen.teams_for(run.batch) * chosen.kernel.cluster_blocks, problem().directions};
-    return launch(chosen.kernel, grid, run.stream, params);
-  }
-
-  Teams<rnn::ForwardSweep> forward_;
-  Teams<rnn::BackwardSweep> backward_;
-  Kernel<FragmentPacking> pack_ = fragment_packing_kernel();
-  rnn::PerPass<std::array<Slot<std::byte>, rnn::kMaxDirections>> fragments_;
-};
+  return {};
+}
 
 struct Family {
-  ResidentKernels (*kernels)(Dtype dtype, CellKind cell, int64_t hidden);
-  int max_units;
+  team::Kernels (*kernels)(Precision precision, CellKind cell, int64_t hidden);
+  int (*most_units)(Precision precision);
   int least_architecture;
   bool yields_when_crowded = false;
 };
 
 Status prepare(const Family& family, const GpuDevice& device, const rnn::Problem& problem,
                std::unique_ptr<rnn::Kernels>* kernels) {
-  if (problem.element_bytes() != 2)
-    return unsupported("it takes fp16 and bf16, and dtype is ", name_of(problem.dtype));
-  if (problem.projected) return unsupported("it has no projection");
-  if (problem.hidden > family.max_units) {
-    return unsupported("it takes hidden_size up to ", family.max_units, ", and that is ", problem.hidden);
+  CAULK_TRY(check_features(device, problem, family.least_architecture));
+  const Precision precision = precision_of(problem);
+  if (problem.hidden > family.most_units(precision)) {
+    return unsupported("in ", name_of(problem.dtype), " it takes hidden_size up to ",
+                       family.most_units(precision), ", and that is ", problem.hidden);
   }
-  if (device.facts().architecture < family.least_architecture) {
-    return unsupported("it needs sm_", family.least_architecture, ", and the device is sm_",
-                       device.facts().architecture);
-  }
-  auto resident = std::make_unique<Resident>(device, problem,
-                                             family.kernels(problem.dtype, problem.cell, problem.hidden));
-  CAULK_TRY(resident->prepare(family.yields_when_crowded));
-  *kernels = std::move(resident);
-  return {};
+  return team::prepare_sweeps(device, problem, family.kernels(precision, problem.cell, problem.hidden),
+                              family.yields_when_crowded, kernels);
 }
 
 }  // namespace
 
 Status prepare_block_rnn(const Device& device, const rnn::Problem& problem,
                          std::unique_ptr<rnn::Kernels>* kernels) {
-  return prepare({block_kernels, kMaxBlockUnits, 80}, GpuDevice::of(device), problem, kernels);
+  return prepare({team::block_kernels, team::most_block_units, 80}, GpuDevice::of(device), problem, kernels);
 }
 
 Status prepare_cluster_rnn(const Device& device, const rnn::Problem& problem,
                            std::unique_ptr<rnn::Kernels>* kernels) {
-  return prepare({cluster_kernels, kMaxClusterUnits, 90}, GpuDevice::of(device), problem, kernels);
+  return prepare({team::cluster_kernels, team::most_cluster_units, 90}, GpuDevice::of(device), problem,
+                 kernels);
 }
 
 Status prepare_wide_cluster_rnn(const Device& device, const rnn::Problem& problem,
                                 std::unique_ptr<rnn::Kernels>* kernels) {
-  // Spreading out pays once a single block would have more than two warps to a scheduler. It stops paying in
-  // a full GPU, except between the sizes that the other two variants are made for.
   constexpr int kMostUnitsForOneBlock = 64;
   constexpr int kMostUnitsInAFullGpu = 256;
   if (!problem.selection.is_forced && problem.hidden <= kMostUnitsForOneBlock)
     return unsupported("one block is faster");
-  const bool has_rival = problem.hidden <= kMaxBlockUnits || problem.hidden > kMostUnitsInAFullGpu;
-  return prepare({wide_cluster_kernels, kMaxClusterUnits, 90, has_rival && !problem.selection.is_forced},
+  const bool has_rival = problem.hidden <= team::most_block_units(precision_of(problem)) ||
+                         problem.hidden > kMostUnitsInAFullGpu;
+  return prepare({team::wide_cluster_kernels, team::most_wide_cluster_units, 90,
+                  has_rival && !problem.selection.is_forced},
                  GpuDevice::of(device), problem, kernels);
+}
+
+Status prepare_grid_rnn(const Device& device, const rnn::Problem& problem,
+                        std::unique_ptr<rnn::Kernels>* kernels) {
+  CAULK_TRY(check_features(GpuDevice::of(device), problem, 80));
+  return grid::prepare_sweeps(GpuDevice::of(device), problem, precision_of(problem), kernels);
 }
 
 }  // namespace caulk::gpu::nvidia

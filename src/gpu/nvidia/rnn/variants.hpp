@@ -20,4 +20,8 @@ Status prepare_cluster_rnn(const Device& device, const rnn::Problem& problem,
 Status prepare_wide_cluster_rnn(const Device& device, const rnn::Problem& problem,
                                 std::unique_ptr<rnn::Kernels>* kernels);
 
+// The whole grid holds them: H up to 16 for each multiprocessor, from compute capability 8.0.
+Status prepare_grid_rnn(const Device& device, const rnn::Problem& problem,
+                        std::unique_ptr<rnn::Kernels>* kernels);
+
 }  // namespace caulk::gpu::nvidia

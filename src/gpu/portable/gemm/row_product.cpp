@@ -1,8 +1,18 @@
 #include "gpu/portable/gemm/row_product.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <cstdint>
 
 namespace caulk::gpu {
+namespace {
+
+int alignment_of(const gemm::Operands& operands) {
+  const auto bits = [](const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); };
+  return 1 << std::countr_zero(bits(operands.a) | bits(operands.b) | bits(operands.d) | CAULK_ALIGNMENT);
+}
+
+}  // namespace
 
 gemm::Shape RowProduct::dense_shape(int64_t rows) const {
   gemm::Shape shape = limits_.largest;
@@ -14,9 +24,10 @@ gemm::Shape RowProduct::dense_shape(int64_t rows) const {
 }
 
 // Leaves `algorithm` as it was where the vendor has none.
-Status RowProduct::propose(const gemm::Shape& shape, int rank, std::optional<Algorithm>* algorithm) const {
+Status RowProduct::propose(const gemm::Shape& shape, int rank, std::optional<Algorithm>* algorithm,
+                           int alignment) const {
   Algorithm proposed{};
-  const Status status = blas_->propose(shape, {limits_.workspace_bytes, CAULK_ALIGNMENT, rank}, &proposed);
+  const Status status = blas_->propose(shape, {limits_.workspace_bytes, alignment, rank}, &proposed);
   // It may be run with other rows, for which it needs more.
   if (status.ok()) *algorithm = {proposed.words, limits_.workspace_bytes};
   return status.code == CAULK_UNSUPPORTED ? Status{} : status;
@@ -53,9 +64,12 @@ Status RowProduct::run(int64_t rows, Pitches pitches, const gemm::Operands& oper
   };
   const auto rung =
       std::find_if(ladder_.rbegin(), ladder_.rend(), [rows](const Rung& r) { return r.rows >= rows; });
-  if (const Status status = attempt(rung->algorithm); status.code != CAULK_UNSUPPORTED) return status;
+  const int alignment = alignment_of(operands);
+  if (alignment == CAULK_ALIGNMENT) {
+    if (const Status status = attempt(rung->algorithm); status.code != CAULK_UNSUPPORTED) return status;
+  }
   std::optional<Algorithm> fitting;
-  CAULK_TRY(propose(job, 0, &fitting));
+  CAULK_TRY(propose(job, 0, &fitting, alignment));
   return attempt(fitting);
 }
 

@@ -1,5 +1,6 @@
 // A product whose number of rows is known only at run time, up to a limit: the vendor's, or else our own.
-// It has no bias or activation, and every row of its matrices is aligned to CAULK_ALIGNMENT.
+// It has no bias or activation, and every pitch is a multiple of CAULK_ALIGNMENT. A matrix that starts
+// anywhere else gets a slower algorithm, which the run must ask for.
 #pragma once
 
 #include <optional>
@@ -26,6 +27,8 @@ class RowProduct {
 
   Status plan(const GpuDevice& device, const Limits& limits);
 
+  [[nodiscard]] Dtype output() const { return limits_.largest.output; }
+
   // C, if it is read, is D.
   Status run(int64_t rows, Pitches pitches, const gemm::Operands& operands, void* workspace,
              caulk_stream stream) const;
@@ -37,7 +40,8 @@ class RowProduct {
   };
 
   [[nodiscard]] gemm::Shape dense_shape(int64_t rows) const;
-  Status propose(const gemm::Shape& shape, int rank, std::optional<Algorithm>* algorithm) const;
+  Status propose(const gemm::Shape& shape, int rank, std::optional<Algorithm>* algorithm,
+                 int alignment = CAULK_ALIGNMENT) const;
 
   const Blas* blas_ = nullptr;
   TiledProduct tiled_;

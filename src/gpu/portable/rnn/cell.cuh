@@ -1,11 +1,9 @@
 // The cell equations on GPU scalars, and how kernels reach slots and states.
-//
-// On the GPU a gate row is unit after unit, each with its slots side by side, so that a thread moves all of a
-// unit's slots in one access.
 #pragma once
 
 #include "gpu/portable/elementwise.cuh"
 #include "gpu/portable/exact_math.cuh"
+#include "gpu/portable/rnn/gate_order.hpp"
 #include "gpu/vendor/intrinsics.cuh"
 #include "math/cell_kind.hpp"
 #include "ops/rnn/views.hpp"
@@ -17,9 +15,17 @@ namespace caulk::gpu {
 template <class T, CellKind kKind>
 using ExactCell = Cell<kKind, ExactMath<Wide<T>>>;
 
-template <class T, class Cell>
-CAULK_DEVICE typename Cell::Slots load_slots(const std::byte* gate_row, int64_t unit) {
-  const auto pack = rnn::as<Pack<T, Cell::kSlots>>(gate_row)[unit];
+template <class T, int kSlots>
+CAULK_DEVICE Pack<T, kSlots> fetch_slots(const std::byte* row, int64_t unit, GateLayout layout) {
+  if (layout.order == GateOrder::kByUnit) return rnn::as<Pack<T, kSlots>>(row)[unit];
+  Pack<T, kSlots> pack;
+  CAULK_UNROLL
+  for (int s = 0; s < kSlots; ++s) pack.at[s] = rnn::as<T>(row)[s * layout.padded_hidden + unit];
+  return pack;
+}
+
+template <class Cell, class T>
+CAULK_DEVICE typename Cell::Slots widen_slots(const Pack<T, Cell::kSlots>& pack) {
   typename Cell::Slots slots;
   CAULK_UNROLL
   for (int s = 0; s < Cell::kSlots; ++s) slots.at[s] = widen(pack.at[s]);
@@ -27,11 +33,23 @@ CAULK_DEVICE typename Cell::Slots load_slots(const std::byte* gate_row, int64_t 
 }
 
 template <class T, class Cell>
-CAULK_DEVICE void store_slots(const typename Cell::Slots& slots, std::byte* gate_row, int64_t unit) {
+CAULK_DEVICE typename Cell::Slots load_slots(const std::byte* row, int64_t unit,
+                                             GateLayout layout = {GateOrder::kByUnit}) {
+  return widen_slots<Cell>(fetch_slots<T, Cell::kSlots>(row, unit, layout));
+}
+
+template <class T, class Cell>
+CAULK_DEVICE void store_slots(const typename Cell::Slots& slots, std::byte* row, int64_t unit,
+                              GateLayout layout = {GateOrder::kByUnit}) {
   Pack<T, Cell::kSlots> pack;
   CAULK_UNROLL
   for (int s = 0; s < Cell::kSlots; ++s) pack.at[s] = narrow<T>(slots.at[s]);
-  rnn::as<Pack<T, Cell::kSlots>>(gate_row)[unit] = pack;
+  if (layout.order == GateOrder::kByUnit) {
+    rnn::as<Pack<T, Cell::kSlots>>(row)[unit] = pack;
+    return;
+  }
+  CAULK_UNROLL
+  for (int s = 0; s < Cell::kSlots; ++s) rnn::as<T>(row)[s * layout.padded_hidden + unit] = pack.at[s];
 }
 
 template <class T>
@@ -52,6 +70,30 @@ CAULK_DEVICE void store_state(Wide<T> value, rnn::BasicState<std::byte> state, i
   } else {
     rnn::as<T>(state.data)[index] = narrow<T>(value);
   }
+}
+
+// For a network without a projection.
+template <class T, class State>
+CAULK_DEVICE State load_states(const rnn::ConstStates& states, int64_t row, int64_t hidden, int64_t unit) {
+  return {load_state<T>(states.h, row, hidden, unit), load_state<T>(states.c, row, hidden, unit)};
+}
+
+template <class T, class State>
+CAULK_DEVICE void store_states(State state, const rnn::States& states, int64_t row, int64_t hidden,
+                               int64_t unit) {
+  store_state<T>(state.h, states.h, row, hidden, unit);
+  store_state<T>(state.c, states.c, row, hidden, unit);
+}
+
+// `index` counts units from the first row's first.
+template <class Cell>
+CAULK_DEVICE void add_slot_sums(typename Cell::Slots sums, const rnn::BackwardSweep& sweep, int64_t index) {
+  if (sweep.adds_to_slot_sums) {
+    const auto earlier = load_slots<typename Cell::Value, Cell>(sweep.slot_sums, index);
+    CAULK_UNROLL
+    for (int s = 0; s < Cell::kSlots; ++s) sums.at[s] += earlier.at[s];
+  }
+  store_slots<typename Cell::Value, Cell>(sums, sweep.slot_sums, index);
 }
 
 }  // namespace caulk::gpu

@@ -27,28 +27,52 @@ int64_t most_items(const WeightMoves<BiasMove>& moves, int64_t bias_items) {
 
 }  // namespace
 
-// A chunk costs a few launches and a reload of the weights, some microseconds. Moving this many bytes takes
-// hundreds.
-rnn::ChunkPreference LayerKernels::chunk_preference() const { return {256 * kMiB, needs_.max_steps}; }
+// A chunk costs a few launches and a reload of the weights, some microseconds. Moving 256 MiB takes hundreds.
+// The lean mode gives up some of that, so that its gate rows stay small beside what it saves.
+rnn::ChunkPreference LayerKernels::chunk_preference() const {
+  constexpr int64_t kLeanChunks = 8;
+  const int64_t all = checked_product(problem_.max_steps, problem_.max_batch, problem_.directions,
+                                      problem_.gate_row_bytes(Pass::kForward));
+  return {problem_.lean ? std::clamp(all / kLeanChunks, 32 * kMiB, 256 * kMiB) : 256 * kMiB,
+          needs_.max_steps};
+}
 
 int64_t LayerKernels::chunk_rows() const {
   return chunk_preference().steps_for(problem_) * problem_.max_batch;
 }
 
-bool LayerKernels::packs(Pass pass, Tensor matrix) const {
-  return matrix != Tensor::kRecurrent || needs_.packed_recurrent ||
-         (problem_.lean && pass == Pass::kBackward);
+rnn::Extent LayerKernels::our_extent(int64_t layer, Tensor matrix) const {
+  rnn::Extent extent = problem_.padded_extent(layer, matrix);
+  if (needs_.order == GateOrder::kBySlot && matrix != Tensor::kProjection)
+    extent.rows = extent.rows / slot_count(problem_.cell) * gate_count(problem_.cell);
+  return extent;
 }
 
-// The vendor needs room to split a long sum into partial results, which pays only in the weight gradients.
+bool LayerKernels::keeps_layout(int64_t layer, Tensor matrix) const {
+  const bool has_our_order = (needs_.order == GateOrder::kBySlot || slot_count(problem_.cell) == 1) &&
+                             (matrix != Tensor::kInput || input_gate(problem_.cell, 0) == 0);
+  return has_our_order && problem_.hidden == rnn::padded(problem_.hidden) &&
+         problem_.extent(layer, matrix).elements() == our_extent(layer, matrix).elements();
+}
+
+bool LayerKernels::packs(Pass pass, int64_t layer, Tensor matrix) const {
+  const bool is_multiplied = matrix != Tensor::kRecurrent || needs_.multiplies_recurrent ||
+                             (problem_.lean && pass == Pass::kBackward);
+  return is_multiplied && !keeps_layout(layer, matrix);
+}
+
+// The vendor needs room to split a long sum into partial results. That pays only in the weight gradients, and
+// only in those too small to fill the device whole.
 int64_t LayerKernels::vendor_bytes(Pass pass) const {
-  constexpr int64_t kRowsInASplit = 128;
-  constexpr int64_t kMostSplits = 128;
-  const int64_t result_elements = std::max(problem_.most_padded_elements(Tensor::kInput),
-                                           problem_.most_padded_elements(Tensor::kRecurrent));
-  const int64_t splits = pass == Pass::kBackward ? std::min(chunk_rows() / kRowsInASplit, kMostSplits) : 0;
-  const int64_t wanted =
-      std::clamp(checked_product(result_elements, problem_.wide_bytes(), splits), kMiB / 16, 32 * kMiB);
+  constexpr int64_t kRowsInASplit = 512;
+  constexpr int64_t kMostBytes = 32 * kMiB;
+  int64_t wanted = kMiB / 16;
+  for (const Tensor matrix : rnn::kMatrices) {
+    const int64_t split_bytes = problem_.most_padded_elements(matrix) * problem_.wide_bytes();
+    if (pass == Pass::kForward || split_bytes == 0) continue;
+    const int64_t splits = std::min(chunk_rows() / kRowsInASplit, kMostBytes / split_bytes);
+    if (splits > 1) wanted = std::max(wanted, splits * split_bytes);
+  }
   return std::min(wanted, problem_.max_scratch_bytes / 8 / kSlotAlignment * kSlotAlignment);
 }
 
@@ -56,8 +80,11 @@ void LayerKernels::lay_out(Pass pass) {
   PassScratch& scratch = scratch_[pass];
   for (int d = 0; d < problem_.directions; ++d) {
     for (const Tensor matrix : rnn::kMatrices) {
+      const auto packed_elements = [&](int64_t layer) {
+        return packs(pass, layer, matrix) ? our_extent(layer, matrix).elements() : 0;
+      };
       scratch.matrices[d][static_cast<std::size_t>(matrix)] = scratch.layout.add(
-          packs(pass, matrix) ? problem_.most_padded_elements(matrix) : 0, problem_.element_bytes());
+          std::max(packed_elements(0), packed_elements(problem_.layers - 1)), problem_.element_bytes());
     }
     scratch.biases[d] = scratch.layout.add(problem_.slot_columns(), problem_.wide_bytes());
   }
@@ -72,34 +99,33 @@ Status LayerKernels::load_kernels() {
                        row_kernels_.activate, weight_kernels_.pack, weight_kernels_.store_gradients});
 }
 
-Status LayerKernels::plan_products() {
-  const Dtype narrow = problem_.dtype;
-  const auto plan = [&](Pass pass, int64_t layer, Tensor matrix, Form form, PlannedProduct* planned) {
-    return plan_product(pass, problem_.padded_extent(layer, matrix), form,
-                        form == Form::kCorrelate ? wide(narrow) : narrow, chunk_rows(), planned);
+Status LayerKernels::plan_products(int64_t layer, Tensor matrix) {
+  const auto plan = [&](Pass pass, Form form, Dtype output, RowProduct* planned) {
+    return plan_product(pass, our_extent(layer, matrix), form, output, chunk_rows(), planned);
   };
-  for (int64_t layer = 0; layer < std::min<int64_t>(problem_.layers, 2); ++layer) {
-    InputProducts& products = input_products_[layer];
-    CAULK_TRY(plan(Pass::kForward, layer, Tensor::kInput, Form::kApply, &products.apply.forward));
-    CAULK_TRY(plan(Pass::kBackward, layer, Tensor::kInput, Form::kTranspose, &products.transpose));
-    CAULK_TRY(plan(Pass::kBackward, layer, Tensor::kInput, Form::kCorrelate, &products.correlate));
-    if (problem_.lean)
-      CAULK_TRY(plan(Pass::kBackward, layer, Tensor::kInput, Form::kApply, &products.apply.backward));
+  const Dtype narrow = problem_.dtype;
+  MatrixProducts& products = products_[layer][static_cast<std::size_t>(matrix)];
+  if (matrix == Tensor::kInput) {
+    CAULK_TRY(plan(Pass::kForward, Form::kApply, narrow, &products.apply.forward));
+    CAULK_TRY(plan(Pass::kBackward, Form::kTranspose, narrow, &products.transpose));
   }
-  if (problem_.lean) CAULK_TRY(plan(Pass::kBackward, 0, Tensor::kRecurrent, Form::kApply, &recompute_));
-  CAULK_TRY(plan(Pass::kBackward, 0, Tensor::kRecurrent, Form::kCorrelate, &correlate_recurrent_));
-  return plan(Pass::kBackward, 0, Tensor::kProjection, Form::kCorrelate, &correlate_projection_);
+  if (problem_.lean && matrix != Tensor::kProjection)
+    CAULK_TRY(plan(Pass::kBackward, Form::kApply, narrow, &products.apply.backward));
+  if (keeps_layout(layer, matrix))
+    CAULK_TRY(plan(Pass::kBackward, Form::kCorrelate, narrow, &products.correlate_in_place));
+  return plan(Pass::kBackward, Form::kCorrelate, wide(narrow), &products.correlate);
 }
 
 Status LayerKernels::prepare_layers() {
   lay_out(Pass::kForward);
   lay_out(Pass::kBackward);
   CAULK_TRY(load_kernels());
-  return plan_products();
+  for (const Tensor matrix : rnn::kMatrices) CAULK_TRY(plan_products(0, matrix));
+  return problem_.layers > 1 ? plan_products(1, Tensor::kInput) : Status{};
 }
 
 Status LayerKernels::plan_product(Pass pass, rnn::Extent matrix, Form form, Dtype output, int64_t max_rows,
-                                  PlannedProduct* planned) const {
+                                  RowProduct* planned) const {
   if (matrix.rows == 0 || !problem_.runs(pass)) return {};
   gemm::Shape product{.input = problem_.dtype,
                       .output = output,
@@ -110,25 +136,26 @@ Status LayerKernels::plan_product(Pass pass, rnn::Extent matrix, Form form, Dtyp
                       .n = form == Form::kApply ? matrix.rows : matrix.columns,
                       .k = form == Form::kApply ? matrix.columns : matrix.rows};
   if (form == Form::kCorrelate) product.k = max_rows;
-  planned->output = output;
-  return planned->product.plan(device_,
-                               {product, form == Form::kCorrelate ? &gemm::Shape::k : &gemm::Shape::m,
-                                scratch_[pass].vendor_bytes, problem_.selection.algorithm});
+  return planned->plan(device_, {product, form == Form::kCorrelate ? &gemm::Shape::k : &gemm::Shape::m,
+                                 scratch_[pass].vendor_bytes, problem_.selection.algorithm});
 }
 
-Status LayerKernels::multiply(const Run& run, const PlannedProduct& planned, ConstMatrix left,
-                              ConstMatrix right, Matrix result, bool accumulates) const {
+Status LayerKernels::multiply(const Run& run, const RowProduct& planned, ConstMatrix left, ConstMatrix right,
+                              Matrix result, bool accumulates) const {
   const int64_t bytes = problem_.element_bytes();
-  return planned.product.run(
-      left.rows, {left.pitch / bytes, right.pitch / bytes, result.pitch / size_of(planned.output)},
-      {1, accumulates ? 1.0 : 0.0, left.data, right.data, result.data, result.data},
-      run.scratch[scratch_[run.pass].vendor], run.stream);
+  return planned.run(left.rows,
+                     {left.pitch / bytes, right.pitch / bytes, result.pitch / size_of(planned.output())},
+                     {1, accumulates ? 1.0 : 0.0, left.data, right.data, result.data, result.data},
+                     run.scratch[scratch_[run.pass].vendor], run.stream);
 }
 
-ConstMatrix LayerKernels::packed(const Run& run, int64_t layer, int direction, Tensor matrix) const {
-  const rnn::Extent extent = problem_.padded_extent(layer, matrix);
-  return {run.scratch[scratch_[run.pass].matrices[direction][static_cast<std::size_t>(matrix)]], extent.rows,
-          extent.columns * problem_.element_bytes()};
+ConstMatrix LayerKernels::weights(const Run& run, int64_t layer, int direction, Tensor matrix) const {
+  const rnn::Extent extent = our_extent(layer, matrix);
+  const std::byte* packed =
+      run.scratch[scratch_[run.pass].matrices[direction][static_cast<std::size_t>(matrix)]];
+  return {keeps_layout(layer, matrix) ? static_cast<const std::byte*>(member(run.weights[direction], matrix))
+                                      : packed,
+          extent.rows, extent.columns * problem_.element_bytes()};
 }
 
 const std::byte* LayerKernels::merged_biases(const Run& run, int direction) const {
@@ -141,12 +168,12 @@ Status LayerKernels::copy(const Run& run, const rnn::RowCopy& copy) const {
 }
 
 Status LayerKernels::map_units(const Run& run, const Kernel<UnitMap>& kernel, UnitMap map) const {
-  map.padded_hidden = rnn::padded(problem_.hidden);
-  return launch(kernel, device_.grid_for(kernel, map.to.rows * map.padded_hidden), run.stream, map);
+  map.gates = gate_layout();
+  return launch(kernel, device_.grid_for(kernel, map.to.rows * map.gates.padded_hidden), run.stream, map);
 }
 
 MatrixMove LayerKernels::move_of(int64_t layer, Tensor matrix, const void* from, void* to) const {
-  const rnn::Extent ours = problem_.padded_extent(layer, matrix);
+  const rnn::Extent ours = our_extent(layer, matrix);
   const RowOrder slots = matrix == Tensor::kInput ? RowOrder::kInputSlots : RowOrder::kRecurrentSlots;
   return {.from = from,
           .to = to,
@@ -160,10 +187,10 @@ MatrixMove LayerKernels::move_of(int64_t layer, Tensor matrix, const void* from,
 Status LayerKernels::load_weights(const Run& run, int64_t layer,
                                   std::span<const caulk_rnn_weights> weights) const {
   const PassScratch& scratch = scratch_[run.pass];
-  WeightPacking packing{problem_.cell, problem_.hidden, rnn::padded(problem_.hidden)};
+  WeightPacking packing{problem_.cell, problem_.hidden, gate_layout()};
   for (int d = 0; d < problem_.directions; ++d) {
     for (const Tensor matrix : rnn::kMatrices) {
-      if (member(weights[d], matrix) == nullptr || !packs(run.pass, matrix)) continue;
+      if (member(weights[d], matrix) == nullptr || !packs(run.pass, layer, matrix)) continue;
       packing.matrices[packing.matrix_count++] =
           move_of(layer, matrix, member(weights[d], matrix),
                   run.scratch[scratch.matrices[d][static_cast<std::size_t>(matrix)]]);
@@ -178,12 +205,22 @@ Status LayerKernels::load_weights(const Run& run, int64_t layer,
 Status LayerKernels::project_input(const Run& run, int64_t layer, int direction, ConstMatrix x,
                                    Matrix gates) const {
   if (problem_.skips(layer)) return map_units(run, row_kernels_.spread_skipped, {.from = x, .to = gates});
-  return multiply(run, input_products(layer).apply[run.pass], x,
-                  packed(run, layer, direction, Tensor::kInput), gates, false);
+  return multiply(run, products_of(layer, Tensor::kInput).apply[run.pass], x,
+                  weights(run, layer, direction, Tensor::kInput), gates, false);
 }
 
 Status LayerKernels::recompute_slots(const Run& run, int direction, ConstMatrix h, Matrix gates) const {
-  CAULK_TRY(multiply(run, recompute_, h, packed(run, 0, direction, Tensor::kRecurrent), gates, true));
+  // By slot, the input product has left out those that it does not feed.
+  if (needs_.order == GateOrder::kBySlot && first_recurrent_slot(problem_.cell) > 0) {
+    const Matrix unfed = gates.from_byte(gate_count(problem_.cell) * slot_bytes());
+    CAULK_TRY(copy(run, {.to = {unfed.in_steps_of(gates.rows)},
+                         .steps = 1,
+                         .batch = gates.rows,
+                         .padded_width = rnn::padded(problem_.hidden)}));
+  }
+  CAULK_TRY(multiply(run, products_of(0, Tensor::kRecurrent).apply.backward, h,
+                     weights(run, 0, direction, Tensor::kRecurrent), columns_of(gates, Tensor::kRecurrent),
+                     true));
   return map_units(run, row_kernels_.activate,
                    {.from = gates.as_const(), .to = gates, .biases = merged_biases(run, direction)});
 }
@@ -193,24 +230,28 @@ Status LayerKernels::project_gradient(const Run& run, int64_t layer, int directi
   if (problem_.skips(layer)) {
     return map_units(run, row_kernels_.merge_skipped, {.from = gates, .to = dx, .accumulates = accumulates});
   }
-  return multiply(run, input_products(layer).transpose, gates, packed(run, layer, direction, Tensor::kInput),
-                  dx, accumulates);
+  return multiply(run, products_of(layer, Tensor::kInput).transpose, gates,
+                  weights(run, layer, direction, Tensor::kInput), dx, accumulates);
 }
 
 Status LayerKernels::correlate(const Run& run, int64_t layer, Tensor matrix, ConstMatrix gradient,
                                ConstMatrix operand, std::byte* sums, bool accumulates) const {
-  const PlannedProduct* planned = &input_products(layer).correlate;
-  if (matrix == Tensor::kRecurrent) planned = &correlate_recurrent_;
-  if (matrix == Tensor::kProjection) planned = &correlate_projection_;
-  const rnn::Extent extent = problem_.padded_extent(layer, matrix);
-  return multiply(run, *planned, gradient, operand,
+  const rnn::Extent extent = our_extent(layer, matrix);
+  return multiply(run, products_of(layer, matrix).correlate, columns_of(gradient, matrix), operand,
                   {sums, extent.rows, extent.columns * problem_.wide_bytes()}, accumulates);
+}
+
+Status LayerKernels::correlate_in_place(const Run& run, int64_t layer, Tensor matrix, ConstMatrix gradient,
+                                        ConstMatrix operand, std::byte* given, bool accumulates) const {
+  const rnn::Extent extent = our_extent(layer, matrix);
+  return multiply(run, products_of(layer, matrix).correlate_in_place, columns_of(gradient, matrix), operand,
+                  {given, extent.rows, extent.columns * problem_.element_bytes()}, accumulates);
 }
 
 Status LayerKernels::store_gradients(const Run& run, int64_t layer, std::span<const rnn::GradientSums> sums,
                                      std::span<const caulk_rnn_weight_gradients> gradients,
                                      bool accumulates) const {
-  GradientStore store{{problem_.cell, problem_.hidden, rnn::padded(problem_.hidden)}, run.batch, accumulates};
+  GradientStore store{{problem_.cell, problem_.hidden, gate_layout()}, run.batch, accumulates};
   for (int d = 0; d < problem_.directions; ++d) {
     for (const Tensor matrix : rnn::kMatrices) {
       if (void* to = member(gradients[d], matrix); to != nullptr) {

@@ -28,12 +28,16 @@ class LayerKernels : public rnn::Kernels {
                           rnn::Matrix dx, bool accumulates) const final;
   Status correlate(const rnn::Run& run, int64_t layer, rnn::Tensor matrix, rnn::ConstMatrix gradient,
                    rnn::ConstMatrix operand, std::byte* sums, bool accumulates) const final;
+  [[nodiscard]] bool keeps_layout(int64_t layer, rnn::Tensor matrix) const final;
+  Status correlate_in_place(const rnn::Run& run, int64_t layer, rnn::Tensor matrix, rnn::ConstMatrix gradient,
+                            rnn::ConstMatrix operand, std::byte* given, bool accumulates) const final;
   Status store_gradients(const rnn::Run& run, int64_t layer, std::span<const rnn::GradientSums> sums,
                          std::span<const caulk_rnn_weight_gradients> gradients, bool accumulates) const final;
 
  protected:
   struct SweepNeeds {
-    bool packed_recurrent;  // or else the sweeps pack that matrix in a way of their own
+    GateOrder order;
+    bool multiplies_recurrent;  // or else the sweeps pack that matrix in a way of their own
     int64_t max_steps;
   };
 
@@ -47,9 +51,17 @@ class LayerKernels : public rnn::Kernels {
   [[nodiscard]] const rnn::Problem& problem() const { return problem_; }
   [[nodiscard]] Layout& growing_layout(rnn::Pass pass) { return scratch_[pass].layout; }
 
-  // What load_weights left. The biases are one gate row of Wide<T>.
-  [[nodiscard]] rnn::ConstMatrix packed(const rnn::Run& run, int64_t layer, int direction,
-                                        rnn::Tensor matrix) const;
+  // A matrix as products take it, and a gate row's columns from the first that belongs to its rows.
+  [[nodiscard]] rnn::Extent our_extent(int64_t layer, rnn::Tensor matrix) const;
+  template <class Byte>
+  [[nodiscard]] rnn::BasicMatrix<Byte> columns_of(rnn::BasicMatrix<Byte> gates, rnn::Tensor matrix) const {
+    const bool is_offset = needs_.order == GateOrder::kBySlot && matrix == rnn::Tensor::kRecurrent;
+    return gates.from_byte(is_offset ? first_recurrent_slot(problem_.cell) * slot_bytes() : 0);
+  }
+
+  // What load_weights left, or the caller's own matrix. The biases are one gate row of Wide<T>, by unit.
+  [[nodiscard]] rnn::ConstMatrix weights(const rnn::Run& run, int64_t layer, int direction,
+                                         rnn::Tensor matrix) const;
   [[nodiscard]] const std::byte* merged_biases(const rnn::Run& run, int direction) const;
 
   // The three products of a matrix W, with rows of operands x and of their results' gradients g.
@@ -58,14 +70,10 @@ class LayerKernels : public rnn::Kernels {
     kTranspose,  // g W
     kCorrelate,  // g' x
   };
-  struct PlannedProduct {
-    RowProduct product;
-    Dtype output{};
-  };
   Status plan_product(rnn::Pass pass, rnn::Extent matrix, Form form, Dtype output, int64_t max_rows,
-                      PlannedProduct* planned) const;
+                      RowProduct* planned) const;
   // `left` gives the number of rows.
-  Status multiply(const rnn::Run& run, const PlannedProduct& planned, rnn::ConstMatrix left,
+  Status multiply(const rnn::Run& run, const RowProduct& planned, rnn::ConstMatrix left,
                   rnn::ConstMatrix right, rnn::Matrix result, bool accumulates) const;
 
  private:
@@ -80,22 +88,24 @@ class LayerKernels : public rnn::Kernels {
     int64_t vendor_bytes = 0;
   };
 
-  // The first layer's input may be of another width than the rest's.
-  struct InputProducts {
-    rnn::PerPass<PlannedProduct> apply;
-    PlannedProduct transpose, correlate;
+  struct MatrixProducts {
+    rnn::PerPass<RowProduct> apply;
+    RowProduct transpose, correlate, correlate_in_place;
   };
 
-  [[nodiscard]] bool packs(rnn::Pass pass, rnn::Tensor matrix) const;
+  [[nodiscard]] int64_t slot_bytes() const { return rnn::padded(problem_.hidden) * problem_.element_bytes(); }
+  [[nodiscard]] GateLayout gate_layout() const { return {needs_.order, problem_.cell_shape().padded_hidden}; }
+  [[nodiscard]] bool packs(rnn::Pass pass, int64_t layer, rnn::Tensor matrix) const;
   [[nodiscard]] int64_t chunk_rows() const;
   [[nodiscard]] int64_t vendor_bytes(rnn::Pass pass) const;
-  [[nodiscard]] const InputProducts& input_products(int64_t layer) const {
-    return input_products_[layer == 0 ? 0 : 1];
+  // The first layer's input may be of another width than the rest's.
+  [[nodiscard]] const MatrixProducts& products_of(int64_t layer, rnn::Tensor matrix) const {
+    return products_[layer > 0 && matrix == rnn::Tensor::kInput ? 1 : 0][static_cast<std::size_t>(matrix)];
   }
   [[nodiscard]] MatrixMove move_of(int64_t layer, rnn::Tensor matrix, const void* from, void* to) const;
   void lay_out(rnn::Pass pass);
   Status load_kernels();
-  Status plan_products();
+  Status plan_products(int64_t layer, rnn::Tensor matrix);
   Status map_units(const rnn::Run& run, const Kernel<UnitMap>& kernel, UnitMap map) const;
 
   const GpuDevice& device_;
@@ -104,8 +114,7 @@ class LayerKernels : public rnn::Kernels {
   rnn::PerPass<PassScratch> scratch_;
   RowKernels row_kernels_;
   WeightKernels weight_kernels_;
-  std::array<InputProducts, 2> input_products_;
-  PlannedProduct recompute_, correlate_recurrent_, correlate_projection_;
+  std::array<PerTensor<MatrixProducts>, 2> products_;
 };
 
 }  // namespace caulk::gpu

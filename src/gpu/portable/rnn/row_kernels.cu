@@ -59,18 +59,18 @@ CAULK_KERNEL(kElementwiseThreads) copy(CAULK_PARAMS rnn::RowCopy p) {
 
 template <class T, CellKind kKind>
 CAULK_KERNEL(kElementwiseThreads) spread_skipped(CAULK_PARAMS UnitMap p) {
-  for_each_element(p.to.rows, p.padded_hidden, [&](int64_t row, int64_t unit) {
-    Pack<T, slot_count(kKind)> slots{};
+  for_each_element(p.to.rows, p.gates.padded_hidden, [&](int64_t row, int64_t unit) {
+    typename ExactCell<T, kKind>::Slots slots{};
     CAULK_UNROLL
-    for (int s = 0; s < gate_count(kKind); ++s) slots.at[s] = as<T>(p.from.at(row))[unit];
-    as<decltype(slots)>(p.to.at(row))[unit] = slots;
+    for (int s = 0; s < gate_count(kKind); ++s) slots.at[s] = widen(as<T>(p.from.at(row))[unit]);
+    store_slots<T, ExactCell<T, kKind>>(slots, p.to.at(row), unit, p.gates);
   });
 }
 
 template <class T, CellKind kKind>
 CAULK_KERNEL(kElementwiseThreads) merge_skipped(CAULK_PARAMS UnitMap p) {
-  for_each_element(p.to.rows, p.padded_hidden, [&](int64_t row, int64_t unit) {
-    const auto slots = load_slots<T, ExactCell<T, kKind>>(p.from.at(row), unit);
+  for_each_element(p.to.rows, p.gates.padded_hidden, [&](int64_t row, int64_t unit) {
+    const auto slots = load_slots<T, ExactCell<T, kKind>>(p.from.at(row), unit, p.gates);
     T& result = as<T>(p.to.at(row))[unit];
     Wide<T> sum = p.accumulates ? widen(result) : 0;
     CAULK_UNROLL
@@ -82,12 +82,12 @@ CAULK_KERNEL(kElementwiseThreads) merge_skipped(CAULK_PARAMS UnitMap p) {
 template <class T, CellKind kKind>
 CAULK_KERNEL(kElementwiseThreads) activate(CAULK_PARAMS UnitMap p) {
   using Cell = ExactCell<T, kKind>;
-  for_each_element(p.to.rows, p.padded_hidden, [&](int64_t row, int64_t unit) {
-    auto slots = load_slots<T, Cell>(p.from.at(row), unit);
+  for_each_element(p.to.rows, p.gates.padded_hidden, [&](int64_t row, int64_t unit) {
+    auto slots = load_slots<T, Cell>(p.from.at(row), unit, p.gates);
     const auto biases = load_slots<Wide<T>, Cell>(p.biases, unit);
     CAULK_UNROLL
     for (int s = 0; s < Cell::kSlots; ++s) slots.at[s] += biases.at[s];
-    store_slots<T, Cell>(Cell::folded(Cell::activate(slots)), p.to.at(row), unit);
+    store_slots<T, Cell>(Cell::folded(Cell::activate(slots)), p.to.at(row), unit, p.gates);
   });
 }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "base/dtype.hpp"
+#include "gpu/portable/rnn/gate_order.hpp"
 #include "gpu/vendor/kernel.hpp"
 #include "math/cell_kind.hpp"
 #include "ops/rnn/views.hpp"
@@ -17,7 +18,7 @@ inline constexpr int kCopiedElements = 8;
 struct UnitMap {
   rnn::ConstMatrix from;
   rnn::Matrix to;
-  int64_t padded_hidden;
+  GateLayout gates;
   const std::byte* biases;  // for `activate`
   bool accumulates;         // for `merge_skipped`
 };

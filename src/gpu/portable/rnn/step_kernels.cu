@@ -16,6 +16,8 @@ CAULK_DEVICE void for_each_unit(const Step<Sweep>& p, Body body) {
   for_each_element(p.batch, p.shape.padded_hidden, body);
 }
 
+CAULK_DEVICE GateLayout gates_of(const rnn::CellShape& shape) { return {kStepOrder, shape.padded_hidden}; }
+
 template <class T, class Byte>
 CAULK_DEVICE auto& wide_at(rnn::BasicMatrix<Byte> matrix, int64_t row, int64_t column) {
   return as<Wide<T>>(matrix.at(row))[column];
@@ -63,15 +65,16 @@ CAULK_DEVICE void emit_h(const ForwardStep& p, int64_t row, int64_t column, Wide
 template <class T, CellKind kKind>
 CAULK_KERNEL(kElementwiseThreads) forward_cell(CAULK_PARAMS ForwardStep p) {
   using Cell = ExactCell<T, kKind>;
+  constexpr int kGates = gate_count(kKind);
   for_each_unit(p, [&](int64_t row, int64_t unit) {
     const bool is_active = p.sweep.time.is_active(p.step, row) && unit < p.shape.hidden;
-    const auto input = load_slots<T, Cell>(p.sweep.input.at(p.step, row), unit);
-    const auto recurrent = load_slots<Wide<T>, Cell>(p.product.at(row), unit);
+    const auto input = fetch_slots<T, kGates>(p.sweep.input.at(p.step, row), unit, gates_of(p.shape));
+    const auto recurrent = fetch_slots<Wide<T>, kGates>(p.product.at(row), unit, gates_of(p.shape));
     auto slots = load_slots<Wide<T>, Cell>(p.biases, unit);
     CAULK_UNROLL
-    for (int s = 0; s < Cell::kSlots; ++s) {
-      if (is_active && input_gate(kKind, s) != kNoGate) slots.at[s] += input.at[s];
-      if (is_active && recurrent_gate(kKind, s) != kNoGate) slots.at[s] += recurrent.at[s];
+    for (int i = 0; i < kGates; ++i) {
+      if (is_active) slots.at[i] += widen(input.at[i]);
+      if (is_active) slots.at[first_recurrent_slot(kKind) + i] += recurrent.at[i];
     }
     slots = Cell::activate(slots);
 
@@ -143,7 +146,8 @@ CAULK_KERNEL(kElementwiseThreads) backward_cell(CAULK_PARAMS BackwardStep p) {
     Wide<T> unprojected = 0;
     if (p.sweep.time.is_active(p.step, row) && unit < p.shape.hidden) {
       const std::byte* record = p.sweep.records.at(p.step, row);
-      const auto slots = Cell::unfolded(load_slots<T, Cell>(p.sweep.slots.at(p.step, row), unit));
+      const auto slots = Cell::unfolded(
+          load_slots<T, Cell>(p.sweep.slots.at(p.step, row), unit, saved_slots_layout(p.shape, kStepOrder)));
       const typename Cell::State previous{
           Cell::kReadsH ? widen(as<T>(record + p.shape.record_h_offset)[unit]) : 0,
           Cell::kHasC ? as<Wide<T>>(record + p.shape.record_c_offset)[unit] : 0};
@@ -157,12 +161,15 @@ CAULK_KERNEL(kElementwiseThreads) backward_cell(CAULK_PARAMS BackwardStep p) {
       if (Cell::kReadsH) wide_at<T>(p.h, row, unit) = result.previous.h;
       if (p.shape.projected) unprojected = Cell::advance(slots, previous).h;
 
-      Wide<T>* sums = as<Wide<T>>(p.sweep.slot_sums) + (row * p.shape.padded_hidden + unit) * Cell::kSlots;
-      CAULK_UNROLL
-      for (int s = 0; s < Cell::kSlots; ++s) sums[s] += gradients.at[s];
+      if (p.sums_slots) {
+        auto sums = load_slots<Wide<T>, Cell>(p.sweep.slot_sums, row * p.shape.padded_hidden + unit);
+        CAULK_UNROLL
+        for (int s = 0; s < Cell::kSlots; ++s) sums.at[s] += gradients.at[s];
+        store_slots<Wide<T>, Cell>(sums, p.sweep.slot_sums, row * p.shape.padded_hidden + unit);
+      }
     }
     std::byte* gate_row = p.sweep.gradients.at(p.step, row);
-    store_slots<T, Cell>(gradients, gate_row, unit);
+    store_slots<T, Cell>(gradients, gate_row, unit, gates_of(p.shape));
     if (p.shape.projected)
       as<T>(gate_row)[Cell::kSlots * p.shape.padded_hidden + unit] = narrow<T>(unprojected);
   });

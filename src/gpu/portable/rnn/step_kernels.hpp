@@ -4,11 +4,14 @@
 #include <cstddef>
 
 #include "base/dtype.hpp"
+#include "gpu/portable/rnn/gate_order.hpp"
 #include "gpu/vendor/kernel.hpp"
 #include "math/cell_kind.hpp"
 #include "ops/rnn/views.hpp"
 
 namespace caulk::gpu {
+
+inline constexpr GateOrder kStepOrder = GateOrder::kBySlot;
 
 // Every kernel has one item for each padded unit of each row.
 template <class Sweep>
@@ -23,6 +26,8 @@ struct Step {
   // Forward only.
   const std::byte* biases;
   rnn::Matrix operand;  // of T: what the next product takes
+  // Backward only.
+  bool sums_slots;  // or else they stay zero, which serves a network without biases
 };
 
 using ForwardStep = Step<rnn::ForwardSweep>;

@@ -18,7 +18,8 @@ using rnn::Tensor;
 class Stepwise final : public LayerKernels {
  public:
   Stepwise(const GpuDevice& device, const rnn::Problem& problem)
-      : LayerKernels(device, problem, {.packed_recurrent = true, .max_steps = kOverflow}),
+      : LayerKernels(device, problem,
+                     {.order = kStepOrder, .multiplies_recurrent = true, .max_steps = kOverflow}),
         forward_(forward_step_kernels(problem.dtype, problem.cell)),
         backward_(backward_step_kernels(problem.dtype, problem.cell)) {}
 
@@ -34,8 +35,8 @@ class Stepwise final : public LayerKernels {
       ForwardStep step = first_step(run, sweeps[d]);
       step.biases = merged_biases(run, d);
       step.operand = rows_in(run, plan.operand);
-      const auto apply = [&](const PlannedProduct& planned, Tensor matrix) {
-        return multiply(run, planned, step.operand.as_const(), packed(run, 0, d, matrix),
+      const auto apply = [&](const RowProduct& planned, Tensor matrix) {
+        return multiply(run, planned, step.operand.as_const(), weights(run, 0, d, matrix),
                         rows_in(run, plan.product), false);
       };
       CAULK_TRY(launch_step(run, forward_.begin, step));
@@ -57,6 +58,7 @@ class Stepwise final : public LayerKernels {
         (problem().slot_columns() + rnn::padded(problem().hidden)) * problem().element_bytes();
     for (int d = 0; d < problem().directions; ++d) {
       BackwardStep step = first_step(run, sweeps[d]);
+      step.sums_slots = problem().biased;
       CAULK_TRY(launch_step(run, backward_.begin, step));
       for (step.step = step.sweep.time.steps - 1; step.step >= 0; --step.step) {
         const ConstMatrix gradients{step.sweep.gradients.at(step.step, 0), run.batch,
@@ -64,11 +66,11 @@ class Stepwise final : public LayerKernels {
         if (problem().projected) {
           CAULK_TRY(launch_step(run, backward_.projection, step));
           CAULK_TRY(multiply(run, plan.projection, gradients.from_byte(dh_offset),
-                             packed(run, 0, d, Tensor::kProjection), rows_in(run, plan.product), false));
+                             weights(run, 0, d, Tensor::kProjection), rows_in(run, plan.product), false));
         }
         CAULK_TRY(launch_step(run, backward_.cell, step));
-        CAULK_TRY(
-            multiply(run, plan.recurrent, gradients, packed(run, 0, d, Tensor::kRecurrent), step.h, true));
+        CAULK_TRY(multiply(run, plan.recurrent, columns_of(gradients, Tensor::kRecurrent),
+                           weights(run, 0, d, Tensor::kRecurrent), step.h, true));
       }
       CAULK_TRY(launch_step(run, backward_.end, step));
     }
@@ -84,7 +86,7 @@ class Stepwise final : public LayerKernels {
 
   struct PassPlan {
     Rows h, c, product, operand;
-    PlannedProduct recurrent, projection;
+    RowProduct recurrent, projection;
   };
 
   template <class Params>
@@ -104,9 +106,9 @@ class Stepwise final : public LayerKernels {
       plan.product = add_rows(units * p.wide_bytes());
     }
     CAULK_TRY(device().load({kernels.begin, kernels.cell, kernels.projection, kernels.end}));
-    CAULK_TRY(plan_product(pass, p.padded_extent(0, Tensor::kRecurrent), form, wide(p.dtype), p.max_batch,
+    CAULK_TRY(plan_product(pass, our_extent(0, Tensor::kRecurrent), form, wide(p.dtype), p.max_batch,
                            &plan.recurrent));
-    return plan_product(pass, p.padded_extent(0, Tensor::kProjection), form, wide(p.dtype), p.max_batch,
+    return plan_product(pass, our_extent(0, Tensor::kProjection), form, wide(p.dtype), p.max_batch,
                         &plan.projection);
   }
 

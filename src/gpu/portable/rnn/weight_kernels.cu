@@ -7,22 +7,26 @@ namespace {
 
 constexpr int64_t kNoRow = -1;
 
-// The caller's row for one of ours.
-CAULK_DEVICE int64_t given_row(CellKind cell, RowOrder order, int64_t units, int64_t row) {
+// The caller's row for one of ours. By slot, we have no rows for a slot that the matrix does not feed.
+CAULK_DEVICE int64_t given_row(CellKind cell, GateLayout gates, RowOrder order, int64_t units, int64_t row) {
   if (order == RowOrder::kPlain) return row < units ? row : kNoRow;
-  const int64_t unit = row / slot_count(cell);
-  const auto slot = static_cast<int>(row % slot_count(cell));
-  const int gate = order == RowOrder::kInputSlots ? input_gate(cell, slot) : recurrent_gate(cell, slot);
+  const bool is_input = order == RowOrder::kInputSlots;
+  const bool by_unit = gates.order == GateOrder::kByUnit;
+  const int64_t unit = by_unit ? row / slot_count(cell) : row % gates.padded_hidden;
+  const auto slot =
+      static_cast<int>(by_unit ? row % slot_count(cell)
+                               : row / gates.padded_hidden + (is_input ? 0 : first_recurrent_slot(cell)));
+  const int gate = is_input ? input_gate(cell, slot) : recurrent_gate(cell, slot);
   return gate != kNoGate && unit < units ? gate * units + unit : kNoRow;
 }
 
 // Calls `body(offset in ours, offset in the caller's, elements there)` for each few elements of our matrix.
 template <class Body>
-CAULK_DEVICE void for_each_pack(CellKind cell, const MatrixMove& matrix, Body body) {
+CAULK_DEVICE void for_each_pack(CellKind cell, GateLayout gates, const MatrixMove& matrix, Body body) {
   for_each_element(matrix.padded_rows, matrix.padded_columns / kMovedElements,
                    [&](int64_t row, int64_t pack) {
                      const int64_t column = pack * kMovedElements;
-                     const int64_t given = given_row(cell, matrix.order, matrix.units, row);
+                     const int64_t given = given_row(cell, gates, matrix.order, matrix.units, row);
                      const bool exists = given != kNoRow && column < matrix.columns;
                      body(row * matrix.padded_columns + column, exists ? given * matrix.columns + column : 0,
                           exists ? matrix.columns - column : 0);
@@ -35,15 +39,15 @@ CAULK_KERNEL(kElementwiseThreads) pack(CAULK_PARAMS WeightPacking p) {
   const auto job = static_cast<int>(blockIdx.y);
   if (job < p.matrix_count) {
     const MatrixMove& matrix = p.matrices[job];
-    return for_each_pack(p.cell, matrix, [&](int64_t ours, int64_t given, int64_t count) {
+    return for_each_pack(p.cell, p.gates, matrix, [&](int64_t ours, int64_t given, int64_t count) {
       store_pack(load_pack<kMovedElements>(static_cast<const T*>(matrix.from) + given, count),
                  static_cast<T*>(matrix.to) + ours, kMovedElements);
     });
   }
   const BiasMerge& bias = p.biases[job - p.matrix_count];
-  for_each_element(1, slot_count(p.cell) * p.padded_hidden, [&](int64_t, int64_t column) {
+  for_each_element(1, slot_count(p.cell) * p.gates.padded_hidden, [&](int64_t, int64_t column) {
     const auto part = [&](const void* from, RowOrder order) -> Wide<T> {
-      const int64_t row = given_row(p.cell, order, p.hidden, column);
+      const int64_t row = given_row(p.cell, {GateOrder::kByUnit}, order, p.hidden, column);
       return from != nullptr && row != kNoRow ? widen(static_cast<const T*>(from)[row]) : 0;
     };
     static_cast<Wide<T>*>(bias.to)[column] =
@@ -53,7 +57,7 @@ CAULK_KERNEL(kElementwiseThreads) pack(CAULK_PARAMS WeightPacking p) {
 
 template <class T>
 CAULK_DEVICE void store_matrix_gradient(const GradientStore& p, const MatrixMove& matrix) {
-  for_each_pack(p.cell, matrix, [&](int64_t ours, int64_t given, int64_t count) {
+  for_each_pack(p.cell, p.gates, matrix, [&](int64_t ours, int64_t given, int64_t count) {
     T* to = static_cast<T*>(matrix.to) + given;
     Pack<Wide<T>, kMovedElements> sums{};
     if (matrix.from != nullptr)
@@ -92,7 +96,7 @@ CAULK_DEVICE Real sum_over_block(Real value) {
 // A block takes kSummedColumns columns at a time, with its threads spread down the rows.
 template <class T>
 CAULK_DEVICE void store_bias_gradients(const GradientStore& p, const BiasGradient& bias) {
-  const int64_t columns = slot_count(p.cell) * p.padded_hidden;
+  const int64_t columns = slot_count(p.cell) * p.gates.padded_hidden;
   const int64_t rows = bias.slot_sums != nullptr ? p.batch : 0;
   for (int64_t group = blockIdx.x; group < columns / kSummedColumns; group += gridDim.x) {
     const int64_t column = group * kSummedColumns + threadIdx.x % kSummedColumns;
@@ -103,7 +107,7 @@ CAULK_DEVICE void store_bias_gradients(const GradientStore& p, const BiasGradien
     }
     sum = sum_over_block(sum);
     const auto store = [&](void* to, RowOrder order) {
-      const int64_t row = given_row(p.cell, order, p.hidden, column);
+      const int64_t row = given_row(p.cell, {GateOrder::kByUnit}, order, p.hidden, column);
       if (threadIdx.x >= kSummedColumns || to == nullptr || row == kNoRow) return;
       T& value = static_cast<T*>(to)[row];
       value = narrow<T>(p.accumulates ? widen(value) + sum : sum);

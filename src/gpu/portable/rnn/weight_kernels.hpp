@@ -1,10 +1,11 @@
-// Between the caller's weights and ours: padded, with a row for each slot of each unit. One launch serves a
-// layer.
+// Between the caller's weights and ours: padded, with their rows in the order of a gate row's columns. One
+// launch serves a layer.
 #pragma once
 
 #include <cstddef>
 
 #include "base/dtype.hpp"
+#include "gpu/portable/rnn/gate_order.hpp"
 #include "gpu/vendor/kernel.hpp"
 #include "math/cell_kind.hpp"
 #include "ops/rnn/views.hpp"
@@ -32,7 +33,8 @@ struct MatrixMove {
 template <class BiasMove>
 struct WeightMoves {
   CellKind cell;
-  int64_t hidden, padded_hidden;
+  int64_t hidden;
+  GateLayout gates;
   int matrix_count;
   MatrixMove matrices[3 * rnn::kMaxDirections];
   BiasMove biases[rnn::kMaxDirections];

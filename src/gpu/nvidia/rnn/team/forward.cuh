@@ -14,27 +14,21 @@
 
 #include <type_traits>
 
-#include "gpu/nvidia/rnn/mailbox.cuh"
-#include "gpu/nvidia/rnn/team.cuh"
+#include "gpu/nvidia/rnn/team/mailbox.cuh"
+#include "gpu/nvidia/rnn/team/team.cuh"
 
-namespace caulk::gpu::nvidia {
+namespace caulk::gpu::nvidia::team {
 
 template <class Team>
-using OperandH = Operand<Team::kUnits / 32, Team::kRows>;
+using OperandH = Operand<typename Team::Arithmetic, Team::kUnits / span_terms(Team::kPrecision), Team::kRows>;
 
 // Gives the h that a step reads to the whole of a single block.
 template <class Team>
 struct BlockBroadcast {
-  using T = typename Team::T;
   OperandH<Team> buffers[2];
 
   CAULK_DEVICE void publish(int step, int unit, const float (&h)[Team::kRows]) {
-    auto& words = buffers[step & 1].words;
-    if constexpr (Team::kRows == 2) {
-      words[unit][lane_place()] = ptx::pack_pair<T>(h[0], h[1]);
-    } else {
-      reinterpret_cast<T*>(&words[unit / 2][lane_place()])[unit % 2] = narrow<T>(h[0]);
-    }
+    buffers[step & 1].write(unit, h);
   }
 
   CAULK_DEVICE const OperandH<Team>& receive(int step) {
@@ -50,21 +44,37 @@ struct BlockBroadcast {
 // The same for a cluster. Blocks start with different receivers, so that they do not queue at one.
 template <class Team>
 struct ClusterBroadcast : Mailbox<OperandH<Team>> {
+  // With one row a thread, a message holds two neighbouring units, whose two lanes share the sending. In fp32
+  // it always does, and with two rows each of those lanes sends one.
   CAULK_DEVICE void publish(int step, int unit, const float (&h)[Team::kRows]) {
-    // With one row a thread, a word holds two neighbouring units, whose two lanes share the sending.
-    constexpr int kSenders = Team::kRows == 2 ? 1 : 2;
-    const int sender = unit % kSenders;
-    uint32_t word;
-    if constexpr (Team::kRows == 2) {
-      word = ptx::pack_pair<typename Team::T>(h[0], h[1]);
+    OperandH<Team>& operand = this->message(step);
+    const bool is_second = unit % 2 == 1;
+    if constexpr (Team::Arithmetic::kIs16Bit && Team::kRows == 2) {
+      send_to_all(step, unit, &operand.words[unit][lane_place()], ptx::pack_pair<T>(h[0], h[1]));
     } else {
-      const float other = shuffle_xor(h[0], 4);
-      word = ptx::pack_pair<typename Team::T>(sender == 0 ? h[0] : other, sender == 0 ? other : h[0]);
+      const float own = is_second ? h[Team::kRows - 1] : h[0];
+      const float other = shuffle_xor(is_second ? h[0] : h[Team::kRows - 1], 4);
+      const float first = is_second ? other : own;
+      const float second = is_second ? own : other;
+      if constexpr (Team::Arithmetic::kIs16Bit) {
+        send_to_all(step, unit, &operand.words[unit / 2][lane_place()], ptx::pack_pair<T>(first, second));
+      } else {
+        const float pair[2] = {Team::Arithmetic::factor(first), Team::Arithmetic::factor(second)};
+        send_to_all(step, unit, operand.line_of(unit, unit % Team::kRows) + (unit & 2), pair);
+      }
     }
-    const uint32_t* place = &this->message(step).words[unit / kSenders][lane_place()];
+  }
+
+ private:
+  using T = typename Team::T;
+
+  template <class Value>
+  CAULK_DEVICE void send_to_all(int step, int unit, const uint32_t* place, const Value& value) {
+    constexpr int kSenders = 2 / Team::kRows;
     CAULK_UNROLL
     for (int i = 0; i < Team::kBlocks; i += kSenders) {
-      this->send(step, static_cast<unsigned>(Team::rank() + i + sender) % Team::kBlocks, place, word);
+      this->send(step, static_cast<unsigned>(Team::rank() + i + unit % kSenders) % Team::kBlocks, place,
+                 value);
     }
   }
 };
@@ -79,16 +89,20 @@ class ForwardThread {
   static constexpr int kRows = Team::kRows;
   static constexpr int kWarps = Team::kBlockUnits / 8;
   static constexpr int kBands = ceil_div(Cell::kSlots, 2);
-  static constexpr int kSpans = Team::kUnits / 32;
-  static constexpr int kDepth = feed_depth(kWarps * kLanes * kRows);
-  // As many as fit without a spill. With more than 8 warps, a thread has half the registers.
-  static constexpr int kMostInRegisters = kRows == 1 ? 44 : (kWarps > 8 ? 13 : 38);
+  static constexpr int kSpans = Team::kUnits / span_terms(Team::kPrecision);
+  static constexpr int kDepth = Team::feed_depth(kWarps * kLanes * kRows);
+  // As many as fit without a spill. With more than 8 warps, a thread has fewer registers.
+  static constexpr int kMostInRegisters =
+      Team::Arithmetic::kIs16Bit
+          ? (kRows == 1 ? 44 : (kWarps > 8 ? 13 : 38))
+          : (kWarps > 8 ? 20 : 42) - 4 * (kRows - 1) - (Team::Arithmetic::kIsSplit ? 4 : 0);
   using Weights = ResidentWeights<kBands, kSpans, kWarps * kLanes, kMostInRegisters>;
-  using Inputs = Feed<kDepth, kRows, kWarps * kLanes>;
+  using Inputs = Feed<Team, kDepth, kRows, kWarps * kLanes>;
 
  public:
   using Sweep = rnn::ForwardSweep;
-  static constexpr FragmentOrder kOrder{false, kRows, Team::kBlocks, kWarps, kBands, kSpans};
+  static constexpr FragmentOrder kOrder{Team::kPrecision, Terms::kSources, kRows, Team::kBlocks,
+                                        kWarps,           kBands,          kSpans};
 
   struct Shared {
     std::conditional_t<Team::kIsCluster, ClusterBroadcast<Team>, BlockBroadcast<Team>> h;
@@ -145,7 +159,7 @@ class ForwardThread {
     CAULK_UNROLL
     for (int j = 0; j < kRows; ++j) {
       const bool loads = has_row(j) && !sweep_.time.is_cut(0, Team::row(j));
-      states_[j] = loads ? Team::load_states(sweep_.from, shape_.hidden, j, unit_) : State{};
+      states_[j] = loads ? load_states<T, State>(sweep_.from, Team::row(j), shape_.hidden, unit_) : State{};
     }
     publish(0);
   }
@@ -169,7 +183,7 @@ class ForwardThread {
     // A cluster has time to spare while h travels; a block only while its tensor cores work.
     PackedSlots input[kRows];
     if constexpr (Team::kIsCluster) take_input(step, input);
-    weights_.template multiply<T>(shared_.h.receive(step), 0, sums);
+    weights_.multiply(shared_.h.receive(step), 0, sums);
     if constexpr (!Team::kIsCluster) take_input(step, input);
 
     Slots slots[kRows];
@@ -213,7 +227,7 @@ class ForwardThread {
   CAULK_DEVICE void end() const {
     CAULK_UNROLL
     for (int j = 0; j < kRows; ++j) {
-      if (has_row(j)) Team::store_states(states_[j], sweep_.to, shape_.hidden, j, unit_);
+      if (has_row(j)) store_states<T>(states_[j], sweep_.to, Team::row(j), shape_.hidden, unit_);
     }
   }
 
@@ -239,4 +253,4 @@ class ForwardThread {
   const int to_h_ = pinned(shape_.record_h_offset + offset_of<T>() - offset_of<PackedSlots>());
 };
 
-}  // namespace caulk::gpu::nvidia
+}  // namespace caulk::gpu::nvidia::team

@@ -1,4 +1,4 @@
-// The host's view of the resident kernels, which keep the recurrent weights on chip for a whole sweep.
+// The host's view of the team kernels, which keep the recurrent weights on chip for a whole sweep.
 //
 // A team, which is one block or one cluster, takes a tile of 4 or 8 rows through every step. Teams never wait
 // for each other.
@@ -7,17 +7,15 @@
 #include <array>
 #include <cstddef>
 
-#include "base/dtype.hpp"
+#include "gpu/nvidia/rnn/precision.hpp"
 #include "gpu/vendor/kernel.hpp"
 #include "math/cell_kind.hpp"
 #include "ops/rnn/views.hpp"
 
-namespace caulk::gpu::nvidia {
+namespace caulk::gpu::nvidia::team {
 
 // A sweep keeps its lengths and resets in shared memory, four bytes a step.
 inline constexpr int kMaxSweepSteps = 4096;
-inline constexpr int kMaxBlockUnits = 128;
-inline constexpr int kMaxClusterUnits = 512;
 
 // The grid's x axis takes the teams, and its y axis the directions.
 template <class Sweep>
@@ -29,9 +27,13 @@ struct SweepParams {
   int batch;
 };
 
+// What a product sums over: forward all of h, and backward a block's own units or, if they have four, slots.
+enum class Terms : std::uint8_t { kSources, kUnits, kSlots };
+
 // How a kernel wants the recurrent matrix cut into mma fragments; product.cuh explains the words.
 struct FragmentOrder {
-  bool transposed;  // for backward
+  Precision precision;
+  Terms terms;
   int rows_per_thread;
   int blocks, warps;
   int bands, spans;  // of a warp
@@ -54,15 +56,20 @@ struct SweepKernels {
   SweepKernel<Sweep> short_tiles, tall_tiles;
 };
 
-struct ResidentKernels {
+struct Kernels {
   SweepKernels<rnn::ForwardSweep> forward;
   SweepKernels<rnn::BackwardSweep> backward;
 };
 
-// Each gives the smallest of its family that holds `hidden` units, for a 16-bit type.
-ResidentKernels block_kernels(Dtype dtype, CellKind cell, int64_t hidden);
-ResidentKernels cluster_kernels(Dtype dtype, CellKind cell, int64_t hidden);       // 8 warps a block
-ResidentKernels wide_cluster_kernels(Dtype dtype, CellKind cell, int64_t hidden);  // 4, in twice the blocks
+// The largest hidden size that each family holds.
+constexpr int most_block_units(Precision precision) { return is_16_bit(precision) ? 128 : 96; }
+constexpr int most_cluster_units(Precision precision) { return is_16_bit(precision) ? 512 : 0; }
+constexpr int most_wide_cluster_units(Precision precision) { return is_16_bit(precision) ? 512 : 384; }
+
+// Each gives the smallest of its family that holds `hidden` units.
+Kernels block_kernels(Precision precision, CellKind cell, int64_t hidden);
+Kernels cluster_kernels(Precision precision, CellKind cell, int64_t hidden);       // 8 warps a block
+Kernels wide_cluster_kernels(Precision precision, CellKind cell, int64_t hidden);  // 4, in twice the blocks
 
 // One item for each lane's part of each fragment; the grid's y axis takes the directions.
 struct FragmentPacking {
@@ -73,6 +80,6 @@ struct FragmentPacking {
   int hidden;
 };
 
-Kernel<FragmentPacking> fragment_packing_kernel();
+Kernel<FragmentPacking> fragment_packing_kernel(Precision precision);
 
-}  // namespace caulk::gpu::nvidia
+}  // namespace caulk::gpu::nvidia::team

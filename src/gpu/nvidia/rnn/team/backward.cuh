@@ -15,10 +15,10 @@
 #include <numeric>
 #include <type_traits>
 
-#include "gpu/nvidia/rnn/mailbox.cuh"
-#include "gpu/nvidia/rnn/team.cuh"
+#include "gpu/nvidia/rnn/team/mailbox.cuh"
+#include "gpu/nvidia/rnn/team/team.cuh"
 
-namespace caulk::gpu::nvidia {
+namespace caulk::gpu::nvidia::team {
 
 // Takes the product of each turn to the next. In a single block, each result is already where it is needed.
 template <class Team>
@@ -30,10 +30,10 @@ struct BlockShares {
 
   CAULK_DEVICE explicit BlockShares(Shared& /*shared*/) {}
 
-  template <class Weights, class Terms>
-  CAULK_DEVICE void multiply(const Weights& weights, const Terms& terms, int /*turn*/) {
+  template <class Weights, class Operand>
+  CAULK_DEVICE void multiply(const Weights& weights, const Operand& terms, int /*turn*/) {
     results = {};
-    weights.template multiply<typename Team::T>(terms, 0, results.at);
+    weights.multiply(terms, 0, results.at);
   }
 
   CAULK_DEVICE void receive(int /*turn*/, float (&dh)[2 * Team::kRows]) const {
@@ -68,8 +68,8 @@ struct ClusterShares {
   }
 
   // Two bands at a time, so that the first are on their way while the rest are computed.
-  template <class Weights, class Terms>
-  CAULK_DEVICE void multiply(const Weights& weights, const Terms& terms, int turn) {
+  template <class Weights, class Operand>
+  CAULK_DEVICE void multiply(const Weights& weights, const Operand& terms, int turn) {
     CAULK_UNROLL
     for (int band = 0; band + 2 <= kBands; band += 2) multiply_some<2>(weights, terms, band, turn);
     if constexpr (kBands % 2 == 1) multiply_some<1>(weights, terms, kBands - 1, turn);
@@ -92,10 +92,10 @@ struct ClusterShares {
   CAULK_DEVICE void close() { mailbox.close(); }
 
  private:
-  template <int kCount, class Weights, class Terms>
-  CAULK_DEVICE void multiply_some(const Weights& weights, const Terms& terms, int first_band, int turn) {
+  template <int kCount, class Weights, class Operand>
+  CAULK_DEVICE void multiply_some(const Weights& weights, const Operand& terms, int first_band, int turn) {
     float results[kCount][2][kRows] = {};
-    weights.template multiply<typename Team::T>(terms, first_band, results);
+    weights.multiply(terms, first_band, results);
     send(results, first_band, turn + 1);
   }
 
@@ -133,20 +133,30 @@ class BackwardThread {
   static constexpr int kCells = kThreadUnits * kRows;  // each row of the first unit, then of the second
   static constexpr int kWarps = Team::kBlockUnits / (8 * kThreadUnits);
   static constexpr int kBands = Team::kUnits / 16 / kWarps;
-  static constexpr int kSpans = Team::kBlockUnits / 8;
-  static constexpr int kDepth = feed_depth(kWarps * kLanes * kCells);
-  using Weights = ResidentWeights<kBands, kSpans, kWarps * kLanes, kRows == 1 ? 42 : 40>;
+  static constexpr int kSpans = Team::kBlockUnits * Cell::kSlots / span_terms(Team::kPrecision);
+  static constexpr int kDepth = Team::feed_depth(kWarps * kLanes * kCells);
+  // As many as fit without a spill.
+  static constexpr int kMostInRegisters = Team::Arithmetic::kIs16Bit
+                                              ? (kRows == 1 ? 42 : 40)
+                                              : 40 - 2 * kCells - (Team::Arithmetic::kIsSplit ? 4 : 0);
+  using Weights = ResidentWeights<kBands, kSpans, kWarps * kLanes, kMostInRegisters>;
   using Shares = std::conditional_t<Team::kIsCluster, ClusterShares<Team>, BlockShares<Team>>;
-  using Terms = Operand<kSpans, kRows>;
+  using Gradients = Operand<typename Team::Arithmetic, kSpans, kRows>;
   // For each cell, an entry for its slots, and one for its recorded state and its dy.
-  using Inputs = Feed<kDepth, 2 * kCells, kWarps * kLanes>;
+  using Inputs = Feed<Team, kDepth, 2 * kCells, kWarps * kLanes>;
 
  public:
   using Sweep = rnn::BackwardSweep;
-  static constexpr FragmentOrder kOrder{true, kRows, Team::kBlocks, kWarps, kBands, kSpans};
+  static constexpr FragmentOrder kOrder{Team::kPrecision,
+                                        Cell::kSlots == 1 ? Terms::kUnits : Terms::kSlots,
+                                        kRows,
+                                        Team::kBlocks,
+                                        kWarps,
+                                        kBands,
+                                        kSpans};
 
   struct Shared {
-    Terms terms[2];
+    Gradients terms[2];
     typename Shares::Shared shares;
     typename Weights::Shared weights;
     typename Inputs::Shared inputs;
@@ -166,6 +176,7 @@ class BackwardThread {
 
   CAULK_DEVICE void run() {
     shared_.schedule.fill(sweep_.time, batch_, true);
+    CAULK_UNROLL_BY(1)
     for (int turn = 0; turn < kDepth; ++turn) request_inputs(turn);
     begin();
     shares_.open();
@@ -217,10 +228,7 @@ class BackwardThread {
     inputs_.wait();
     CAULK_UNROLL
     for (int cell = 0; cell < kCells; ++cell) {
-      const auto packed = inputs_.template take<PackedSlots>(2 * cell, 0, first_unit_);
-      Slots slots;
-      CAULK_UNROLL
-      for (int s = 0; s < Cell::kSlots; ++s) slots.at[s] = widen(packed.at[s]);
+      const Slots slots = widen_slots<Cell>(inputs_.template take<PackedSlots>(2 * cell, 0, first_unit_));
       const float recorded =
           kReadsState ? widen(inputs_.template take<Recorded>(2 * cell + 1, 0, first_unit_)) : 0;
       slopes_[cell] = Cell::slopes(Cell::unfolded(slots), {recorded, recorded});
@@ -233,9 +241,9 @@ class BackwardThread {
   CAULK_DEVICE void begin() {
     CAULK_UNROLL
     for (int cell = 0; cell < kCells; ++cell) {
-      carried_[cell] = has_row(cell)
-                           ? Team::load_states(sweep_.from, shape_.hidden, cell % kRows, unit_of(cell))
-                           : State{};
+      carried_[cell] = has_row(cell) ? load_states<T, State>(sweep_.from, Team::row(cell % kRows),
+                                                             shape_.hidden, unit_of(cell))
+                                     : State{};
     }
   }
 
@@ -252,7 +260,7 @@ class BackwardThread {
       carried_[cell] = flags_.is_active(cell % kRows) ? result.previous : incoming;
     }
 
-    Terms& terms = shared_.terms[turn & 1];
+    Gradients& terms = shared_.terms[turn & 1];
     write_terms(gradients, terms);
     sync_block();
     shares_.multiply(weights_, terms, turn);
@@ -267,18 +275,33 @@ class BackwardThread {
     gradients_.advance();
   }
 
-  // Slot s of a span's unit g is term `8 (s / 2) + g` of half `s % 2`. Slots that the cell lacks are zero.
-  CAULK_DEVICE void write_terms(const Slots (&gradients)[kCells], Terms& terms) const {
+  // In 16-bit, slot s of a span's unit g is term `8 (s / 2) + g` of half `s % 2`. In fp32 a unit is four
+  // terms.
+  CAULK_DEVICE void write_terms(const Slots (&gradients)[kCells], Gradients& terms) const {
     CAULK_UNROLL
     for (int u = 0; u < kThreadUnits; ++u) {
-      const auto slot = [&](int s, int j) {
-        return s < Cell::kSlots ? gradients[u * kRows + j].at[s % Cell::kSlots] : 0;
-      };
-      auto* words = &terms.words[(warp_index() * kThreadUnits + u) * kRows * 16 + lane_group()];
-      CAULK_UNROLL
-      for (int s = 0; s < 4; s += 2 / kRows) {
-        words[s % 2 * 16 + s / 2 * 8][lane_place()] =
-            ptx::pack_pair<T>(slot(s, 0), kRows == 2 ? slot(s, kRows - 1) : slot(s + 1, 0));
+      const auto slot = [&](int s, int j) { return gradients[u * kRows + j].at[s]; };
+      const int group = warp_index() * kThreadUnits + u;
+      if constexpr (Cell::kSlots == 1) {
+        float values[kRows];
+        CAULK_UNROLL
+        for (int j = 0; j < kRows; ++j) values[j] = slot(0, j);
+        terms.write(group * 8 + lane_group(), values);
+      } else if constexpr (Team::Arithmetic::kIs16Bit) {
+        auto* words = &terms.words[group * kRows * 16 + lane_group()];
+        CAULK_UNROLL
+        for (int s = 0; s < 4; s += 2 / kRows) {
+          words[s % 2 * 16 + s / 2 * 8][lane_place()] =
+              ptx::pack_pair<T>(slot(s, 0), kRows == 2 ? slot(s, kRows - 1) : slot(s + 1, 0));
+        }
+      } else {
+        CAULK_UNROLL
+        for (int j = 0; j < kRows; ++j) {
+          PackedSlots line;
+          CAULK_UNROLL
+          for (int s = 0; s < 4; ++s) line.at[s] = Team::Arithmetic::factor(slot(s, j));
+          *reinterpret_cast<PackedSlots*>(terms.line_of((group * 8 + lane_group()) * 4, j)) = line;
+        }
       }
     }
   }
@@ -292,14 +315,10 @@ class BackwardThread {
       if (!has_place(cell)) continue;
       const int j = cell % kRows;
       const State state{carried_[cell].h + dh[cell], carried_[cell].c};
-      Team::store_states(sweep_.time.is_cut(0, Team::row(j)) ? State{} : state, sweep_.to, shape_.hidden, j,
-                         unit_of(cell));
-
-      const int64_t index = int64_t{Team::row(j)} * shape_.padded_hidden + unit_of(cell);
-      Slots sums = sweep_.adds_to_slot_sums ? load_slots<float, Cell>(sweep_.slot_sums, index) : Slots{};
-      CAULK_UNROLL
-      for (int s = 0; s < Cell::kSlots; ++s) sums.at[s] += j == 0 ? sums_[cell / kRows].at[s] : 0;
-      store_slots<float, Cell>(sums, sweep_.slot_sums, index);
+      store_states<T>(sweep_.time.is_cut(0, Team::row(j)) ? State{} : state, sweep_.to, Team::row(j),
+                      shape_.hidden, unit_of(cell));
+      add_slot_sums<Cell>(j == 0 ? sums_[cell / kRows] : Slots{}, sweep_,
+                          int64_t{Team::row(j)} * shape_.padded_hidden + unit_of(cell));
     }
   }
 
@@ -329,4 +348,4 @@ class BackwardThread {
                                      steps_ - 1, -1};
 };
 
-}  // namespace caulk::gpu::nvidia
+}  // namespace caulk::gpu::nvidia::team

@@ -13,7 +13,7 @@
 
 #include "gpu/nvidia/ptx.cuh"
 
-namespace caulk::gpu::nvidia {
+namespace caulk::gpu::nvidia::team {
 
 template <class Message>
 struct Mailbox {
@@ -56,4 +56,4 @@ struct Mailbox {
   CAULK_DEVICE uint32_t barrier(int number) const { return ptx::address_of(&barriers[number & 1]); }
 };
 
-}  // namespace caulk::gpu::nvidia
+}  // namespace caulk::gpu::nvidia::team

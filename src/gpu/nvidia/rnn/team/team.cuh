@@ -6,24 +6,22 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #include "gpu/nvidia/ptx.cuh"
-#include "gpu/nvidia/rnn/product.cuh"
-#include "gpu/nvidia/rnn/resident.hpp"
+#include "gpu/nvidia/rnn/team/kernels.hpp"
+#include "gpu/nvidia/rnn/team/product.cuh"
 #include "gpu/portable/rnn/cell.cuh"
 
-namespace caulk::gpu::nvidia {
+namespace caulk::gpu::nvidia::team {
 
-// As exact as 16-bit gates are, at one special-function instruction each.
-struct FastMath : ExactMath<float> {
-  static CAULK_DEVICE float tanh(float x) { return ptx::tanh_approx(x); }
-  static CAULK_DEVICE float sigmoid(float x) { return fmaf(0.5F, tanh(0.5F * x), 0.5F); }
-};
-
-template <class Element, CellKind kCellKind, int kUnitCount, int kBlockCount, int kRowsPerThread>
+template <Precision kPrecisionOfProduct, CellKind kCellKind, int kUnitCount, int kBlockCount,
+          int kRowsPerThread>
 struct Team {
-  using T = Element;
-  using Cell = gpu::Cell<kCellKind, FastMath>;
+  static constexpr Precision kPrecision = kPrecisionOfProduct;
+  using Arithmetic = nvidia::Arithmetic<kPrecision>;
+  using T = typename Arithmetic::T;
+  using Cell = gpu::Cell<kCellKind, typename Arithmetic::Math>;
   using PackedSlots = Pack<T, Cell::kSlots>;
   static constexpr CellKind kKind = kCellKind;
   static constexpr int kUnits = kUnitCount;
@@ -39,20 +37,16 @@ struct Team {
     return static_cast<int>(blockIdx.x / kBlocks) * 4 * kRows + lane_place() + 4 * j;
   }
 
-  static CAULK_DEVICE typename Cell::State load_states(const rnn::ConstStates& states, int hidden, int j,
-                                                       int unit) {
-    return {load_state<T>(states.h, row(j), hidden, unit), load_state<T>(states.c, row(j), hidden, unit)};
-  }
-
-  static CAULK_DEVICE void store_states(typename Cell::State state, const rnn::States& states, int hidden,
-                                        int j, int unit) {
-    store_state<T>(state.h, states.h, row(j), hidden, unit);
-    store_state<T>(state.c, states.c, row(j), hidden, unit);
+  // Deep enough to cover the latency of memory. A step takes longer in fp32, and the more cells a block has.
+  static constexpr int feed_depth(int block_cells) {
+    return Arithmetic::kIs16Bit && block_cells <= 256 ? 8 : 4;
   }
 
   // As they lie in a gate row, rounded two at a time.
   static CAULK_DEVICE auto pack_slots(const typename Cell::Slots& slots) {
-    if constexpr (Cell::kSlots == 4) {
+    if constexpr (Cell::kSlots == 4 && !Arithmetic::kIs16Bit) {
+      return float4{slots.at[0], slots.at[1], slots.at[2], slots.at[3]};
+    } else if constexpr (Cell::kSlots == 4) {
       return uint2{ptx::pack_pair<T>(slots.at[0], slots.at[1]), ptx::pack_pair<T>(slots.at[2], slots.at[3])};
     } else {
       return narrow<T>(slots.at[0]);
@@ -120,17 +114,16 @@ class Walker {
   int64_t stride_;
 };
 
-// Deep enough to cover the latency of memory: the more cells a block has, the longer a step takes.
-constexpr int feed_depth(int block_cells) { return block_cells <= 256 ? 8 : 4; }
-
-// A thread's inputs for the next kDepth turns, on their way from global memory: kEntries of two words for
-// each. The thread takes a turn's inputs, asks for a later turn's in their place, and moves on. It takes only
-// what it asked for itself, so waiting for its own copies is enough.
-template <int kDepth, int kEntries, int kThreads>
+// A thread's inputs for the next kDepth turns, on their way from global memory: kEntries for each, of two
+// words or of a cell's slots. The thread takes a turn's inputs, asks for a later turn's in their place, and
+// moves on. It takes only what it asked for itself, so waiting for its own copies is enough.
+template <class Team, int kDepth, int kEntries, int kThreads>
 class Feed {
+  using Entry = std::conditional_t<sizeof(typename Team::PackedSlots) == 16, uint4, uint2>;
+
  public:
   struct Shared {
-    uint2 entries[kDepth][kEntries][kThreads];
+    Entry entries[kDepth][kEntries][kThreads];
   };
 
   CAULK_DEVICE explicit Feed(Shared& shared)
@@ -162,14 +155,14 @@ class Feed {
   }
 
  private:
-  static constexpr int kStageBytes = kEntries * kThreads * 8;
+  static constexpr int kStageBytes = kEntries * kThreads * sizeof(Entry);
 
   CAULK_DEVICE std::byte* place(int entry, int word) const {
-    return mine_ + stage_ + entry * kThreads * 8 + word * 4;
+    return mine_ + stage_ + entry * kThreads * sizeof(Entry) + word * 4;
   }
 
   std::byte* mine_;
   int stage_ = 0;
 };
 
-}  // namespace caulk::gpu::nvidia
+}  // namespace caulk::gpu::nvidia::team

@@ -1,0 +1,93 @@
+// What a Precision means to a kernel: its element, its activations, and its product of two fragments.
+#pragma once
+
+#include <type_traits>
+
+#include "gpu/nvidia/ptx.cuh"
+#include "gpu/nvidia/rnn/precision.hpp"
+#include "gpu/portable/rnn/cell.cuh"
+
+namespace caulk::gpu::nvidia {
+
+inline constexpr int kLanes = 32;
+
+CAULK_DEVICE int lane_index() { return static_cast<int>(threadIdx.x) % kLanes; }
+CAULK_DEVICE int warp_index() { return static_cast<int>(threadIdx.x) / kLanes; }
+CAULK_DEVICE int lane_group() { return lane_index() / 4; }
+CAULK_DEVICE int lane_place() { return lane_index() % 4; }
+
+// As exact as 16-bit gates are, at one special-function instruction each.
+struct FastMath : ExactMath<float> {
+  static CAULK_DEVICE float tanh(float x) { return ptx::tanh_approx(x); }
+  static CAULK_DEVICE float sigmoid(float x) { return fmaf(0.5F, tanh(0.5F * x), 0.5F); }
+};
+
+// Within a few units in the last place, without the branches of a division or of the library's tanh.
+struct BranchlessMath : ExactMath<float> {
+  static CAULK_DEVICE float sigmoid(float x) { return logistic(x * -kLog2E); }
+
+  // Near zero the exponential's form would cancel, so there it is the series.
+  static CAULK_DEVICE float tanh(float x) {
+    const float square = x * x;
+    const float tail =
+        fmaf(fmaf(fmaf(62.0F / 2835, square, -17.0F / 315), square, 2.0F / 15), square, -1.0F / 3);
+    const float near = fmaf(x * square, tail, x);
+    const float far = fmaf(-2, logistic(x * (2 * kLog2E)), 1);
+    return ptx::select(square < 0.125F, near, far);
+  }
+
+ private:
+  static constexpr float kLog2E = 1.442695041F;
+  static CAULK_DEVICE float logistic(float power) {
+    return ptx::reciprocal_approx(1 + ptx::exp2_approx(power));
+  }
+};
+
+// What tensor cores ignore of an fp32 word is its remainder.
+inline constexpr uint32_t kTf32Bits = 0xFFFFE000;
+
+CAULK_DEVICE uint32_t remainder_of(uint32_t word, uint32_t taken = kTf32Bits) {
+  return __float_as_uint(__uint_as_float(word) - __uint_as_float(word & taken));
+}
+CAULK_DEVICE uint2 remainder_of(uint2 b, uint32_t taken = kTf32Bits) {
+  return {remainder_of(b.x, taken), remainder_of(b.y, taken)};
+}
+CAULK_DEVICE uint4 remainder_of(uint4 a, uint32_t taken = kTf32Bits) {
+  return {remainder_of(a.x, taken), remainder_of(a.y, taken), remainder_of(a.z, taken),
+          remainder_of(a.w, taken)};
+}
+
+template <Precision kPrecision>
+struct Arithmetic {
+  static constexpr bool kIs16Bit = is_16_bit(kPrecision);
+  static constexpr bool kIsSplit = kPrecision == Precision::kSplitTf32;
+  static constexpr int kSpanTerms = span_terms(kPrecision);
+  using T =
+      std::conditional_t<kIs16Bit, std::conditional_t<kPrecision == Precision::kHalf, Half, BFloat16>, float>;
+  using Math = std::conditional_t<kIs16Bit, FastMath, BranchlessMath>;
+
+  // A factor of the product, rounded to nearest where the tensor cores would cut it short.
+  static CAULK_DEVICE T factor(float value) {
+    if constexpr (kPrecision == Precision::kTf32) value = ptx::round_to_tf32(value);
+    return narrow<T>(value);
+  }
+
+  static CAULK_DEVICE T weight(T given) {
+    if constexpr (kIs16Bit)
+      return given;
+    else
+      return factor(given);
+  }
+
+  // d += a b. The product of both remainders is too small to count.
+  static CAULK_DEVICE void multiply(float (&d)[4], const uint4& a, const uint2& b,
+                                    uint32_t taken = kTf32Bits) {
+    if constexpr (kIsSplit) {
+      ptx::mma<T>(d, remainder_of(a, taken), b);
+      ptx::mma<T>(d, a, remainder_of(b));
+    }
+    ptx::mma<T>(d, a, b);
+  }
+};
+
+}  // namespace caulk::gpu::nvidia

@@ -1,0 +1,164 @@
+// The backward sweep of a crew. Turn n takes the nth step from the end.
+//
+// Work: each thread finds the gradients of one unit's gates in one row, and sends them. A block multiplies
+// one part of all those, so that it reads no more than it does forward, and has then a share of the gradient
+// of its own and its neighbours' h. With several tiles, one's shares travel during the next one's product.
+//
+// Data: the gradients of the states stay in shared memory, in fp32, where each thread reads only what it
+// wrote.
+//
+// Synchronisation: a block's product of turn n + 2 follows its receiving every neighbour's share of n + 1,
+// sent after that neighbour took its shares of n. Gradients for turn n + 2 follow the neighbours' products of
+// n + 1, which between them hold what every block sent after its product of n.
+#pragma once
+
+#include "gpu/nvidia/rnn/grid/cells.cuh"
+#include "gpu/nvidia/rnn/grid/product.cuh"
+
+namespace caulk::gpu::nvidia::grid {
+
+template <Precision kPrecision, CellKind kKind>
+class BackwardThread {
+  using Arithmetic = nvidia::Arithmetic<kPrecision>;
+  using T = typename Arithmetic::T;
+  using Cell = gpu::Cell<kKind, typename Arithmetic::Math>;
+  using State = typename Cell::State;
+  using Slots = typename Cell::Slots;
+  // The one part of the previous state that the cell's slopes need, if any.
+  using Recorded = std::conditional_t<Cell::kHasC, float, T>;
+  static constexpr int kGates = gate_count(kKind);
+  using Recurrence = Product<Arithmetic, kGates>;
+
+ public:
+  using Sweep = rnn::BackwardSweep;
+
+  struct Shared {
+    typename Recurrence::Shared product;
+    typename Outbox<Arithmetic, kGates>::Shared outbox;
+    State carried[kMostTiles][kThreads];
+  };
+
+  CAULK_DEVICE BackwardThread(const Params<Sweep>& p, Shared& shared, uint4* shared_weights)
+      : job_(p),
+        sweep_(p.sweeps[job_.direction]),
+        shape_(p.shape),
+        shared_(shared),
+        product_(p, job_, shared.product, shared_weights),
+        outbox_(shared.outbox, p.crew),
+        shares_(p.crew) {}
+
+  CAULK_DEVICE void run() {
+    for (int tile = 0; job_.has_tile(tile); ++tile) {
+      carried(tile) = job_.has_cell(tile)
+                          ? load_states<T, State>(sweep_.from, job_.row(tile), shape_.hidden, crew_unit())
+                          : State{};
+    }
+    // The cells of one turn take the product of the turn before, and the first turn's take none.
+    Place multiplied{-1, kGates > 1 && job_.has_tile(1) ? 1 : 0};
+    for (Place due{0, 0}; due.turn <= steps(); due = after(due), multiplied = after(multiplied)) {
+      const Inputs inputs = read_inputs(due);
+      if (multiplied.turn >= 0 && multiplied.turn < steps()) {
+        shares_.send(job_.message(multiplied.turn, multiplied.tile), job_.has_cell(multiplied.tile),
+                     product_.multiply(multiplied.turn, multiplied.tile));
+      }
+      retreat(due, inputs);
+    }
+    for (int tile = 0; has_place(tile); ++tile) end(tile);
+  }
+
+ private:
+  struct Place {
+    int turn;
+    int tile;
+  };
+
+  struct Inputs {
+    Pack<T, Cell::kSlots> slots;
+    Recorded recorded;
+    T dy;
+    Marks marks;
+  };
+
+  CAULK_DEVICE Place after(Place place) const {
+    return job_.has_tile(place.tile + 1) ? Place{place.turn, place.tile + 1} : Place{place.turn + 1, 0};
+  }
+  CAULK_DEVICE int steps() const { return static_cast<int>(sweep_.time.steps); }
+  CAULK_DEVICE int step_of(Place place) const { return steps() - 1 - place.turn; }
+  CAULK_DEVICE State& carried(int tile) const { return shared_.carried[tile][threadIdx.x]; }
+  // Whether gate rows have a place for the cell.
+  CAULK_DEVICE bool has_place(int tile) const {
+    return job_.has_cell(tile) && crew_unit() < shape_.padded_hidden;
+  }
+
+  template <class Value>
+  CAULK_DEVICE Value read(const rnn::ConstSequence& sequence, int offset, Place place) const {
+    const std::byte* mine = sequence.at(static_cast<uint32_t>(step_of(place)), job_.row(place.tile)) +
+                            offset + crew_unit() * sizeof(Value);
+    ptx::prefetch_if(step_of(place) >= kPrefetchSteps, mine - kPrefetchSteps * sequence.step_stride);
+    return *rnn::as<Value>(mine);
+  }
+
+  // Past the last turn, and outside the network, they are those of a padded step.
+  CAULK_DEVICE Inputs read_inputs(Place place) const {
+    Inputs inputs{};
+    if (step_of(place) < 0 || !job_.has_cell(place.tile) || crew_unit() >= shape_.hidden) return inputs;
+    inputs.marks = Marks::read(sweep_.time, step_of(place), job_.row(place.tile));
+    if (saved_slots_layout(shape_, kGateOrder).order == GateOrder::kByUnit) {
+      inputs.slots = read<Pack<T, Cell::kSlots>>(sweep_.slots, 0, place);
+    } else {
+      CAULK_UNROLL
+      for (int s = 0; s < Cell::kSlots; ++s)
+        inputs.slots.at[s] = read<T>(sweep_.slots, s * shape_.padded_hidden * sizeof(T), place);
+    }
+    if (Cell::kHasC || Cell::kReadsH)
+      inputs.recorded = read<Recorded>(sweep_.records,
+                                       Cell::kHasC ? shape_.record_c_offset : shape_.record_h_offset, place);
+    if (sweep_.dy) inputs.dy = read<T>(sweep_.dy, 0, place);
+    return inputs;
+  }
+
+  // A padded step's inputs may hold anything, so nothing that comes of them is kept.
+  CAULK_DEVICE void retreat(Place place, const Inputs& inputs) {
+    const int step = step_of(place);
+    const bool is_active = inputs.marks.is_active;
+    const float recorded = widen(inputs.recorded);
+    const auto slopes = Cell::slopes(Cell::unfolded(widen_slots<Cell>(inputs.slots)), {recorded, recorded});
+    State incoming = carried(place.tile);
+
+    if (place.turn > 0)
+      incoming.h += shares_.receive(job_.message(place.turn - 1, place.tile), job_.has_cell(place.tile));
+    const State passed = inputs.marks.passes ? incoming : State{};
+    const auto result = Cell::retreat(slopes, {passed.h + widen(inputs.dy), passed.c});
+    const Slots gradients = is_active ? result.slots : Slots{};
+    carried(place.tile) = is_active ? result.previous : incoming;
+    if (step < 0) return;
+    outbox_.send(job_.message(place.turn, place.tile), job_.has_cell(place.tile),
+                 gradients.at + first_recurrent_slot(kKind));
+
+    if (!has_place(place.tile)) return;
+    store_slots<T, Cell>(gradients, sweep_.gradients.at(static_cast<uint32_t>(step), job_.row(place.tile)),
+                         crew_unit(), {kGateOrder, shape_.padded_hidden});
+    CAULK_UNROLL
+    for (int s = 0; s < Cell::kSlots; ++s) sums_.at[s] += gradients.at[s];
+  }
+
+  // A thread's sums cover all its rows, and go to the first.
+  CAULK_DEVICE void end(int tile) const {
+    const uint32_t row = job_.row(tile);
+    store_states<T>(sweep_.time.is_cut(0, row) ? State{} : carried(tile), sweep_.to, row, shape_.hidden,
+                    crew_unit());
+    add_slot_sums<Cell>(tile == 0 ? sums_ : Slots{}, sweep_,
+                        int64_t{row} * shape_.padded_hidden + crew_unit());
+  }
+
+  const Job job_;
+  const Sweep& sweep_;
+  const rnn::CellShape& shape_;
+  Shared& shared_;
+  Recurrence product_;
+  Outbox<Arithmetic, kGates> outbox_;
+  Shares<kGates> shares_;
+  Slots sums_{};
+};
+
+}  // namespace caulk::gpu::nvidia::grid

@@ -1,0 +1,158 @@
+// Messages between a crew's blocks, through L2, with no barrier or fence: either would cost a second trip.
+//
+// Every word is written and read whole, and carries in its lowest bit a tag that says whose turn it is from.
+// A receiver reads until the tag is right. Message n lies in buffer n % 2, and the tag flips each time that a
+// buffer is used again, so the word of message n - 2 is never mistaken for it. A word is overwritten only by
+// a thread that has received, at first or second hand, something sent after every read of it.
+#pragma once
+
+#include "gpu/nvidia/rnn/arithmetic.cuh"
+#include "gpu/nvidia/rnn/grid/kernels.hpp"
+
+namespace caulk::gpu::nvidia::grid {
+
+// A thread's cell of a tile.
+CAULK_DEVICE int cell_row() { return static_cast<int>(threadIdx.x / kBlockUnits); }
+CAULK_DEVICE int cell_unit() { return static_cast<int>(threadIdx.x % kBlockUnits); }
+
+// One turn's message for one tile.
+struct Message {
+  std::byte* bytes;
+  uint32_t tag;
+
+  CAULK_DEVICE bool lacks(uint32_t word) const { return ((word ^ tag) & 1) != 0; }
+  template <class Word>
+  CAULK_DEVICE Word tagged(Word word) const {
+    return (word & ~Word{1}) | tag;
+  }
+  static CAULK_DEVICE uint32_t untagged(uint32_t word) { return word & ~1U; }
+};
+
+// One crew's slice of the batch, and its messages.
+class Job {
+ public:
+  template <class Sweep>
+  CAULK_DEVICE explicit Job(const Params<Sweep>& p)
+      : direction(p.first_job + static_cast<int>(blockIdx.y) < p.slices ? 0 : 1),
+        first_row((p.first_job + static_cast<int>(blockIdx.y) - direction * p.slices) * p.slice_rows),
+        rows(min(p.slice_rows, p.batch - first_row)),
+        message_bytes_(p.crew.message_bytes()),
+        exchange_(p.exchange +
+                  int64_t{p.crew.tile_bytes()} * ceil_div(p.slice_rows, kTileRows) * blockIdx.y) {}
+
+  CAULK_DEVICE bool has_tile(int tile) const { return rows_from(tile) > 0; }
+  CAULK_DEVICE int rows_from(int tile) const { return rows - tile * kTileRows; }
+  CAULK_DEVICE bool has_cell(int tile) const { return cell_row() < rows_from(tile); }
+  CAULK_DEVICE uint32_t row(int tile) const { return first_row + tile * kTileRows + cell_row(); }
+
+  CAULK_DEVICE Message message(uint32_t turn, int tile) const {
+    return {exchange_ + (2 * tile + turn % 2) * message_bytes_, ~turn >> 1 & 1};
+  }
+
+  const int direction, first_row, rows;
+
+ private:
+  const int message_bytes_;
+  std::byte* const exchange_;
+};
+
+// An operand is [span][row][4] words of 16 bytes.
+CAULK_DEVICE int operand_offset(int word, int row) {
+  return (word / 4 * kTileRows + row) * 64 + word % 4 * 16;
+}
+
+// Sends kCount terms for each of a block's cells. A warp gathers its two rows' into words.
+template <class Arithmetic, int kCount>
+class Outbox {
+  using T = typename Arithmetic::T;
+  static constexpr int kWordTerms = 16 / sizeof(T);
+  static constexpr int kRowWords = kCount * kBlockUnits / kWordTerms;
+
+ public:
+  struct Shared {
+    ptx::WideWord words[kTileRows][kRowWords];
+  };
+
+  CAULK_DEVICE Outbox(Shared& shared, const Crew& crew) : row_(shared.words[cell_row()]) {
+    const int senders = crew.blocks / kCount;
+    const auto block = static_cast<int>(blockIdx.x);
+    offset_ = pinned(block / senders * crew.operand_bytes() +
+                     operand_offset(block % senders * kRowWords + cell_unit(), cell_row()));
+  }
+
+  // By the whole warp.
+  CAULK_DEVICE void send(const Message& message, bool has_cell, const float* terms) {
+    sync_wave();
+    CAULK_UNROLL
+    for (int i = 0; i < kCount; ++i)
+      reinterpret_cast<T*>(row_)[i * kBlockUnits + cell_unit()] = rounded(terms[i]);
+    sync_wave();
+    const ptx::WideWord word = message.tagged(row_[threadIdx.x % kBlockUnits % kRowWords]);
+    ptx::post_if(has_cell && cell_unit() < kRowWords, message.bytes + offset_, word);
+  }
+
+ private:
+  // The first 16-bit term of a word goes to the nearest value whose lowest bit is free. In fp32 no product
+  // reads that bit.
+  static CAULK_DEVICE T rounded(float value) {
+    T term = Arithmetic::factor(value);
+    if constexpr (Arithmetic::kIs16Bit) {
+      const int taken = threadIdx.x % kWordTerms == 0 ? term.bits & 1 : 0;
+      term.bits += fabsf(value) > fabsf(widen(term)) ? taken : -taken;
+    }
+    return term;
+  }
+
+  ptx::WideWord* const row_;
+  int offset_;
+};
+
+// Adds up the products of a crew's parts: each of kParts neighbouring blocks has a share of every one's
+// result.
+template <int kParts>
+class Shares {
+ public:
+  CAULK_DEVICE explicit Shares(const Crew& crew) : offset_(kParts * crew.operand_bytes() + 4 * threadIdx.x) {}
+
+  CAULK_DEVICE void send(const Message& message, bool has_cell, const Pack<float, kParts>& shares) {
+    if constexpr (kParts == 1) {
+      whole_ = shares.at[0];
+    } else {
+      const unsigned sender = blockIdx.x % kParts;
+      CAULK_UNROLL
+      for (int i = 0; i < kParts; ++i) {
+        ptx::post_if(has_cell, place(message, blockIdx.x - sender + i, sender),
+                     message.tagged(__float_as_uint(shares.at[i])));
+      }
+    }
+  }
+
+  CAULK_DEVICE float receive(const Message& message, bool has_cell) const {
+    if (kParts == 1) return whole_;
+    uint32_t words[kParts];
+    CAULK_UNROLL
+    for (uint32_t& word : words) word = message.tag ^ (has_cell ? 1 : 0);
+    for (bool waits = true; any_in_wave(waits);) {
+      CAULK_UNROLL
+      for (int i = 0; i < kParts; ++i)
+        ptx::poll_if(message.lacks(words[i]), place(message, blockIdx.x, i), words[i]);
+      waits = false;
+      CAULK_UNROLL
+      for (const uint32_t word : words) waits |= message.lacks(word);
+    }
+    float sum = 0;
+    CAULK_UNROLL
+    for (const uint32_t word : words) sum += __uint_as_float(Message::untagged(word));
+    return sum;
+  }
+
+ private:
+  CAULK_DEVICE std::byte* place(const Message& message, unsigned receiver, unsigned sender) const {
+    return message.bytes + offset_ + (receiver * kParts + sender) * kThreads * 4;
+  }
+
+  const int offset_;
+  float whole_ = 0;
+};
+
+}  // namespace caulk::gpu::nvidia::grid

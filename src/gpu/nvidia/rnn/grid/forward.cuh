@@ -1,0 +1,121 @@
+// The forward sweep of a crew.
+//
+// Work: for each tile the block multiplies all of h by its own units' weights, and then each thread applies
+// the cell to one unit of one row and sends the new h. With several tiles, one's h travels while the next is
+// computed.
+//
+// Data: states stay in shared memory, in fp32, where each thread reads only what it wrote.
+//
+// Synchronisation: a thread that sends h for step n + 2 has a product of all of step n + 1's, and every block
+// sent its part of that after its own product of step n.
+#pragma once
+
+#include "gpu/nvidia/rnn/grid/cells.cuh"
+#include "gpu/nvidia/rnn/grid/product.cuh"
+
+namespace caulk::gpu::nvidia::grid {
+
+template <Precision kPrecision, CellKind kKind>
+class ForwardThread {
+  using Arithmetic = nvidia::Arithmetic<kPrecision>;
+  using T = typename Arithmetic::T;
+  using Cell = gpu::Cell<kKind, typename Arithmetic::Math>;
+  using State = typename Cell::State;
+  using Slots = typename Cell::Slots;
+  static constexpr int kGates = gate_count(kKind);
+  using Recurrence = Product<Arithmetic, kGates>;
+
+ public:
+  using Sweep = rnn::ForwardSweep;
+
+  struct Shared {
+    typename Recurrence::Shared product;
+    typename Outbox<Arithmetic, 1>::Shared outbox;
+    State states[kMostTiles][kThreads];
+  };
+
+  CAULK_DEVICE ForwardThread(const Params<Sweep>& p, Shared& shared, uint4* shared_weights)
+      : job_(p),
+        sweep_(p.sweeps[job_.direction]),
+        shape_(p.shape),
+        shared_(shared),
+        product_(p, job_, shared.product, shared_weights),
+        outbox_(shared.outbox, p.crew),
+        biases_(load_slots<float, Cell>(p.biases[job_.direction], crew_unit())) {}
+
+  CAULK_DEVICE void run() {
+    for (int tile = 0; job_.has_tile(tile); ++tile) begin(tile);
+    for (uint32_t step = 0; step < static_cast<uint32_t>(sweep_.time.steps); ++step) {
+      for (int tile = 0; job_.has_tile(tile); ++tile) {
+        const Inputs inputs = read_inputs(step, tile);
+        advance(step, tile, inputs, product_.multiply(step, tile));
+      }
+    }
+    for (int tile = 0; job_.has_cell(tile); ++tile)
+      store_states<T>(state(tile), sweep_.to, job_.row(tile), shape_.hidden, crew_unit());
+  }
+
+ private:
+  struct Inputs {
+    Pack<T, kGates> gates;
+    Marks marks;
+  };
+
+  CAULK_DEVICE State& state(int tile) const { return shared_.states[tile][threadIdx.x]; }
+  CAULK_DEVICE bool is_real(int tile) const { return job_.has_cell(tile) && crew_unit() < shape_.hidden; }
+
+  CAULK_DEVICE void begin(int tile) {
+    const bool loads = job_.has_cell(tile) && !sweep_.time.is_cut(0, job_.row(tile));
+    const State first =
+        loads ? load_states<T, State>(sweep_.from, job_.row(tile), shape_.hidden, crew_unit()) : State{};
+    state(tile) = first;
+    outbox_.send(job_.message(0, tile), job_.has_cell(tile), &first.h);
+  }
+
+  CAULK_DEVICE Inputs read_inputs(uint32_t step, int tile) const {
+    if (!is_real(tile)) return {};
+    const Marks marks = Marks::read(sweep_.time, step, job_.row(tile));
+    const std::byte* first = sweep_.input.at(step, job_.row(tile)) + crew_unit() * sizeof(T);
+    // A thread for each gate.
+    ptx::prefetch_if(cell_unit() < kGates && step + kPrefetchSteps < static_cast<uint32_t>(sweep_.time.steps),
+                     first + kPrefetchSteps * sweep_.input.step_stride +
+                         cell_unit() * shape_.padded_hidden * static_cast<int>(sizeof(T)));
+    return {fetch_slots<T, kGates>(first, 0, {kGateOrder, shape_.padded_hidden}), marks};
+  }
+
+  CAULK_DEVICE void advance(uint32_t step, int tile, const Inputs& inputs,
+                            const typename Recurrence::Results& recurrent) {
+    Slots slots = biases_;
+    CAULK_UNROLL
+    for (int gate = 0; gate < kGates; ++gate) {
+      slots.at[gate] += widen(inputs.gates.at[gate]);
+      slots.at[first_recurrent_slot(kKind) + gate] += recurrent.at[gate];
+    }
+    slots = Cell::activate(slots);
+    const bool is_active = inputs.marks.is_active;
+    const State previous = state(tile);
+    const State next = Cell::advance(slots, previous);
+    const State otherwise = is_active ? State{} : previous;
+    const State carried = inputs.marks.passes ? next : otherwise;
+    outbox_.send(job_.message(step + 1, tile), job_.has_cell(tile), &carried.h);
+    state(tile) = carried;
+
+    if (is_real(tile))
+      rnn::as<T>(sweep_.y.at(step, job_.row(tile)))[crew_unit()] = narrow<T>(is_active ? next.h : 0);
+    if (!sweep_.records || !job_.has_cell(tile)) return;
+    std::byte* record = sweep_.records.at(step, job_.row(tile));
+    if (shape_.records_slots) store_slots<T, Cell>(Cell::folded(slots), record, crew_unit());
+    if (Cell::kHasC) rnn::as<float>(record + shape_.record_c_offset)[crew_unit()] = previous.c;
+    rnn::as<T>(record + shape_.record_h_offset)[crew_unit()] = narrow<T>(is_active ? previous.h : 0);
+  }
+
+  const Job job_;
+  const Sweep& sweep_;
+  const rnn::CellShape& shape_;
+  Shared& shared_;
+  Recurrence product_;
+  Outbox<Arithmetic, 1> outbox_;
+  const Slots biases_;
+};
+
+}  // namespace caulk::gpu::nvidia::grid

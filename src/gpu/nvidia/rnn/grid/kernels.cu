@@ -1,0 +1,33 @@
+#include "gpu/nvidia/rnn/grid/backward.cuh"
+#include "gpu/nvidia/rnn/grid/forward.cuh"
+
+namespace caulk::gpu::nvidia::grid {
+namespace {
+
+// The weights in shared memory follow the rest.
+template <class Thread>
+CAULK_KERNEL(kThreads, 1) grid_sweep(CAULK_PARAMS Params<typename Thread::Sweep> p) {
+  auto& shared = shared_memory<typename Thread::Shared>();
+  Thread(p, shared, reinterpret_cast<uint4*>(&shared + 1)).run();
+}
+
+template <class Thread>
+auto sweep_kernel() {
+  auto kernel = kernel_of<Params<typename Thread::Sweep>, grid_sweep<Thread>>(
+      kThreads, sizeof(typename Thread::Shared));
+  kernel.is_cooperative = true;
+  return kernel;
+}
+
+}  // namespace
+
+Kernels kernels(Precision precision, CellKind cell) {
+  return with_precision(precision, [cell]<Precision kPrecision>() {
+    return with_cell(cell, []<CellKind kKind>() {
+      return Kernels{sweep_kernel<ForwardThread<kPrecision, kKind>>(),
+                     sweep_kernel<BackwardThread<kPrecision, kKind>>()};
+    });
+  });
+}
+
+}  // namespace caulk::gpu::nvidia::grid

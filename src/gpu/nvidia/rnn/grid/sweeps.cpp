@@ -1,0 +1,147 @@
+#include "gpu/nvidia/rnn/grid/sweeps.hpp"
+
+#include <algorithm>
+#include <array>
+#include <span>
+#include <utility>
+
+#include "gpu/nvidia/rnn/grid/kernels.hpp"
+#include "gpu/portable/rnn/layer.hpp"
+
+namespace caulk::gpu::nvidia::grid {
+namespace {
+
+using rnn::Pass;
+using rnn::Run;
+
+class GridSweeps final : public LayerKernels {
+ public:
+  GridSweeps(const GpuDevice& device, const rnn::Problem& problem, Precision precision)
+      : LayerKernels(device, problem,
+                     {.order = kGateOrder, .multiplies_recurrent = false, .max_steps = kMaxSweepSteps}),
+        precision_(precision),
+        kernels_(kernels(precision, problem.cell)),
+        pack_(fragment_packing_kernel(precision)) {}
+
+  Status prepare() {
+    CAULK_TRY(prepare_pass(Pass::kForward, kernels_.forward));
+    if (problem().training) CAULK_TRY(prepare_pass(Pass::kBackward, kernels_.backward));
+    CAULK_TRY(device().load(pack_));
+    return prepare_layers();
+  }
+
+  Status load_weights(const Run& run, int64_t layer,
+                      std::span<const caulk_rnn_weights> weights) const override {
+    CAULK_TRY(LayerKernels::load_weights(run, layer, weights));
+    const PassPlan& plan = passes_[run.pass];
+    FragmentPacking packing{.crew = plan.crew,
+                            .transposed = run.pass == Pass::kBackward,
+                            .hidden = static_cast<int>(problem().hidden)};
+    for (int d = 0; d < problem().directions; ++d) {
+      packing.from[d] = weights[d].recurrent;
+      packing.to[d] = run.scratch[plan.fragments[d]];
+    }
+    return launch(pack_, device().grid_for(pack_, plan.crew.fragment_bytes() / 32, problem().directions),
+                  run.stream, packing);
+  }
+
+  Status sweep(const Run& run, std::span<const rnn::ForwardSweep> sweeps) const override {
+    return launch_sweeps(run, kernels_.forward, sweeps);
+  }
+  Status sweep(const Run& run, std::span<const rnn::BackwardSweep> sweeps) const override {
+    return launch_sweeps(run, kernels_.backward, sweeps);
+  }
+
+ private:
+  struct PassPlan {
+    Crew crew{};
+    int shared_spans = 0;
+    std::array<Slot<std::byte>, rnn::kMaxDirections> fragments;
+    Slot<std::byte> exchange;
+  };
+
+  [[nodiscard]] Slices slices_of(const Crew& crew, int64_t batch) const {
+    return Slices::of(device().facts().multiprocessors / crew.blocks, problem().directions, batch);
+  }
+
+  Status prepare_pass(Pass pass, KernelEntry& kernel) {
+    const DeviceFacts& facts = device().facts();
+    PassPlan& plan = passes_[pass];
+    const Crew& crew = plan.crew =
+        Crew::of(precision_, problem().cell, problem().hidden, pass == Pass::kBackward);
+    if (crew.blocks > facts.multiprocessors) {
+      return unsupported("hidden_size ", problem().hidden, " needs ", crew.blocks,
+                         " multiprocessors, and the device has ", facts.multiprocessors);
+    }
+    // Plans of every size share the kernel, and so its limit.
+    KernelEntry largest = kernel;
+    largest.shared_bytes = std::max(kernel.shared_bytes, facts.max_shared_bytes);
+    CAULK_TRY(device().load(largest));
+    const auto room = static_cast<int>(largest.shared_bytes - kernel.shared_bytes) / crew.span_bytes();
+    plan.shared_spans = std::clamp(crew.spans - kRegisterSpans, 0, room);
+    kernel.shared_bytes += static_cast<std::size_t>(plan.shared_spans) * crew.span_bytes();
+
+    for (int d = 0; d < problem().directions; ++d)
+      plan.fragments[d] = growing_layout(pass).add(crew.fragment_bytes());
+    plan.exchange = growing_layout(pass).add(slices_of(crew, problem().max_batch).most_tiles_at_once(),
+                                             crew.tile_bytes());
+    return {};
+  }
+
+  template <class Sweep>
+  Status launch_sweeps(const Run& run, const Kernel<Params<Sweep>>& kernel,
+                       std::span<const Sweep> sweeps) const {
+    const PassPlan& plan = passes_[run.pass];
+    const Slices slices = slices_of(plan.crew, run.batch);
+    Params<Sweep> params{.shape = problem().cell_shape(),
+                         .crew = plan.crew,
+                         .shared_spans = plan.shared_spans,
+                         .batch = static_cast<int>(run.batch),
+                         .slice_rows = static_cast<int>(slices.rows),
+                         .slices = static_cast<int>(slices.count),
+                         .exchange = run.scratch[plan.exchange]};
+    for (int d = 0; d < problem().directions; ++d) {
+      params.sweeps[d] = sweeps[d];
+      params.fragments[d] = run.scratch[plan.fragments[d]];
+      params.biases[d] = merged_biases(run, d);
+    }
+    for (; params.first_job < slices.jobs(); params.first_job += static_cast<int>(slices.crews)) {
+      const int64_t crews = std::min(slices.crews, slices.jobs() - params.first_job);
+      CAULK_TRY(vendor::clear(params.exchange, crews * slices.tiles() * plan.crew.tile_bytes(), run.stream));
+      CAULK_TRY(launch(kernel, {plan.crew.blocks, crews}, run.stream, params));
+    }
+    return {};
+  }
+
+  Precision precision_;
+  grid::Kernels kernels_;
+  Kernel<FragmentPacking> pack_;
+  rnn::PerPass<PassPlan> passes_;
+};
+
+}  // namespace
+
+// Half a tile is the least that the tensor cores take.
+Slices Slices::of(int64_t crews, int directions, int64_t batch) {
+  const int64_t launches = ceil_div(directions * ceil_div(batch, kMostTiles * kTileRows), crews);
+  const int64_t rows = round_up(ceil_div(batch, launches * crews / directions), kTileRows / 2);
+  return {crews, directions, batch, rows, ceil_div(batch, rows)};
+}
+
+int64_t Slices::tiles() const { return ceil_div(rows, kTileRows); }
+
+// A smaller batch can have longer slices only if this one takes several launches.
+int64_t Slices::most_tiles_at_once() const {
+  return launches() > 1 ? crews * std::min<int64_t>(ceil_div(batch, kTileRows), kMostTiles)
+                        : std::min(crews, directions * ceil_div(batch, kTileRows / 2)) * tiles();
+}
+
+Status prepare_sweeps(const GpuDevice& device, const rnn::Problem& problem, Precision precision,
+                      std::unique_ptr<rnn::Kernels>* kernels) {
+  auto sweeps = std::make_unique<GridSweeps>(device, problem, precision);
+  CAULK_TRY(sweeps->prepare());
+  *kernels = std::move(sweeps);
+  return {};
+}
+
+}  // namespace caulk::gpu::nvidia::grid

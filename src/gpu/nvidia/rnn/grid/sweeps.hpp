@@ -1,0 +1,31 @@
+// A network's sweeps on the grid kernels.
+#pragma once
+
+#include <memory>
+
+#include "gpu/nvidia/rnn/precision.hpp"
+#include "gpu/portable/device.hpp"
+#include "ops/rnn/kernels.hpp"
+
+namespace caulk::gpu::nvidia::grid {
+
+// How a batch is shared out among the crews that fit the device: in as few launches as can be, and evenly.
+struct Slices {
+  int64_t crews;
+  int directions;
+  int64_t batch;
+  int64_t rows, count;  // of one direction
+
+  static Slices of(int64_t crews, int directions, int64_t batch);
+
+  [[nodiscard]] int64_t jobs() const { return directions * count; }
+  [[nodiscard]] int64_t launches() const { return ceil_div(jobs(), crews); }
+  [[nodiscard]] int64_t tiles() const;
+  // In any launch, for this batch or a smaller.
+  [[nodiscard]] int64_t most_tiles_at_once() const;
+};
+
+Status prepare_sweeps(const GpuDevice& device, const rnn::Problem& problem, Precision precision,
+                      std::unique_ptr<rnn::Kernels>* kernels);
+
+}  // namespace caulk::gpu::nvidia::grid

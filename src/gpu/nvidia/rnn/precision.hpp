@@ -1,0 +1,34 @@
+// The ways in which tensor cores take a network's recurrent product. All of them sum in fp32.
+#pragma once
+
+#include <cstdint>
+
+#include "base/inline.hpp"
+
+namespace caulk::gpu::nvidia {
+
+enum class Precision : std::uint8_t {
+  kHalf,
+  kBFloat16,
+  kTf32,
+  kSplitTf32,  // strict fp32: each factor is a TF32 number plus a TF32 remainder, 21 bits in all
+};
+
+CAULK_INLINE constexpr bool is_16_bit(Precision precision) { return precision <= Precision::kBFloat16; }
+
+// Products are taken a *span* at a time: 64 bytes of terms, which is two mma fragments.
+CAULK_INLINE constexpr int span_terms(Precision precision) { return is_16_bit(precision) ? 32 : 16; }
+
+// Calls `function.template operator()<kPrecision>()`.
+template <class Function>
+constexpr auto with_precision(Precision precision, Function function) {
+  switch (precision) {
+    case Precision::kBFloat16: return function.template operator()<Precision::kBFloat16>();
+    case Precision::kTf32: return function.template operator()<Precision::kTf32>();
+    case Precision::kSplitTf32: return function.template operator()<Precision::kSplitTf32>();
+    case Precision::kHalf: break;
+  }
+  return function.template operator()<Precision::kHalf>();
+}
+
+}  // namespace caulk::gpu::nvidia

@@ -1,0 +1,94 @@
+// Cuts the caller's recurrent matrix into the fragments of product.cuh, in the order in which a sweep loads
+// them. A thread gathers one lane's part of one fragment, and depends on no other.
+#include <cstdint>
+
+#include "gpu/nvidia/rnn/arithmetic.cuh"
+#include "gpu/nvidia/rnn/team/kernels.hpp"
+
+namespace caulk::gpu::nvidia::team {
+namespace {
+
+// The weight from `source`'s h to one slot of `unit`.
+struct Weight {
+  int unit, slot, source;
+};
+
+struct Fragment {
+  int block, warp, band, span, half;
+};
+
+// Which of its product's terms a fragment's term is, as Operand::write numbers them.
+CAULK_DEVICE int written_term(const FragmentOrder& order, const Fragment& f, int term) {
+  if (!is_16_bit(order.precision)) return f.span * 16 + (term / 4 * 2 + f.half) * 4 + term % 4;
+  return f.span * 32 + (order.rows_per_thread == 2 ? f.half * 16 + term : term * 2 + f.half);
+}
+
+// A warp has 8 units. A band's results are two of their slots, and the terms are all of h.
+CAULK_DEVICE Weight forward_weight(const FragmentOrder& order, const Fragment& f, int result, int term) {
+  return {.unit = (f.block * order.warps + f.warp) * 8 + result % 8,
+          .slot = f.band * 2 + result / 8,
+          .source = written_term(order, f, term)};
+}
+
+// The terms are the slots of the block's own units. The results are all of h, starting from the block's own
+// part so that the blocks of a cluster do not all send to the same one at once.
+CAULK_DEVICE Weight backward_weight(const FragmentOrder& order, const Fragment& f, int result, int term) {
+  const int slots = order.terms == Terms::kSlots ? 4 : 1;
+  const int block_units = order.spans * span_terms(order.precision) / slots;
+  const int first_unit = f.block * block_units;
+  const int source =
+      (first_unit + (f.warp * order.bands + f.band) * 16 + result) % (order.blocks * block_units);
+  if (slots == 4 && is_16_bit(order.precision))
+    return {first_unit + f.span * 8 + term % 8, term / 8 * 2 + f.half, source};
+  const int written = written_term(order, f, term);
+  return {first_unit + written / slots, written % slots, source};
+}
+
+template <class Arithmetic>
+CAULK_KERNEL(kElementwiseThreads) pack_fragments(CAULK_PARAMS FragmentPacking p) {
+  const FragmentOrder& order = p.order;
+  using T = typename Arithmetic::T;
+  constexpr int kInWord = 4 / sizeof(T);
+  const auto* from = static_cast<const T*>(p.from[blockIdx.y]);
+  for_each_element(1, order.lane_fragments(), [&](int64_t, int64_t item) {
+    int rest = static_cast<int>(item);
+    const auto take = [&rest](int extent) {
+      const int index = rest % extent;
+      rest /= extent;
+      return index;
+    };
+    const int place = take(4);
+    const int group = take(8);
+    Fragment fragment;
+    fragment.half = take(2);
+    fragment.span = take(order.spans);
+    fragment.band = take(order.bands);
+    fragment.warp = take(order.warps);
+    fragment.block = rest;
+
+    Pack<T, 4 * kInWord> elements;
+    CAULK_UNROLL
+    for (int i = 0; i < 4 * kInWord; ++i) {
+      const int word = i / kInWord;
+      const int result = group + word % 2 * 8;
+      const int term = (place + word / 2 * 4) * kInWord + i % kInWord;
+      const Weight w = order.terms == Terms::kSources ? forward_weight(order, fragment, result, term)
+                                                      : backward_weight(order, fragment, result, term);
+      const int gate = recurrent_gate(p.cell, w.slot);
+      const bool exists = gate != kNoGate && w.unit < p.hidden && w.source < p.hidden;
+      elements.at[i] =
+          Arithmetic::weight(exists ? from[(gate * p.hidden + w.unit) * p.hidden + w.source] : T{});
+    }
+    rnn::as<decltype(elements)>(p.to[blockIdx.y])[item] = elements;
+  });
+}
+
+}  // namespace
+
+Kernel<FragmentPacking> fragment_packing_kernel(Precision precision) {
+  return with_precision(precision, []<Precision kPrecision>() {
+    return kernel_of<FragmentPacking, pack_fragments<Arithmetic<kPrecision>>>(kElementwiseThreads);
+  });
+}
+
+}  // namespace caulk::gpu::nvidia::team

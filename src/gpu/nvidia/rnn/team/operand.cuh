@@ -1,0 +1,62 @@
+// The operand of a team's product in shared memory: the rows of the batch are mma's 8 columns.
+//
+// A lane ends up with columns 2q and 2q + 1. In a tile of 8 rows those are rows q and q + 4. In a tile of 4
+// both are row q, and hold the terms of a span's first and second half, so that one load feeds both
+// fragments; or, where factors are split, the terms and their remainders, so that one product takes both.
+#pragma once
+
+#include "gpu/nvidia/rnn/arithmetic.cuh"
+
+namespace caulk::gpu::nvidia::team {
+
+// In 16-bit [span][half, if kRows is 2][term][place], and each word holds a place's two columns.
+// In fp32 [four terms][place][row of the thread][term], and a span's halves take its fours in turns.
+template <class Arithmetic, int kSpans, int kRows>
+struct alignas(128) Operand {
+  using T = typename Arithmetic::T;
+  static constexpr bool kPairsHalves = kRows == 1 && !Arithmetic::kIsSplit;
+  static constexpr bool kPairsRemainders = kRows == 1 && Arithmetic::kIsSplit;
+  static constexpr int kSpanLines = 16 * kRows;
+
+  uint32_t words[kSpans * kSpanLines][4];
+
+  // In fp32, four neighbouring terms of the thread's row j.
+  CAULK_DEVICE uint32_t* line_of(int term, int j) { return words[(term / 4 * 4 + lane_place()) * kRows + j]; }
+
+  // One term of each of the thread's rows.
+  CAULK_DEVICE void write(int term, const float (&values)[kRows]) {
+    if constexpr (!Arithmetic::kIs16Bit) {
+      CAULK_UNROLL
+      for (int j = 0; j < kRows; ++j)
+        line_of(term, j)[term % 4] = __float_as_uint(Arithmetic::factor(values[j]));
+    } else if constexpr (kRows == 2) {
+      words[term][lane_place()] = ptx::pack_pair<T>(values[0], values[1]);
+    } else {
+      reinterpret_cast<T*>(&words[term / 2][lane_place()])[term % 2] = narrow<T>(values[0]);
+    }
+  }
+
+  // By the whole warp: mma's operand for each half of a span.
+  CAULK_DEVICE void read(int span, uint2 (&b)[2]) const {
+    const uint32_t line = ptx::address_of(words[line_to_read()]) + span * kSpanLines * 16;
+    if constexpr (kPairsHalves) {
+      ptx::load_b_operand<T>(line, b[0]);
+      b[1] = b[0];
+    } else {
+      ptx::load_b_operands<T>(line, b[0], b[1]);
+    }
+    if constexpr (kPairsRemainders) {
+      for (uint2& half : b) half = remainder_of(half, lane_group() % 2 == 0 ? 0 : kTf32Bits);
+    }
+  }
+
+ private:
+  static CAULK_DEVICE int line_to_read() {
+    if constexpr (Arithmetic::kIs16Bit) return lane_index() % kSpanLines;
+    const int column = lane_index() % 8;
+    const int four = lane_index() / 8 % 2 * 2 + (kPairsHalves ? column % 2 : lane_index() / 16);
+    return four * 4 * kRows + column * kRows / 2;
+  }
+};
+
+}  // namespace caulk::gpu::nvidia::team

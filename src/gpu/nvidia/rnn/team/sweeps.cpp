@@ -1,0 +1,133 @@
+#include "gpu/nvidia/rnn/team/sweeps.hpp"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "gpu/portable/rnn/layer.hpp"
+
+namespace caulk::gpu::nvidia::team {
+namespace {
+
+using rnn::Pass;
+using rnn::Run;
+
+// One pass's kernels, and how a batch is shared out among their teams.
+template <class Sweep>
+class Teams {
+ public:
+  explicit Teams(const SweepKernels<Sweep>& kernels) : kernels_(kernels) {}
+
+  Status load(const GpuDevice& device, int directions) {
+    int teams = device.facts().multiprocessors;
+    for (KernelEntry kernel : {kernels_.short_tiles.kernel, kernels_.tall_tiles.kernel}) {
+      const bool is_cluster = kernel.cluster_blocks > 1;
+      // Asking about blocks too large to share a multiprocessor gives the number of clusters that need not.
+      if (is_cluster)
+        kernel.shared_bytes = std::max(kernel.shared_bytes, device.facts().max_shared_bytes / 2 + 1);
+      CAULK_TRY(device.load(kernel));
+      if (is_cluster) CAULK_TRY(vendor::count_resident_clusters(kernel, &teams));
+      if (teams == 0)
+        return unsupported("the device cannot run a cluster of ", kernel.cluster_blocks, " blocks");
+    }
+    uncrowded_teams_ = teams / directions;
+    return {};
+  }
+
+  // Whether some blocks would have to share a multiprocessor, or wait for one, even with tall tiles.
+  [[nodiscard]] bool is_crowded_by(int64_t batch) const {
+    return kernels_.tall_tiles.teams_for(batch) > uncrowded_teams_;
+  }
+
+  [[nodiscard]] const SweepKernel<Sweep>& for_batch(int64_t batch) const {
+    return kernels_.short_tiles.teams_for(batch) <= uncrowded_teams_ ? kernels_.short_tiles
+                                                                     : kernels_.tall_tiles;
+  }
+
+  [[nodiscard]] int64_t fragment_bytes() const { return kernels_.tall_tiles.order.bytes(); }
+
+ private:
+  SweepKernels<Sweep> kernels_;
+  int64_t uncrowded_teams_ = 0;  // of one direction
+};
+
+class TeamSweeps final : public LayerKernels {
+ public:
+  TeamSweeps(const GpuDevice& device, const rnn::Problem& problem, const team::Kernels& kernels)
+      : LayerKernels(
+            device, problem,
+            {.order = GateOrder::kByUnit, .multiplies_recurrent = false, .max_steps = kMaxSweepSteps}),
+        forward_(kernels.forward),
+        backward_(kernels.backward),
+        pack_(fragment_packing_kernel(kernels.forward.tall_tiles.order.precision)) {}
+
+  Status prepare(bool yields_when_crowded) {
+    CAULK_TRY(prepare_pass(Pass::kForward, forward_));
+    if (yields_when_crowded && forward_.is_crowded_by(problem().max_batch)) {
+      return unsupported("fewer, larger blocks are faster for a batch of ", problem().max_batch);
+    }
+    if (problem().training) CAULK_TRY(prepare_pass(Pass::kBackward, backward_));
+    CAULK_TRY(device().load(pack_));
+    return prepare_layers();
+  }
+
+  Status load_weights(const Run& run, int64_t layer,
+                      std::span<const caulk_rnn_weights> weights) const override {
+    CAULK_TRY(LayerKernels::load_weights(run, layer, weights));
+    FragmentPacking packing{.order = run.pass == Pass::kForward ? forward_.for_batch(run.batch).order
+                                                                : backward_.for_batch(run.batch).order,
+                            .cell = problem().cell,
+                            .hidden = static_cast<int>(problem().hidden)};
+    for (int d = 0; d < problem().directions; ++d) {
+      packing.from[d] = weights[d].recurrent;
+      packing.to[d] = run.scratch[fragments_[run.pass][d]];
+    }
+    const Grid grid = device().grid_for(pack_, packing.order.lane_fragments(), problem().directions);
+    return launch(pack_, grid, run.stream, packing);
+  }
+
+  Status sweep(const Run& run, std::span<const rnn::ForwardSweep> sweeps) const override {
+    return launch_sweeps(run, forward_, sweeps);
+  }
+  Status sweep(const Run& run, std::span<const rnn::BackwardSweep> sweeps) const override {
+    return launch_sweeps(run, backward_, sweeps);
+  }
+
+ private:
+  template <class Sweep>
+  Status prepare_pass(Pass pass, Teams<Sweep>& teams) {
+    for (int d = 0; d < problem().directions; ++d)
+      fragments_[pass][d] = growing_layout(pass).add(teams.fragment_bytes());
+    return teams.load(device(), problem().directions);
+  }
+
+  template <class Sweep>
+  Status launch_sweeps(const Run& run, const Teams<Sweep>& teams, std::span<const Sweep> sweeps) const {
+    const SweepKernel<Sweep>& chosen = teams.for_batch(run.batch);
+    SweepParams<Sweep> params{.shape = problem().cell_shape(), .batch = static_cast<int>(run.batch)};
+    for (int d = 0; d < problem().directions; ++d) {
+      params.sweeps[d] = sweeps[d];
+      params.fragments[d] = run.scratch[fragments_[run.pass][d]];
+      params.biases[d] = merged_biases(run, d);
+    }
+    const Grid grid{chosen.teams_for(run.batch) * chosen.kernel.cluster_blocks, problem().directions};
+    return launch(chosen.kernel, grid, run.stream, params);
+  }
+
+  Teams<rnn::ForwardSweep> forward_;
+  Teams<rnn::BackwardSweep> backward_;
+  Kernel<FragmentPacking> pack_;
+  rnn::PerPass<std::array<Slot<std::byte>, rnn::kMaxDirections>> fragments_;
+};
+
+}  // namespace
+
+Status prepare_sweeps(const GpuDevice& device, const rnn::Problem& problem, const Kernels& team,
+                      bool yields_when_crowded, std::unique_ptr<rnn::Kernels>* kernels) {
+  auto sweeps = std::make_unique<TeamSweeps>(device, problem, team);
+  CAULK_TRY(sweeps->prepare(yields_when_crowded));
+  *kernels = std::move(sweeps);
+  return {};
+}
+
+}  // namespace caulk::gpu::nvidia::team

@@ -1,0 +1,99 @@
+// The sizes at which the tensor-core variants change kernels, or the way that they share out a batch.
+#include <array>
+
+#include "support/numbers.hpp"
+#include "support/rnn_test.hpp"
+
+namespace caulk::test {
+namespace {
+
+struct Precision {
+  caulk_dtype dtype;
+  bool allows_tf32;
+};
+constexpr std::array<Precision, 4> kPrecisions{{{CAULK_F16}, {CAULK_BF16}, {CAULK_F32}, {CAULK_F32, true}}};
+
+class Tuned : public RnnTest {
+ protected:
+  void SetUp() override {
+    RnnTest::SetUp();
+    if (!IsSkipped() && !is_tuned()) GTEST_SKIP() << "not a tuned variant";
+  }
+
+  // If the variant takes it.
+  void check_in(Precision precision, Scenario s) const {
+    s.dtype = precision.dtype;
+    s.allows_tf32 = precision.allows_tf32;
+    if (accepts(s)) check(s);
+  }
+};
+
+// Teams are compiled apart for each cell, precision, size and height of tile.
+TEST_P(Tuned, EveryKernel) {
+  for (const caulk_rnn_cell cell : kCells) {
+    for (const Precision precision : kPrecisions) {
+      for (const int64_t hidden : {31, 64, 90, 128, 190, 256, 383, 512}) {
+        for (const int64_t batch : {3, hidden <= 128 ? 541 : 181})
+          check_in(precision,
+                   {.cell = cell, .hidden = hidden, .steps = 5, .batch = batch, .distinct_rows = 3});
+      }
+    }
+  }
+}
+
+// From a few short tiles to more than the GPU holds at once.
+TEST_P(Tuned, BatchesThatFillTheGpu) {
+  std::size_t turn = 0;
+  for (const int64_t hidden : {90, 256, 500}) {
+    for (const int64_t batch : {33, 70, 131, 290, 523, 1201, 2050}) {
+      Scenario s{.hidden = hidden, .steps = 10, .batch = batch, .distinct_rows = 5};
+      s.direction = batch % 2 == 0 ? CAULK_RNN_BIDIRECTIONAL : CAULK_RNN_FORWARD;
+      for (int64_t row = 0; row < batch; ++row) s.lengths.push_back(static_cast<int>(10 - row % 5 * 2));
+      for (int64_t i = 0; i < s.steps * batch; ++i)
+        s.resets.push_back((i / batch + i % batch % 5) % 7 == 0 ? 1 : 0);
+      check_in(kPrecisions[0], s);
+      check_in(kPrecisions[2 + ++turn % 2], s);
+    }
+  }
+}
+
+// Past the registers, past shared memory, and up to the last multiprocessor.
+TEST_P(Tuned, WeightsThatFillTheGpu) {
+  std::size_t turn = 0;
+  for (const int64_t hidden : {769, 1041, 1290, 2070}) {
+    for (const caulk_rnn_cell cell : {CAULK_RNN_LSTM, CAULK_RNN_GRU, CAULK_RNN_TANH}) {
+      Scenario s{
+          .cell = cell, .hidden = hidden, .steps = 5, .batch = turn % 2 == 0 ? 53 : 7, .distinct_rows = 2};
+      if (turn % 5 == 3) s.direction = CAULK_RNN_BIDIRECTIONAL;
+      check_in(kPrecisions[turn++ % 4], s);
+    }
+  }
+}
+
+// A plan's scratch must also serve the smaller batches that are shared out in another way.
+TEST_P(Tuned, BatchesBelowThePlans) {
+  for (const int64_t batch : {1, 250, 512, 520})
+    check_in(kPrecisions[0], {.hidden = 500, .batch = batch, .spare_batch = 530 - batch, .distinct_rows = 3});
+}
+
+// Tensor cores take fp32 with part of its mantissa at a time, but with all of its exponent.
+TEST_P(Tuned, Fp32KeepsItsRange) {
+  for (const bool allows_tf32 : {false, true}) {
+    for (const double scale : {1e-25, 1e25}) {
+      const Scenario s{.cell = CAULK_RNN_RELU, .hidden = 40, .biased = false, .allows_tf32 = allows_tf32};
+      if (!accepts(s)) GTEST_SKIP() << caulk_last_error();
+      Inputs inputs = draw_inputs(s);
+      const auto multiply = [](Values& values, double factor) {
+        for (double& value : values) value = rounded(CAULK_F32, value * factor);
+      };
+      for (Values* values : {&inputs.x, &inputs.h_initial}) multiply(*values, scale);
+      for (Values* values : {&inputs.dy, &inputs.dh_final}) multiply(*values, 1 / scale);
+      expect_close(run(s, inputs), run_reference(s, inputs), s.tolerance());
+    }
+  }
+}
+
+CAULK_TEST_ON(every_rnn_variant, Tuned);
+
+}  // namespace
+}  // namespace caulk::test
