@@ -32,7 +32,7 @@ class Timer {
     check_cuda(cudaStreamSynchronize(stream_.get()));
   }
 
-  // Of one replay of the work as a graph: the median of several samples of a few milliseconds each.
+  // Of one replay of the work as a graph: the median of several samples, each of some milliseconds.
   [[nodiscard]] double microseconds(const Work& work) const { return side_by_side(std::array{work}, 7)[0]; }
 
   // The same for each. They take turns, since the clock falls as the device warms.
@@ -42,7 +42,10 @@ class Timer {
     constexpr double kSampleMicroseconds = 3000;
     std::array<Replay, kCount> replays;
     std::ranges::transform(works, replays.begin(), [&](const Work& work) { return captured(work); });
-    const int repeats = std::max(static_cast<int>(kSampleMicroseconds / sample(replays[0].get(), 1)), 2);
+    const double first = sample(replays[0].get(), 1);
+    const int repeats =
+        first > kSampleMicroseconds ? 1 : std::max(static_cast<int>(kSampleMicroseconds / first), 2);
+    if (kCount == 1 && first > kSampleMicroseconds) turns = std::min(turns, 3);
     std::array<std::vector<double>, kCount> samples;
     for (int turn = 0; turn < turns; ++turn) {
       for (std::size_t i = 0; i < kCount; ++i) samples[i].push_back(sample(replays[i].get(), repeats));

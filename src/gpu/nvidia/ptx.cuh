@@ -2,7 +2,6 @@
 // addresses.
 #pragma once
 
-#include <bit>
 #include <cstdint>
 #include <type_traits>
 
@@ -120,10 +119,14 @@ CAULK_DEVICE void poll_if(bool polls, const void* from, uint32_t& word) {
                : "memory");
 }
 
-CAULK_DEVICE uint4 poll(const void* from) {
-  WideWord word;
-  asm volatile("ld.relaxed.gpu.global.b128 %0, [%1];" : "=q"(word) : "l"(from) : "memory");
-  return std::bit_cast<uint4>(word);
+// Copies a wide word to shared memory, or else zeros, like copy_async_if. PTX does not promise that it is
+// read whole; it is, since it passes L1 by and lies in one sector of L2.
+CAULK_DEVICE void poll_async_if(bool polls, uint32_t to, const void* from) {
+  asm volatile(
+      "{ .reg .pred skip; setp.eq.u32 skip, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, skip; }" ::"r"(
+          to),
+      "l"(from), "r"(static_cast<uint32_t>(polls))
+      : "memory");
 }
 
 // ---- Tensor cores. Lane l is in group g = l / 4, at place q = l % 4.

@@ -25,6 +25,17 @@ int64_t most_items(const WeightMoves<BiasMove>& moves, int64_t bias_items) {
   return items;
 }
 
+// A sum is worth splitting while its parts stay long, and until the results' tiles fill the device twice.
+int64_t split_bytes(const gemm::Shape& product, const DeviceFacts& facts) {
+  constexpr int64_t kTileElements = int64_t{128} * 128;
+  constexpr int64_t kLeastPartBytes = 1024;
+  const int64_t results = checked_product(product.m, product.n);
+  if (results == 0) return 0;
+  const int64_t splits = std::min(product.k / (kLeastPartBytes / size_of(product.input)),
+                                  2 * kTileElements * facts.multiprocessors / results);
+  return splits > 1 ? splits * results * size_of(wide(product.input)) : 0;
+}
+
 }  // namespace
 
 // A chunk costs a few launches and a reload of the weights, some microseconds. Moving 256 MiB takes hundreds.
@@ -61,17 +72,22 @@ bool LayerKernels::packs(Pass pass, int64_t layer, Tensor matrix) const {
   return is_multiplied && !keeps_layout(layer, matrix);
 }
 
-// The vendor needs room to split a long sum into partial results. That pays only in the weight gradients, and
-// only in those too small to fill the device whole.
+// The vendor needs room for the partial results of a split sum.
 int64_t LayerKernels::vendor_bytes(Pass pass) const {
-  constexpr int64_t kRowsInASplit = 512;
-  constexpr int64_t kMostBytes = 32 * kMiB;
   int64_t wanted = kMiB / 16;
-  for (const Tensor matrix : rnn::kMatrices) {
-    const int64_t split_bytes = problem_.most_padded_elements(matrix) * problem_.wide_bytes();
-    if (pass == Pass::kForward || split_bytes == 0) continue;
-    const int64_t splits = std::min(chunk_rows() / kRowsInASplit, kMostBytes / split_bytes);
-    if (splits > 1) wanted = std::max(wanted, splits * split_bytes);
+  const auto allow_for = [&](int64_t layer, Tensor matrix, Form form, int64_t rows) {
+    wanted = std::max(wanted, split_bytes(shape_of(our_extent(layer, matrix), form, rows), device_.facts()));
+  };
+  const Form form = pass == Pass::kForward ? Form::kApply : Form::kTranspose;
+  for (const int64_t layer : {int64_t{0}, problem_.layers - 1}) {
+    for (const Tensor matrix : rnn::kMatrices) {
+      if (pass == Pass::kBackward) allow_for(layer, matrix, Form::kCorrelate, chunk_rows());
+      if (matrix == Tensor::kInput) {
+        allow_for(layer, matrix, form, chunk_rows());
+      } else if (needs_.multiplies_recurrent) {
+        allow_for(layer, matrix, form, problem_.max_batch);
+      }
+    }
   }
   return std::min(wanted, problem_.max_scratch_bytes / 8 / kSlotAlignment * kSlotAlignment);
 }
@@ -124,18 +140,23 @@ Status LayerKernels::prepare_layers() {
   return problem_.layers > 1 ? plan_products(1, Tensor::kInput) : Status{};
 }
 
-Status LayerKernels::plan_product(Pass pass, rnn::Extent matrix, Form form, Dtype output, int64_t max_rows,
-                                  RowProduct* planned) const {
-  if (matrix.rows == 0 || !problem_.runs(pass)) return {};
+gemm::Shape LayerKernels::shape_of(rnn::Extent matrix, Form form, int64_t rows) const {
   gemm::Shape product{.input = problem_.dtype,
-                      .output = output,
                       .transposes_a = form == Form::kCorrelate,
                       .transposes_b = form == Form::kApply,
                       .allows_tf32 = problem_.allows_tf32,
-                      .m = form == Form::kCorrelate ? matrix.rows : max_rows,
+                      .m = form == Form::kCorrelate ? matrix.rows : rows,
                       .n = form == Form::kApply ? matrix.rows : matrix.columns,
                       .k = form == Form::kApply ? matrix.columns : matrix.rows};
-  if (form == Form::kCorrelate) product.k = max_rows;
+  if (form == Form::kCorrelate) product.k = rows;
+  return product;
+}
+
+Status LayerKernels::plan_product(Pass pass, rnn::Extent matrix, Form form, Dtype output, int64_t max_rows,
+                                  RowProduct* planned) const {
+  if (matrix.rows == 0 || !problem_.runs(pass)) return {};
+  gemm::Shape product = shape_of(matrix, form, max_rows);
+  product.output = output;
   return planned->plan(device_, {product, form == Form::kCorrelate ? &gemm::Shape::k : &gemm::Shape::m,
                                  scratch_[pass].vendor_bytes, problem_.selection.algorithm});
 }

@@ -97,6 +97,7 @@ class LayerKernels : public rnn::Kernels {
   [[nodiscard]] GateLayout gate_layout() const { return {needs_.order, problem_.cell_shape().padded_hidden}; }
   [[nodiscard]] bool packs(rnn::Pass pass, int64_t layer, rnn::Tensor matrix) const;
   [[nodiscard]] int64_t chunk_rows() const;
+  [[nodiscard]] gemm::Shape shape_of(rnn::Extent matrix, Form form, int64_t rows) const;
   [[nodiscard]] int64_t vendor_bytes(rnn::Pass pass) const;
   // The first layer's input may be of another width than the rest's.
   [[nodiscard]] const MatrixProducts& products_of(int64_t layer, rnn::Tensor matrix) const {

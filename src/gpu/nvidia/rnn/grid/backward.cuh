@@ -63,6 +63,7 @@ class BackwardThread {
       }
       retreat(due, inputs);
     }
+    product_.close();
     for (int tile = 0; has_place(tile); ++tile) end(tile);
   }
 

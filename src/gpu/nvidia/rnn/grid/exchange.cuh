@@ -128,7 +128,14 @@ class Shares {
   }
 
   CAULK_DEVICE float receive(const Message& message, bool has_cell) const {
-    if (kParts == 1) return whole_;
+    if constexpr (kParts == 1)
+      return whole_;
+    else
+      return collect(message, has_cell);
+  }
+
+ private:
+  CAULK_DEVICE float collect(const Message& message, bool has_cell) const {
     uint32_t words[kParts];
     CAULK_UNROLL
     for (uint32_t& word : words) word = message.tag ^ (has_cell ? 1 : 0);
@@ -146,7 +153,6 @@ class Shares {
     return sum;
   }
 
- private:
   CAULK_DEVICE std::byte* place(const Message& message, unsigned receiver, unsigned sender) const {
     return message.bytes + offset_ + (receiver * kParts + sender) * kThreads * 4;
   }

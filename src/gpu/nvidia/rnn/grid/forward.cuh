@@ -51,6 +51,7 @@ class ForwardThread {
         advance(step, tile, inputs, product_.multiply(step, tile));
       }
     }
+    product_.close();
     for (int tile = 0; job_.has_cell(tile); ++tile)
       store_states<T>(state(tile), sweep_.to, job_.row(tile), shape_.hidden, crew_unit());
   }

@@ -21,7 +21,7 @@ inline constexpr int kBlockUnits = 16;
 inline constexpr int kTileRows = 16;
 inline constexpr int kMostTiles = 8;  // of a slice
 inline constexpr int kMaxSweepSteps = 1 << 30;
-inline constexpr int kRegisterSpans = 3;  // of a warp's weights
+inline constexpr int kRegisterSpans = 4;  // of a warp's weights
 
 // Each block has 16 results for each gate, and as many terms as the crew has units. Forward those are its own
 // units' gates, by all of h. Backward they are the h of `gates` neighbouring blocks, by one *part* of the

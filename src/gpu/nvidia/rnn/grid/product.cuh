@@ -1,14 +1,15 @@
 // A block's recurrent product for one tile.
 //
-// Work: the warps split the terms, so each needs only its own part of the operand, which it reads from L2
-// straight into mma's registers. Their partial sums meet in shared memory, in a fixed order.
+// Work: the warps split the terms, so each lane needs only its own words of the operand. It copies them from
+// L2 to a ring in shared memory, some spans ahead: loads to registers would wait for each other. The warps'
+// partial sums meet in shared memory, in a fixed order.
 //
 // Data: a warp's first spans of weights stay in registers, the next in shared memory, and any more are read
 // from global memory each time. A lane's word is consecutive terms of one row: the weights are packed to
 // match.
 //
 // Synchronisation: one barrier lies between writing and reading the partial sums, and one before the next
-// write.
+// write. In the ring a thread reads only what it asked for itself.
 #pragma once
 
 #include "gpu/nvidia/rnn/grid/exchange.cuh"
@@ -17,17 +18,17 @@ namespace caulk::gpu::nvidia::grid {
 
 template <class Arithmetic, int kGates>
 class Product {
-  static constexpr int kRing = 4;  // spans of the operand on their way at once
+  static constexpr int kRing = kRegisterSpans;  // spans of the operand on their way at once
   static constexpr int kFragments = 2 * kGates;
   static constexpr int kSpanStride = kWarps * kTileRows * 64;
   static constexpr int kHalfRows = kTileRows / 2;
-  static_assert(kRegisterSpans <= kRing);
   using Padded = Pack<float, kGates == 1 ? 1 : 4>;
 
  public:
   using Results = Pack<float, kGates>;
 
   struct Shared {
+    uint4 ring[kRing][2][kThreads];
     Padded partials[kWarps][kTileRows]
                    [kBlockUnits + 4 / (sizeof(Padded) / 4)];  // padded against bank conflicts
   };
@@ -43,9 +44,9 @@ class Product {
         shared_weights_(shared_weights + threadIdx.x) {
     const int first_word = 4 * warp_index() + lane_place();
     const int words = p.crew.blocks * kBlockUnits * 4 / Arithmetic::kSpanTerms;
-    last_span_ = pinned(max(words - 1 - first_word, 0) / (4 * kWarps));
+    sent_spans_ = pinned(ceil_div(words - first_word, 4 * kWarps));
     offset_ = pinned(static_cast<int>(blockIdx.x % p.crew.parts) * p.crew.operand_bytes() +
-                     operand_offset(min(first_word, words - 1), 0));
+                     operand_offset(first_word, lane_group()));
 
     for (int i = 0; i < p.shared_spans * kFragments; ++i) {
       ptx::copy_async_if<16>(true, ptx::address_of(shared_weights_ + i * kThreads),
@@ -62,8 +63,12 @@ class Product {
     ptx::wait_for_copies<0>();
   }
 
-  // By the whole block, for a turn's tiles in order. Gives the results of the thread's cell.
+  CAULK_DEVICE void close() { ptx::wait_for_copies<0>(); }
+
+  // By the whole block, for every turn and tile in order. Gives the results of the thread's cell.
   CAULK_DEVICE Results multiply(uint32_t turn, int tile) {
+    if (turn == 0 ? tile == 0 : !job_.has_tile(1)) request_from(source_of(turn, tile, 0), 0);
+    sync_block();
     if (job_.rows_from(tile) > kHalfRows) {
       multiply_halves<2>(turn, tile);
     } else {
@@ -82,89 +87,112 @@ class Product {
   }
 
  private:
-  // A tile's operand, from this lane's first word of each half. Where nobody sends a word, the lane reads
-  // another in its place: the result is then of a row that is not there, or the weights are zero.
+  // Up to kRing spans of a tile's operand, from this lane's first word.
   struct Source {
+    const std::byte* words;
     Message message;
-    uint32_t offsets[2];
+    // How many of them each half has. Words past the last block's, or the last row, are never sent.
+    int spans[2];
   };
 
-  CAULK_DEVICE Source source_of(uint32_t turn, int tile) const {
-    const auto offset = [&](int half) -> uint32_t {
-      return offset_ + operand_offset(0, min(half * kHalfRows + lane_group(), job_.rows_from(tile) - 1));
+  CAULK_DEVICE Source source_of(uint32_t turn, int tile, int first_span) const {
+    const Message message = job_.message(turn, tile);
+    const auto spans = [&](int first_row) {
+      return first_row + lane_group() < job_.rows_from(tile) ? sent_spans_ - first_span : 0;
     };
-    return {job_.message(turn, tile), {offset(0), offset(1)}};
+    return {message.bytes + static_cast<uint32_t>(offset_ + first_span * kSpanStride),
+            message,
+            {spans(0), spans(kHalfRows)}};
   }
 
-  template <int kHalves>
-  CAULK_DEVICE void request(const Source& source, int span, uint4 (&words)[2]) const {
+  // What follows a ring of spans. A lone tile's next turn cannot have been sent yet, so it has none.
+  CAULK_DEVICE Source source_after(uint32_t turn, int tile, int first_span) const {
+    const bool ends_tile = first_span + kRing >= spans_;
+    const bool ends_turn = ends_tile && !job_.has_tile(tile + 1);
+    const int next_tile = ends_turn && tile > 0 ? 0 : tile + (ends_tile ? 1 : 0);
+    return source_of(turn + (ends_turn ? 1 : 0), next_tile, ends_tile ? 0 : first_span + kRing);
+  }
+
+  // A word that is never sent arrives as zero.
+  CAULK_DEVICE void request(const Source& source, int slot) {
     CAULK_UNROLL
-    for (int half = 0; half < kHalves; ++half)
-      words[half] =
-          ptx::poll(source.message.bytes + (source.offsets[half] + min(span, last_span_) * kSpanStride));
+    for (int half = 0; half < 2; ++half) {
+      ptx::poll_async_if(slot < source.spans[half], ptx::address_of(&shared_.ring[slot][half][threadIdx.x]),
+                         source.words + slot * kSpanStride + operand_offset(0, half * kHalfRows));
+    }
+    ptx::commit_copies();
+  }
+
+  CAULK_DEVICE void request_from(const Source& source, int first_slot) {
+    ptx::wait_for_copies<0>();
+    CAULK_UNROLL
+    for (int slot = first_slot; slot < kRing; ++slot) request(source, slot);
   }
 
   // If one span is late then so, most likely, are those after it, and all are asked for again together.
   template <int kHalves>
-  CAULK_DEVICE void await(const Source& source, int first, int slot) {
-    const Message& message = source.message;
-    while (any_in_wave(message.lacks(ring_[slot][0].x) | message.lacks(ring_[slot][kHalves - 1].x))) {
+  CAULK_DEVICE void await(const Source& source, int slot, uint4 (&words)[2]) {
+    for (;;) {
+      bool is_late = false;
       CAULK_UNROLL
-      for (int later = slot; later < kRing; ++later) {
-        if (later == slot || first + later < spans_) request<kHalves>(source, first + later, ring_[later]);
+      for (int half = 0; half < kHalves; ++half) {
+        words[half] = shared_.ring[slot][half][threadIdx.x];
+        is_late |= (slot < source.spans[half]) & source.message.lacks(words[half].x);
+      }
+      if (!any_in_wave(is_late)) return;
+      request_from(source, slot);
+      ptx::wait_for_copies<0>();
+    }
+  }
+
+  // kRing spans from `first`. Each place in the ring then asks for its next.
+  template <int kHalves, bool kIsFirst>
+  CAULK_DEVICE void multiply_spans(uint32_t turn, int tile, int first, float (&sums)[kHalves][kGates][4]) {
+    const Source source = source_of(turn, tile, first);
+    const Source next = source_after(turn, tile, first);
+    CAULK_UNROLL
+    for (int slot = 0; slot < kRing; ++slot) {
+      const int span = first + slot;
+      uint4 words[2];
+      ptx::wait_for_copies<kRing - 1>();
+      if (span < spans_) await<kHalves>(source, slot, words);
+      request(next, slot);
+      if (span >= spans_) continue;
+      if constexpr (kIsFirst) {
+        multiply_span(weights_[slot], 1, words, sums);
+      } else if (span < resident_spans_) {
+        multiply_span(shared_weights_ + (span - kRegisterSpans) * kFragments * kThreads, kThreads, words,
+                      sums);
+      } else {
+        multiply_span(global_weights_ + span * kFragments * kThreads, kThreads, words, sums);
       }
     }
   }
 
-  // kRing spans from `first`. Each place in the ring then asks for its next span, which may be the next
-  // tile's.
-  template <int kHalves, bool kIsFirst>
-  CAULK_DEVICE void multiply_spans(uint32_t turn, int tile, int first, float (&sums)[kHalves][kGates][4]) {
+  template <int kHalves>
+  static CAULK_DEVICE void multiply_span(const uint4* weights, int stride, const uint4 (&words)[2],
+                                         float (&sums)[kHalves][kGates][4]) {
+    const uint32_t taken = Arithmetic::kIsSplit ? pinned(kTf32Bits) : 0;
     CAULK_UNROLL
-    for (int slot = 0; slot < kRing; ++slot) {
-      const int span = first + slot;
-      if (span >= spans_) return;
-      const uint4* stored = span < resident_spans_
-                                ? shared_weights_ + (span - kRegisterSpans) * kFragments * kThreads
-                                : global_weights_ + span * kFragments * kThreads;
-      uint4 a[kFragments];
+    for (int i = 0; i < kFragments; ++i) {
+      const uint4 a = weights[i * stride];
       CAULK_UNROLL
-      for (int i = 0; i < kFragments; ++i)
-        a[i] = kIsFirst && slot < kRegisterSpans ? weights_[slot % kRegisterSpans][i] : stored[i * kThreads];
-
-      await<kHalves>(source_of(turn, tile), first, slot);
-      const uint32_t taken = Arithmetic::kIsSplit ? pinned(kTf32Bits) : 0;
-      CAULK_UNROLL
-      for (int i = 0; i < kFragments; ++i) {
-        CAULK_UNROLL
-        for (int half = 0; half < kHalves; ++half) {
-          const uint4& word = ring_[slot][half];
-          const uint2 b = i < kGates ? uint2{Message::untagged(word.x), word.y} : uint2{word.z, word.w};
-          Arithmetic::multiply(sums[half][i % kGates], a[i], b, taken);
-        }
+      for (int half = 0; half < kHalves; ++half) {
+        const uint4& word = words[half];
+        const uint2 b = i < kGates ? uint2{Message::untagged(word.x), word.y} : uint2{word.z, word.w};
+        Arithmetic::multiply(sums[half][i % kGates], a, b, taken);
       }
-      const bool has_more = span + kRing < spans_;
-      if (has_more || (kHalves == 2 && job_.has_tile(tile + 1)))
-        request<kHalves>(source_of(turn, has_more ? tile : tile + 1), has_more ? span + kRing : slot,
-                         ring_[slot]);
     }
   }
 
   template <int kHalves>
   CAULK_DEVICE void multiply_halves(uint32_t turn, int tile) {
-    if (tile == 0) {
-      CAULK_UNROLL
-      for (int slot = 0; slot < kRing; ++slot) {
-        if (slot < spans_) request<kHalves>(source_of(turn, tile), slot, ring_[slot]);
-      }
-    }
     float sums[kHalves][kGates][4] = {};
     multiply_spans<kHalves, true>(turn, tile, 0, sums);
     CAULK_UNROLL_BY(1)
     for (int first = kRing; first < spans_; first += kRing)
       multiply_spans<kHalves, false>(turn, tile, first, sums);
 
-    sync_block();
     CAULK_UNROLL
     for (int i = 0; i < 4 * kHalves; ++i) {
       Padded partial{};
@@ -180,9 +208,8 @@ class Product {
   const int spans_, resident_spans_;
   const uint4* const global_weights_;
   uint4* const shared_weights_;
-  int last_span_, offset_;
+  int sent_spans_, offset_;
   uint4 weights_[kRegisterSpans][kFragments];
-  uint4 ring_[kRing][2];
 };
 
 }  // namespace caulk::gpu::nvidia::grid

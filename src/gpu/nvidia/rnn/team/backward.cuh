@@ -136,12 +136,14 @@ class BackwardThread {
   static constexpr int kSpans = Team::kBlockUnits * Cell::kSlots / span_terms(Team::kPrecision);
   static constexpr int kDepth = Team::feed_depth(kWarps * kLanes * kCells);
   // As many as fit without a spill.
-  static constexpr int kMostInRegisters = Team::Arithmetic::kIs16Bit
-                                              ? (kRows == 1 ? 42 : 40)
-                                              : 40 - 2 * kCells - (Team::Arithmetic::kIsSplit ? 4 : 0);
+  static constexpr int kMostInRegisters = [] {
+    if (kCells == 4) return Team::Arithmetic::kIs16Bit ? 28 : (kSpans > 8 ? 22 : 12);
+    if (Team::Arithmetic::kIs16Bit) return kRows == 1 ? 42 : 40;
+    return Team::kIsLone ? 40 : 40 - 2 * kCells - (Team::Arithmetic::kIsSplit ? 4 : 0);
+  }();
   using Weights = ResidentWeights<kBands, kSpans, kWarps * kLanes, kMostInRegisters>;
   using Shares = std::conditional_t<Team::kIsCluster, ClusterShares<Team>, BlockShares<Team>>;
-  using Gradients = Operand<typename Team::Arithmetic, kSpans, kRows>;
+  using Gradients = typename Team::template Operand<kSpans>;
   // For each cell, an entry for its slots, and one for its recorded state and its dy.
   using Inputs = Feed<Team, kDepth, 2 * kCells, kWarps * kLanes>;
 
@@ -149,7 +151,7 @@ class BackwardThread {
   using Sweep = rnn::BackwardSweep;
   static constexpr FragmentOrder kOrder{Team::kPrecision,
                                         Cell::kSlots == 1 ? Terms::kUnits : Terms::kSlots,
-                                        kRows,
+                                        Team::kTileRows,
                                         Team::kBlocks,
                                         kWarps,
                                         kBands,
@@ -194,7 +196,9 @@ class BackwardThread {
   CAULK_DEVICE int unit_of(int cell) const { return first_unit_ + cell / kRows * 8; }
   CAULK_DEVICE bool has_row(int cell) const { return Team::row(cell % kRows) < batch_; }
   // Whether gate rows have a place for the cell. They are padded to 16 units, so a thread's two go together.
-  CAULK_DEVICE bool has_place(int cell) const { return has_row(cell) && first_unit_ < shape_.padded_hidden; }
+  CAULK_DEVICE bool has_place(int cell) const {
+    return Team::owns_row(cell % kRows, batch_) && first_unit_ < shape_.padded_hidden;
+  }
 
   template <class Value>
   CAULK_DEVICE Walker<Team, const std::byte> walk(const rnn::ConstSequence& input, int offset) const {
@@ -287,6 +291,10 @@ class BackwardThread {
         CAULK_UNROLL
         for (int j = 0; j < kRows; ++j) values[j] = slot(0, j);
         terms.write(group * 8 + lane_group(), values);
+      } else if constexpr (Team::kIsLone) {
+        if (lane_place() == 0)
+          *reinterpret_cast<float4*>(terms.place_of((group * 8 + lane_group()) * 4)) =
+              Team::pack_slots(gradients[u]);
       } else if constexpr (Team::Arithmetic::kIs16Bit) {
         auto* words = &terms.words[group * kRows * 16 + lane_group()];
         CAULK_UNROLL

@@ -22,16 +22,32 @@ SweepKernel<typename Thread::Sweep> sweep_kernel() {
           Thread::kOrder};
 }
 
+template <class... Teams>
+Kernels kernels_of() {
+  return {{sweep_kernel<ForwardThread<Teams>>()...}, {sweep_kernel<BackwardThread<Teams>>()...}};
+}
+
 template <int kUnits, int kBlocks>
 struct TeamSize {
   static constexpr int kCapacity = kUnits;
 
   template <Precision kPrecision, CellKind kKind>
   static Kernels kernels() {
-    using Short = Team<kPrecision, kKind, kUnits, kBlocks, 1>;
-    using Tall = Team<kPrecision, kKind, kUnits, kBlocks, 2>;
-    return {{sweep_kernel<ForwardThread<Short>>(), sweep_kernel<ForwardThread<Tall>>()},
-            {sweep_kernel<BackwardThread<Short>>(), sweep_kernel<BackwardThread<Tall>>()}};
+    // A lone row is multiplied in full fp32, whatever is allowed.
+    using Lone = Team<Precision::kSplitTf32, kKind, kUnits, kBlocks, 1>;
+    using Short = Team<kPrecision, kKind, kUnits, kBlocks, 4>;
+    using Tall = Team<kPrecision, kKind, kUnits, kBlocks, 8>;
+    // Past this, the weights leave room for no more than one row.
+    constexpr int kMostFp32UnitsForTiles = 384;
+    if constexpr (is_16_bit(kPrecision)) {
+      return kernels_of<Short, Tall>();
+    } else if constexpr (kPrecision == Precision::kSplitTf32 && kUnits / kBlocks > 64) {
+      return kernels_of<Lone, Tall>();  // in so many warps, a short tile's kernel would spill
+    } else if constexpr (kUnits <= kMostFp32UnitsForTiles) {
+      return kernels_of<Lone, Short, Tall>();
+    } else {
+      return kernels_of<Lone>();
+    }
   }
 };
 

@@ -20,7 +20,7 @@
 namespace caulk::gpu::nvidia::team {
 
 template <class Team>
-using OperandH = Operand<typename Team::Arithmetic, Team::kUnits / span_terms(Team::kPrecision), Team::kRows>;
+using OperandH = typename Team::template Operand<Team::kUnits / span_terms(Team::kPrecision)>;
 
 // Gives the h that a step reads to the whole of a single block.
 template <class Team>
@@ -45,11 +45,19 @@ struct BlockBroadcast {
 template <class Team>
 struct ClusterBroadcast : Mailbox<OperandH<Team>> {
   // With one row a thread, a message holds two neighbouring units, whose two lanes share the sending. In fp32
-  // it always does, and with two rows each of those lanes sends one.
+  // it always does, and with two rows each of those lanes sends one. A lone row's four lanes share the
+  // sending.
   CAULK_DEVICE void publish(int step, int unit, const float (&h)[Team::kRows]) {
     OperandH<Team>& operand = this->message(step);
     const bool is_second = unit % 2 == 1;
-    if constexpr (Team::Arithmetic::kIs16Bit && Team::kRows == 2) {
+    if constexpr (Team::kIsLone) {
+      CAULK_UNROLL
+      for (int first = 0; first < Team::kBlocks; first += 4) {
+        const unsigned distance = first + lane_place();
+        if (first + 4 <= Team::kBlocks || distance < Team::kBlocks)
+          this->send(step, (Team::rank() + distance) % Team::kBlocks, operand.place_of(unit), h);
+      }
+    } else if constexpr (Team::Arithmetic::kIs16Bit && Team::kRows == 2) {
       send_to_all(step, unit, &operand.words[unit][lane_place()], ptx::pack_pair<T>(h[0], h[1]));
     } else {
       const float own = is_second ? h[Team::kRows - 1] : h[0];
@@ -92,16 +100,17 @@ class ForwardThread {
   static constexpr int kSpans = Team::kUnits / span_terms(Team::kPrecision);
   static constexpr int kDepth = Team::feed_depth(kWarps * kLanes * kRows);
   // As many as fit without a spill. With more than 8 warps, a thread has fewer registers.
-  static constexpr int kMostInRegisters =
-      Team::Arithmetic::kIs16Bit
-          ? (kRows == 1 ? 44 : (kWarps > 8 ? 13 : 38))
-          : (kWarps > 8 ? 20 : 42) - 4 * (kRows - 1) - (Team::Arithmetic::kIsSplit ? 4 : 0);
+  static constexpr int kMostInRegisters = [] {
+    if (Team::kIsLone) return kWarps > 8 ? 24 : 46;
+    if (Team::Arithmetic::kIs16Bit) return kRows == 1 ? 44 : (kWarps > 8 ? 13 : 38);
+    return (kWarps > 8 ? 20 : 42) - 4 * (kRows - 1) - (Team::Arithmetic::kIsSplit ? 4 : 0);
+  }();
   using Weights = ResidentWeights<kBands, kSpans, kWarps * kLanes, kMostInRegisters>;
   using Inputs = Feed<Team, kDepth, kRows, kWarps * kLanes>;
 
  public:
   using Sweep = rnn::ForwardSweep;
-  static constexpr FragmentOrder kOrder{Team::kPrecision, Terms::kSources, kRows, Team::kBlocks,
+  static constexpr FragmentOrder kOrder{Team::kPrecision, Terms::kSources, Team::kTileRows, Team::kBlocks,
                                         kWarps,           kBands,          kSpans};
 
   struct Shared {
@@ -136,7 +145,7 @@ class ForwardThread {
   }
 
  private:
-  CAULK_DEVICE bool has_row(int j) const { return Team::row(j) < batch_; }
+  CAULK_DEVICE bool owns_row(int j) const { return Team::owns_row(j, batch_); }
 
   CAULK_DEVICE void request_input(int step) {
     const StepFlags flags = shared_.schedule.of(step);
@@ -158,7 +167,7 @@ class ForwardThread {
   CAULK_DEVICE void begin() {
     CAULK_UNROLL
     for (int j = 0; j < kRows; ++j) {
-      const bool loads = has_row(j) && !sweep_.time.is_cut(0, Team::row(j));
+      const bool loads = Team::row(j) < batch_ && !sweep_.time.is_cut(0, Team::row(j));
       states_[j] = loads ? load_states<T, State>(sweep_.from, Team::row(j), shape_.hidden, unit_) : State{};
     }
     publish(0);
@@ -208,7 +217,7 @@ class ForwardThread {
 
     CAULK_UNROLL
     for (int j = 0; j < kRows; ++j)
-      ptx::store_if(has_row(j) && unit_ < shape_.hidden, y_.row(j), narrow<T>(y[j]));
+      ptx::store_if(owns_row(j) && unit_ < shape_.hidden, y_.row(j), narrow<T>(y[j]));
     y_.advance();
     if (records) record(flags, slots, previous);
   }
@@ -216,7 +225,7 @@ class ForwardThread {
   CAULK_DEVICE void record(StepFlags flags, const Slots (&slots)[kRows], const State (&previous)[kRows]) {
     CAULK_UNROLL
     for (int j = 0; j < kRows; ++j) {
-      const bool stores = has_row(j) && unit_ < shape_.padded_hidden;
+      const bool stores = owns_row(j) && unit_ < shape_.padded_hidden;
       ptx::store_if(stores && shape_.records_slots, record_.row(j), Team::pack_slots(Cell::folded(slots[j])));
       if constexpr (Cell::kHasC) ptx::store_if(stores, record_.row(j) + to_c_, previous[j].c);
       ptx::store_if(stores, record_.row(j) + to_h_, narrow<T>(flags.is_active(j) ? previous[j].h : 0));
@@ -227,7 +236,7 @@ class ForwardThread {
   CAULK_DEVICE void end() const {
     CAULK_UNROLL
     for (int j = 0; j < kRows; ++j) {
-      if (has_row(j)) store_states<T>(states_[j], sweep_.to, Team::row(j), shape_.hidden, unit_);
+      if (owns_row(j)) store_states<T>(states_[j], sweep_.to, Team::row(j), shape_.hidden, unit_);
     }
   }
 

@@ -19,8 +19,9 @@ struct Fragment {
 
 // Which of its product's terms a fragment's term is, as Operand::write numbers them.
 CAULK_DEVICE int written_term(const FragmentOrder& order, const Fragment& f, int term) {
+  if (order.tile_rows == 1) return f.span * 16 + term;
   if (!is_16_bit(order.precision)) return f.span * 16 + (term / 4 * 2 + f.half) * 4 + term % 4;
-  return f.span * 32 + (order.rows_per_thread == 2 ? f.half * 16 + term : term * 2 + f.half);
+  return f.span * 32 + (order.tile_rows == 8 ? f.half * 16 + term : term * 2 + f.half);
 }
 
 // A warp has 8 units. A band's results are two of their slots, and the terms are all of h.
@@ -70,8 +71,9 @@ CAULK_KERNEL(kElementwiseThreads) pack_fragments(CAULK_PARAMS FragmentPacking p)
     CAULK_UNROLL
     for (int i = 0; i < 4 * kInWord; ++i) {
       const int word = i / kInWord;
-      const int result = group + word % 2 * 8;
-      const int term = (place + word / 2 * 4) * kInWord + i % kInWord;
+      const bool is_lone = order.tile_rows == 1;
+      const int result = group + (is_lone ? fragment.half : word % 2) * 8;
+      const int term = is_lone ? place * 4 + word : (place + word / 2 * 4) * kInWord + i % kInWord;
       const Weight w = order.terms == Terms::kSources ? forward_weight(order, fragment, result, term)
                                                       : backward_weight(order, fragment, result, term);
       const int gate = recurrent_gate(p.cell, w.slot);

@@ -1,11 +1,11 @@
 // The host's view of the team kernels, which keep the recurrent weights on chip for a whole sweep.
 //
-// A team, which is one block or one cluster, takes a tile of 4 or 8 rows through every step. Teams never wait
-// for each other.
+// A team, which is one block or one cluster, takes a tile of 1, 4 or 8 rows through every step. Teams never
+// wait for each other.
 #pragma once
 
-#include <array>
 #include <cstddef>
+#include <vector>
 
 #include "gpu/nvidia/rnn/precision.hpp"
 #include "gpu/vendor/kernel.hpp"
@@ -34,7 +34,7 @@ enum class Terms : std::uint8_t { kSources, kUnits, kSlots };
 struct FragmentOrder {
   Precision precision;
   Terms terms;
-  int rows_per_thread;
+  int tile_rows;
   int blocks, warps;
   int bands, spans;  // of a warp
 
@@ -47,14 +47,12 @@ struct SweepKernel {
   Kernel<SweepParams<Sweep>> kernel;
   FragmentOrder order;
 
-  [[nodiscard]] int64_t teams_for(int64_t batch) const { return ceil_div(batch, 4 * order.rows_per_thread); }
+  [[nodiscard]] int64_t teams_for(int64_t batch) const { return ceil_div(batch, order.tile_rows); }
 };
 
-// Tiles of 4 rows have less to do in a step; tiles of 8 need half as many teams.
+// From the shortest tile, which has the least to do in a step, to the tallest, which needs the fewest teams.
 template <class Sweep>
-struct SweepKernels {
-  SweepKernel<Sweep> short_tiles, tall_tiles;
-};
+using SweepKernels = std::vector<SweepKernel<Sweep>>;
 
 struct Kernels {
   SweepKernels<rnn::ForwardSweep> forward;
@@ -64,7 +62,7 @@ struct Kernels {
 // The largest hidden size that each family holds.
 constexpr int most_block_units(Precision precision) { return is_16_bit(precision) ? 128 : 96; }
 constexpr int most_cluster_units(Precision precision) { return is_16_bit(precision) ? 512 : 0; }
-constexpr int most_wide_cluster_units(Precision precision) { return is_16_bit(precision) ? 512 : 384; }
+constexpr int most_wide_cluster_units(Precision /*precision*/) { return 512; }
 
 // Each gives the smallest of its family that holds `hidden` units.
 Kernels block_kernels(Precision precision, CellKind cell, int64_t hidden);

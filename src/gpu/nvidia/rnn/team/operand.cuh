@@ -59,4 +59,17 @@ struct alignas(128) Operand {
   }
 };
 
+// A tile of one fp32 row would leave tensor cores nearly idle, so the ordinary units multiply it. A group's
+// four lanes all follow that row, and each takes a quarter of every span.
+template <int kSpans>
+struct alignas(128) LoneOperand {
+  float4 quarters[kSpans][4];
+
+  CAULK_DEVICE float* place_of(int term) { return &quarters[0][0].x + term; }
+
+  CAULK_DEVICE void write(int term, const float (&values)[1]) {
+    if (lane_place() == 0) *place_of(term) = values[0];
+  }
+};
+
 }  // namespace caulk::gpu::nvidia::team

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 
 #include "gpu/nvidia/rnn/team/operand.cuh"
 
@@ -92,6 +93,31 @@ class ResidentWeights {
           results[band][i][j] = kSets == 2 ? both_halves(0) + both_halves(kSets - 1) : both_halves(0);
         }
       }
+    }
+  }
+
+  // The same, for all of a group's lanes alike. Here a fragment's half i holds the lane's terms of result `g
+  // + 8 i`.
+  template <int kCount>
+  CAULK_DEVICE void multiply(const LoneOperand<kSpans>& operand, int first_band,
+                             float (&results)[kCount][2][1]) const {
+    constexpr int kSets = kCount == 1 && kSpans > 1 ? 2 : 1;
+    float sums[kSets][2 * kCount] = {};
+    CAULK_UNROLL
+    for (int span = 0; span < kSpans; ++span) {
+      const float4 b = operand.quarters[span][lane_place()];
+      CAULK_UNROLL
+      for (int i = 0; i < 2 * kCount; ++i) {
+        const auto a = std::bit_cast<float4>(fragment(((first_band + i / 2) * kSpans + span) * 2 + i % 2));
+        float& sum = sums[span % kSets][i];
+        sum = fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
+      }
+    }
+    CAULK_UNROLL
+    for (int i = 0; i < 2 * kCount; ++i) {
+      float sum = kSets == 2 ? sums[0][i] + sums[kSets - 1][i] : sums[0][i];
+      sum += shuffle_xor(sum, 1);
+      results[i / 2][i % 2][0] += sum + shuffle_xor(sum, 2);
     }
   }
 

@@ -16,11 +16,13 @@ using rnn::Run;
 template <class Sweep>
 class Teams {
  public:
-  explicit Teams(const SweepKernels<Sweep>& kernels) : kernels_(kernels) {}
+  explicit Teams(SweepKernels<Sweep> kernels) : kernels_(std::move(kernels)) {}
 
   Status load(const GpuDevice& device, int directions) {
     int teams = device.facts().multiprocessors;
-    for (KernelEntry kernel : {kernels_.short_tiles.kernel, kernels_.tall_tiles.kernel}) {
+    for (const SweepKernel<Sweep>& sweep : kernels_) {
+      CAULK_TRY(device.load(fragment_packing_kernel(sweep.order.precision)));
+      KernelEntry kernel = sweep.kernel;
       const bool is_cluster = kernel.cluster_blocks > 1;
       // Asking about blocks too large to share a multiprocessor gives the number of clusters that need not.
       if (is_cluster)
@@ -34,17 +36,19 @@ class Teams {
     return {};
   }
 
-  // Whether some blocks would have to share a multiprocessor, or wait for one, even with tall tiles.
+  // Whether some blocks would have to share a multiprocessor, or wait for one, even with the tallest tiles.
   [[nodiscard]] bool is_crowded_by(int64_t batch) const {
-    return kernels_.tall_tiles.teams_for(batch) > uncrowded_teams_;
+    return kernels_.back().teams_for(batch) > uncrowded_teams_;
   }
 
   [[nodiscard]] const SweepKernel<Sweep>& for_batch(int64_t batch) const {
-    return kernels_.short_tiles.teams_for(batch) <= uncrowded_teams_ ? kernels_.short_tiles
-                                                                     : kernels_.tall_tiles;
+    const auto fits = [&](const SweepKernel<Sweep>& kernel) {
+      return kernel.teams_for(batch) <= uncrowded_teams_;
+    };
+    return *std::find_if(kernels_.begin(), kernels_.end() - 1, fits);
   }
 
-  [[nodiscard]] int64_t fragment_bytes() const { return kernels_.tall_tiles.order.bytes(); }
+  [[nodiscard]] int64_t fragment_bytes() const { return kernels_.back().order.bytes(); }
 
  private:
   SweepKernels<Sweep> kernels_;
@@ -58,8 +62,7 @@ class TeamSweeps final : public LayerKernels {
             device, problem,
             {.order = GateOrder::kByUnit, .multiplies_recurrent = false, .max_steps = kMaxSweepSteps}),
         forward_(kernels.forward),
-        backward_(kernels.backward),
-        pack_(fragment_packing_kernel(kernels.forward.tall_tiles.order.precision)) {}
+        backward_(kernels.backward) {}
 
   Status prepare(bool yields_when_crowded) {
     CAULK_TRY(prepare_pass(Pass::kForward, forward_));
@@ -67,7 +70,6 @@ class TeamSweeps final : public LayerKernels {
       return unsupported("fewer, larger blocks are faster for a batch of ", problem().max_batch);
     }
     if (problem().training) CAULK_TRY(prepare_pass(Pass::kBackward, backward_));
-    CAULK_TRY(device().load(pack_));
     return prepare_layers();
   }
 
@@ -82,8 +84,9 @@ class TeamSweeps final : public LayerKernels {
       packing.from[d] = weights[d].recurrent;
       packing.to[d] = run.scratch[fragments_[run.pass][d]];
     }
-    const Grid grid = device().grid_for(pack_, packing.order.lane_fragments(), problem().directions);
-    return launch(pack_, grid, run.stream, packing);
+    const Kernel<FragmentPacking> pack = fragment_packing_kernel(packing.order.precision);
+    const Grid grid = device().grid_for(pack, packing.order.lane_fragments(), problem().directions);
+    return launch(pack, grid, run.stream, packing);
   }
 
   Status sweep(const Run& run, std::span<const rnn::ForwardSweep> sweeps) const override {
@@ -116,7 +119,6 @@ class TeamSweeps final : public LayerKernels {
 
   Teams<rnn::ForwardSweep> forward_;
   Teams<rnn::BackwardSweep> backward_;
-  Kernel<FragmentPacking> pack_;
   rnn::PerPass<std::array<Slot<std::byte>, rnn::kMaxDirections>> fragments_;
 };
 

@@ -16,7 +16,7 @@
 namespace caulk::gpu::nvidia::team {
 
 template <Precision kPrecisionOfProduct, CellKind kCellKind, int kUnitCount, int kBlockCount,
-          int kRowsPerThread>
+          int kTileRowCount>
 struct Team {
   static constexpr Precision kPrecision = kPrecisionOfProduct;
   using Arithmetic = nvidia::Arithmetic<kPrecision>;
@@ -27,15 +27,23 @@ struct Team {
   static constexpr int kUnits = kUnitCount;
   static constexpr int kBlocks = kBlockCount;
   static constexpr int kBlockUnits = kUnits / kBlocks;
-  static constexpr int kRows = kRowsPerThread;
+  static constexpr int kTileRows = kTileRowCount;
+  static constexpr int kRows = ceil_div(kTileRows, 4);  // of a thread
+  static constexpr bool kIsLone = kTileRows == 1;
   static constexpr bool kIsCluster = kBlocks > 1;
+
+  template <int kSpans>
+  using Operand = std::conditional_t<kIsLone, LoneOperand<kSpans>, team::Operand<Arithmetic, kSpans, kRows>>;
 
   static CAULK_DEVICE int rank() { return static_cast<int>(blockIdx.x % kBlocks); }
 
   // This thread's row j of the batch, which may lie past its end.
   static CAULK_DEVICE int row(int j) {
-    return static_cast<int>(blockIdx.x / kBlocks) * 4 * kRows + lane_place() + 4 * j;
+    return static_cast<int>(blockIdx.x / kBlocks) * kTileRows + (kIsLone ? 0 : lane_place() + 4 * j);
   }
+
+  // Whether this thread is the one that stores the row's results.
+  static CAULK_DEVICE bool owns_row(int j, int batch) { return kIsLone ? lane_place() == 0 : row(j) < batch; }
 
   // Deep enough to cover the latency of memory. A step takes longer in fp32, and the more cells a block has.
   static constexpr int feed_depth(int block_cells) {
