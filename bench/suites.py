@@ -51,10 +51,6 @@ def run_suite(device: str, dtype: str, measure: Callable[[Shape, str], Row]) -> 
             sizes = f"{shape[0]:4} {shape[1]:5} {shape[2]:5}"
             times = f"{row['caulk_us']:9.0f} {row['peer_us']:9.0f}"
             print(f"{sizes}  {dtype} {mode:9} {times} {speedups[shape]:6.2f}x", flush=True)
-        tuned = statistics.geometric_mean(speedups[shape] for shape in SHAPES[device] if shape[0] <= 512)
-        whole = statistics.geometric_mean(speedups[shape] for shape in SHAPES[device])
-        print(
-            f"geometric mean, {dtype} {mode}: {tuned:.2f}x with H up to 512, {whole:.2f}x over all",
-            flush=True,
-        )
+        mean = statistics.geometric_mean(speedups[shape] for shape in SHAPES[device])
+        print(f"geometric mean, {dtype} {mode}: {mean:.2f}x", flush=True)
     return rows

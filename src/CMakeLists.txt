@@ -86,6 +86,7 @@ if(CAULK_WITH_CUDA)
   target_compile_options(caulk_cluster_kernels PRIVATE -Xptxas=-warn-spills)
 
   add_library(caulk_nvidia_host OBJECT
+    gpu/nvidia/rnn/costs.cpp
     gpu/nvidia/rnn/grid/sweeps.cpp
     gpu/nvidia/rnn/team/sweeps.cpp
     gpu/nvidia/rnn/variants.cpp)

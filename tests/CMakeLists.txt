@@ -65,6 +65,18 @@ include(GoogleTest)
 gtest_discover_tests(caulk_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 gtest_discover_tests(caulk_simulated_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_PREFIX simulated.)
 
+if(CAULK_WITH_CUDA)
+  # The CUDA back end over a runtime that only knows the facts of several GPUs.
+  add_executable(caulk_selection_tests
+    ${PROJECT_SOURCE_DIR}/src/api/backends.cpp cuda/made_up/runtime.cpp cuda/made_up/selection_test.cpp)
+  target_include_directories(caulk_selection_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_compile_definitions(caulk_selection_tests PRIVATE CAULK_WITH_GPU=1 CAULK_WITH_NVIDIA=1)
+  set_target_properties(caulk_selection_tests PROPERTIES LINKER_LANGUAGE CXX)
+  target_link_libraries(caulk_selection_tests PRIVATE caulk_core caulk_gpu_host caulk_nvidia_host
+    caulk_portable_kernels caulk_tensor_kernels caulk_cluster_kernels CUDA::cudart_static GTest::gtest_main)
+  gtest_discover_tests(caulk_selection_tests DISCOVERY_MODE PRE_TEST)
+endif()
+
 add_test(NAME OnlyTheAbiIsExported COMMAND ${CMAKE_NM} --dynamic --defined-only $<TARGET_FILE:caulk>)
 set_tests_properties(OnlyTheAbiIsExported PROPERTIES
   PASS_REGULAR_EXPRESSION "^([0-9a-f]+ T caulk_[a-z_]+\n)+$")

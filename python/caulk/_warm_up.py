@@ -11,9 +11,12 @@ def load_kernels(site: Site) -> None:
     """Planning opens the vendor's handle and loads a plan's kernels, so this plans one of each kind."""
     for dtype, n in product(CHOLESKY_TYPES.values(), range(1, 34)):
         _core.CholeskyPlan(*site, CholeskyProblem(dtype, n, 1)._asdict())
-    # A tuned kernel serves a range of hidden sizes, and has a rival for batches that fill the device.
-    tuned = list(product((32, 64, 96, 128, 192, 256, 384, 512), (1, 4096)))
-    for cell, name in product(CELLS, REAL_TYPES):
-        for hidden, rows in [*(tuned if name.endswith("16") else []), (1024, 1)]:
+    # A team's kernel serves a range of hidden sizes, and has a rival for batches that fill the device.
+    teams = list(product((32, 64, 96, 128, 192, 256, 384, 512), (1, 4096)))
+    grid, stepwise = (528, 1), (8192, 1)
+    for cell, name, allows_tf32 in product(CELLS, REAL_TYPES, (False, True)):
+        if allows_tf32 and name != "float32":
+            continue
+        for hidden, rows in [stepwise] if name == "float64" else [*teams, grid, stepwise]:
             network = Network(cell, hidden, hidden, 0, 1, False, True)
-            _core.RnnPlan(*site, network.problem(name, name, "fast", False, 1, rows)._asdict())
+            _core.RnnPlan(*site, network.problem(name, name, "fast", allows_tf32, 1, rows)._asdict())

@@ -1,5 +1,6 @@
 // The sizes at which the tensor-core variants change kernels, or the way that they share out a batch.
 #include <array>
+#include <vector>
 
 #include "support/numbers.hpp"
 #include "support/rnn_test.hpp"
@@ -28,12 +29,21 @@ class Tuned : public RnnTest {
   }
 };
 
+// On a large GPU, these get each height of tile in each family.
+std::vector<int64_t> batches_for(int64_t hidden, caulk_dtype dtype) {
+  std::vector<int64_t> batches =
+      hidden <= 128 ? std::vector<int64_t>{41, 541} : std::vector<int64_t>{26, 181};
+  if (dtype == CAULK_F32) batches.push_back(3);
+  if (dtype == CAULK_F32 && hidden <= 96) batches.push_back(141);
+  return batches;
+}
+
 // Teams are compiled apart for each cell, precision, size and height of tile.
 TEST_P(Tuned, EveryKernel) {
   for (const caulk_rnn_cell cell : kCells) {
     for (const Precision precision : kPrecisions) {
       for (const int64_t hidden : {31, 64, 90, 128, 190, 256, 383, 512}) {
-        for (const int64_t batch : {3, hidden <= 128 ? 541 : 181})
+        for (const int64_t batch : batches_for(hidden, precision.dtype))
           check_in(precision,
                    {.cell = cell, .hidden = hidden, .steps = 5, .batch = batch, .distinct_rows = 3});
       }

@@ -69,6 +69,18 @@ TEST_P(Accuracy, WeightsOfWholeTiles) {
   }
 }
 
+// Their gradients' sums take turns in one place.
+TEST_P(Accuracy, WeightsThatOutweighTheSequence) {
+  const Scenario s{.dtype = best_dtype(),
+                   .hidden = 363,
+                   .steps = 2,
+                   .batch = 1,
+                   .direction = CAULK_RNN_BIDIRECTIONAL,
+                   .accumulates = true};
+  if (!accepts(s)) GTEST_SKIP() << caulk_last_error();
+  check(s);
+}
+
 TEST_P(Accuracy, LongSequencesDoNotDrift) {
   check({.dtype = best_dtype(),
          .hidden = 16,

@@ -22,27 +22,6 @@ CAULK_DEVICE float tanh_approx(float x) {
   return y;
 }
 
-// Both within two units in the last place, and zero for what would be subnormal.
-CAULK_DEVICE float exp2_approx(float x) {
-  float y;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
-  return y;
-}
-CAULK_DEVICE float reciprocal_approx(float x) {
-  float y;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
-  return y;
-}
-
-// Never a branch.
-CAULK_DEVICE float select(bool first, float a, float b) {
-  float y;
-  asm("{ .reg .pred p; setp.ne.u32 p, %3, 0; selp.f32 %0, %1, %2, p; }"
-      : "=f"(y)
-      : "f"(a), "f"(b), "r"(static_cast<uint32_t>(first)));
-  return y;
-}
-
 CAULK_DEVICE float round_to_tf32(float x) {
   uint32_t word;
 #if __CUDA_ARCH__ >= 900

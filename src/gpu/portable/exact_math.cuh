@@ -19,4 +19,23 @@ struct ExactMath {
   static CAULK_DEVICE Real step(Real x) { return x > 0 ? 1 : 0; }
 };
 
+// Within a few units in the last place, without the branches of a division or of the library's tanh.
+struct BranchlessMath : ExactMath<float> {
+  static CAULK_DEVICE float sigmoid(float x) { return logistic(x * -kLog2E); }
+
+  // Near zero the exponential's form would cancel, so there it is the series.
+  static CAULK_DEVICE float tanh(float x) {
+    const float square = x * x;
+    const float tail =
+        fmaf(fmaf(fmaf(62.0F / 2835, square, -17.0F / 315), square, 2.0F / 15), square, -1.0F / 3);
+    const float near = fmaf(x * square, tail, x);
+    const float far = fmaf(-2, logistic(x * (2 * kLog2E)), 1);
+    return select(square < 0.125F, near, far);
+  }
+
+ private:
+  static constexpr float kLog2E = 1.442695041F;
+  static CAULK_DEVICE float logistic(float power) { return reciprocal_approx(1 + exp2_approx(power)); }
+};
+
 }  // namespace caulk::gpu

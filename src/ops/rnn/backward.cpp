@@ -164,7 +164,12 @@ class Backward : Frame {
                                             static_cast<std::byte*>(member(wanted, matrix)),
                                             visit > 0 || accumulates());
         }
-        return kernels.correlate(run, layer, matrix, gradient, operand, matrix_sums(d, matrix), visit > 0);
+        CAULK_TRY(
+            kernels.correlate(run, layer, matrix, gradient, operand, matrix_sums(d, matrix), visit > 0));
+        if (!workspace.shares_sums) return Status{};
+        PerDirection<caulk_rnn_weight_gradients> alone{};
+        member(alone[d], matrix) = member(wanted, matrix);
+        return store(layer, alone);
       };
       if (wanted.input != nullptr) {
         ConstMatrix x;
@@ -184,20 +189,26 @@ class Backward : Frame {
 
   Status store_weight_gradients(int64_t layer) const {
     if (args_.weight_gradients == nullptr) return {};
-    PerDirection<GradientSums> sums{};
     PerDirection<caulk_rnn_weight_gradients> remaining{};
     for (int d = 0; d < problem.directions; ++d) {
       remaining[d] = args_.weight_gradients[entry(layer, d)];
-      if (!has_rows()) continue;
       for (const Tensor matrix : kMatrices) {
-        if (sums_in_place(layer, matrix)) member(remaining[d], matrix) = nullptr;
+        if (has_rows() && (workspace.shares_sums || sums_in_place(layer, matrix)))
+          member(remaining[d], matrix) = nullptr;
       }
+    }
+    return store(layer, remaining);
+  }
+
+  Status store(int64_t layer, const PerDirection<caulk_rnn_weight_gradients>& wanted) const {
+    PerDirection<GradientSums> sums{};
+    for (int d = 0; d < problem.directions && has_rows(); ++d) {
       sums[d] = {matrix_sums(d, Tensor::kInput), matrix_sums(d, Tensor::kRecurrent),
                  matrix_sums(d, Tensor::kProjection), slot_sums(layer, d)};
     }
     return kernels.store_gradients(
         run, layer, std::span<const GradientSums>(sums).first(problem.directions),
-        std::span<const caulk_rnn_weight_gradients>(remaining).first(problem.directions), accumulates());
+        std::span<const caulk_rnn_weight_gradients>(wanted).first(problem.directions), accumulates());
   }
 
   const caulk_rnn_backward_args& args_;

@@ -40,8 +40,10 @@ struct GradientSums {
 struct ChunkPreference {
   int64_t bytes;  // of gate rows
   int64_t steps;
+  int64_t backward_bytes = bytes;
 
-  [[nodiscard]] int64_t steps_for(const Problem& problem) const;
+  // Backward's chunks are as even as they can be. Forward's scratch stops growing with the steps.
+  [[nodiscard]] int64_t steps_for(const Problem& problem, Pass pass) const;
 };
 
 // The order of the columns in a gate row, and so in a record's slots, is the back end's own. All its variants

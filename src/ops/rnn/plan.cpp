@@ -8,11 +8,32 @@
 namespace caulk::rnn {
 namespace {
 
+void lay_out_matrix_sums(const Problem& problem, const Kernels& kernels, int64_t chunk_steps, Layout& layout,
+                         Workspace& workspace) {
+  constexpr int64_t kWorthALaunch = int64_t{2} << 20;
+  const bool is_one_chunk = chunk_steps == problem.max_steps;
+  workspace.may_sum_in_place = problem.dtype == wide(problem.dtype) || is_one_chunk;
+  const auto bytes_for = [&](Tensor matrix) {
+    const bool needs_none = workspace.may_sum_in_place && kernels.keeps_layout(0, matrix) &&
+                            kernels.keeps_layout(problem.layers - 1, matrix);
+    return needs_none ? 0 : checked_product(problem.most_padded_elements(matrix), problem.wide_bytes());
+  };
+  int64_t largest = 0;
+  for (const Tensor matrix : kMatrices) largest = std::max(largest, bytes_for(matrix));
+  workspace.shares_sums = is_one_chunk && workspace.chunk_rows < problem.hidden && largest >= kWorthALaunch;
+  const Slot<std::byte> shared = layout.add(workspace.shares_sums ? largest : 0);
+  for (int d = 0; d < problem.directions; ++d) {
+    for (const Tensor matrix : kMatrices) {
+      workspace.matrix_sums[d][static_cast<std::size_t>(matrix)] =
+          workspace.shares_sums ? shared : layout.add(bytes_for(matrix));
+    }
+  }
+}
+
 Workspace lay_out(const Problem& problem, const Kernels& kernels, Pass pass, int64_t chunk_steps) {
   Layout layout = kernels.layout(pass);
   Workspace workspace;
   workspace.chunk_rows = chunk_steps * problem.max_batch;
-  workspace.may_sum_in_place = problem.dtype == wide(problem.dtype) || chunk_steps == problem.max_steps;
   workspace.staging_row_bytes =
       std::max(padded(problem.input), problem.directions * padded(problem.output)) * problem.element_bytes();
   workspace.staging = layout.add(workspace.chunk_rows, workspace.staging_row_bytes);
@@ -25,13 +46,8 @@ Workspace lay_out(const Problem& problem, const Kernels& kernels, Pass pass, int
         layout.add(carried_rows, problem.has_c() ? problem.hidden : 0, problem.wide_bytes());
     if (pass == Pass::kForward) continue;
     workspace.slot_sums[d] = layout.add(problem.max_batch, problem.slot_columns(), problem.wide_bytes());
-    for (const Tensor matrix : kMatrices) {
-      const bool needs_none = workspace.may_sum_in_place && kernels.keeps_layout(0, matrix) &&
-                              kernels.keeps_layout(problem.layers - 1, matrix);
-      workspace.matrix_sums[d][static_cast<std::size_t>(matrix)] =
-          layout.add(needs_none ? 0 : problem.most_padded_elements(matrix), problem.wide_bytes());
-    }
   }
+  if (pass == Pass::kBackward) lay_out_matrix_sums(problem, kernels, chunk_steps, layout, workspace);
 
   // In training, forward keeps what passes between layers in the saved array.
   if (pass == Pass::kBackward || !problem.training) {
@@ -48,7 +64,7 @@ Workspace lay_out(const Problem& problem, const Kernels& kernels, Pass pass, int
 Workspace fit_workspace(const Problem& problem, const Kernels& kernels, Pass pass) {
   const auto with_steps = [&](int64_t steps) { return lay_out(problem, kernels, pass, steps); };
   const auto fits = [&](int64_t steps) { return with_steps(steps).bytes <= problem.max_scratch_bytes; };
-  const int64_t preferred = kernels.chunk_preference().steps_for(problem);
+  const int64_t preferred = kernels.chunk_preference().steps_for(problem, pass);
   if (fits(preferred)) return with_steps(preferred);
   int64_t enough = 1;
   int64_t too_many = preferred;
@@ -105,10 +121,13 @@ Status try_variant(const Variant& variant, Plan& plan) {
 
 }  // namespace
 
-int64_t ChunkPreference::steps_for(const Problem& problem) const {
+int64_t ChunkPreference::steps_for(const Problem& problem, Pass pass) const {
   const int64_t step_bytes =
       checked_product(problem.max_batch, problem.directions, problem.gate_row_bytes(Pass::kForward));
-  return std::clamp<int64_t>(bytes / step_bytes, 1, std::min(steps, problem.max_steps));
+  const int64_t most =
+      std::clamp<int64_t>((pass == Pass::kForward ? bytes : backward_bytes) / step_bytes, 1, steps);
+  if (pass == Pass::kForward) return std::min(most, problem.max_steps);
+  return ceil_div(problem.max_steps, ceil_div(problem.max_steps, most));
 }
 
 Status Plan::make(std::shared_ptr<const Device> device, std::span<const Variant> variants,

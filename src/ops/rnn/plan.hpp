@@ -21,6 +21,9 @@ struct Workspace {
   int64_t staging_row_bytes = 0;
   // Weight gradients are rounded once, so the caller's tensors can take either wide sums or a single chunk's.
   bool may_sum_in_place = false;
+  // Where they would outweigh the rest, the matrices' sums take turns in one place, and each is stored at
+  // once.
+  bool shares_sums = false;
   // For one chunk.
   PerDirection<Slot<std::byte>> gates;
   Slot<std::byte> staging;  // a dense copy of whichever of x, y, dx and dy is in use

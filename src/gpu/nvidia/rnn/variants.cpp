@@ -1,5 +1,6 @@
 #include "gpu/nvidia/rnn/variants.hpp"
 
+#include "gpu/nvidia/rnn/costs.hpp"
 #include "gpu/nvidia/rnn/grid/sweeps.hpp"
 #include "gpu/nvidia/rnn/team/sweeps.hpp"
 
@@ -69,6 +70,9 @@ Status prepare_wide_cluster_rnn(const Device& device, const rnn::Problem& proble
 Status prepare_grid_rnn(const Device& device, const rnn::Problem& problem,
                         std::unique_ptr<rnn::Kernels>* kernels) {
   CAULK_TRY(check_features(GpuDevice::of(device), problem, 80));
+  if (!problem.selection.is_forced &&
+      !grid_beats_stepwise(GpuDevice::of(device).facts(), problem, precision_of(problem)))
+    return unsupported("the vendor's product at each step is faster");
   return grid::prepare_sweeps(GpuDevice::of(device), problem, precision_of(problem), kernels);
 }
 

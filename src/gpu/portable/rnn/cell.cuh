@@ -1,6 +1,8 @@
 // The cell equations on GPU scalars, and how kernels reach slots and states.
 #pragma once
 
+#include <type_traits>
+
 #include "gpu/portable/elementwise.cuh"
 #include "gpu/portable/exact_math.cuh"
 #include "gpu/portable/rnn/gate_order.hpp"
@@ -13,7 +15,8 @@ namespace caulk::gpu {
 #include "math/cells.inc"
 
 template <class T, CellKind kKind>
-using ExactCell = Cell<kKind, ExactMath<Wide<T>>>;
+using ExactCell =
+    Cell<kKind, std::conditional_t<std::is_same_v<T, double>, ExactMath<double>, BranchlessMath>>;
 
 template <class T, int kSlots>
 CAULK_DEVICE Pack<T, kSlots> fetch_slots(const std::byte* row, int64_t unit, GateLayout layout) {
@@ -39,11 +42,17 @@ CAULK_DEVICE typename Cell::Slots load_slots(const std::byte* row, int64_t unit,
 }
 
 template <class T, class Cell>
-CAULK_DEVICE void store_slots(const typename Cell::Slots& slots, std::byte* row, int64_t unit,
-                              GateLayout layout = {GateOrder::kByUnit}) {
+CAULK_DEVICE Pack<T, Cell::kSlots> narrow_slots(const typename Cell::Slots& slots) {
   Pack<T, Cell::kSlots> pack;
   CAULK_UNROLL
   for (int s = 0; s < Cell::kSlots; ++s) pack.at[s] = narrow<T>(slots.at[s]);
+  return pack;
+}
+
+template <class T, class Cell>
+CAULK_DEVICE void store_slots(const typename Cell::Slots& slots, std::byte* row, int64_t unit,
+                              GateLayout layout = {GateOrder::kByUnit}) {
+  const auto pack = narrow_slots<T, Cell>(slots);
   if (layout.order == GateOrder::kByUnit) {
     rnn::as<Pack<T, Cell::kSlots>>(row)[unit] = pack;
     return;

@@ -18,6 +18,11 @@ struct GateLayout {
   int32_t padded_hidden;
 };
 
+// How many neighbouring units a thread takes where it can, to share the cost of finding them.
+CAULK_INLINE constexpr int units_in_a_run(int64_t element_bytes) {
+  return static_cast<int>(8 / element_bytes);
+}
+
 // Of BackwardSweep::slots, which are a record's or else were recomputed in the gate rows.
 CAULK_INLINE GateLayout saved_slots_layout(const rnn::CellShape& shape, GateOrder gates) {
   return {shape.records_slots ? GateOrder::kByUnit : gates, shape.padded_hidden};

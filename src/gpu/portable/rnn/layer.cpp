@@ -25,31 +25,42 @@ int64_t most_items(const WeightMoves<BiasMove>& moves, int64_t bias_items) {
   return items;
 }
 
-// A sum is worth splitting while its parts stay long, and until the results' tiles fill the device twice.
+// A sum is worth splitting while its parts stay long, and until their tiles fill the device.
 int64_t split_bytes(const gemm::Shape& product, const DeviceFacts& facts) {
-  constexpr int64_t kTileElements = int64_t{128} * 128;
-  constexpr int64_t kLeastPartBytes = 1024;
+  constexpr int64_t kTileElements = int64_t{128} * 256;
+  constexpr int64_t kLeastPartBytes = 2048;
   const int64_t results = checked_product(product.m, product.n);
-  if (results == 0) return 0;
-  const int64_t splits = std::min(product.k / (kLeastPartBytes / size_of(product.input)),
-                                  2 * kTileElements * facts.multiprocessors / results);
-  return splits > 1 ? splits * results * size_of(wide(product.input)) : 0;
+  const int64_t filling = kTileElements * facts.multiprocessors;
+  const int64_t parts = product.k / (kLeastPartBytes / size_of(product.input));
+  if (parts < 2 || results > filling / 2) return 0;
+  return std::min(checked_product(parts, results), filling) * size_of(wide(product.input));
 }
 
 }  // namespace
 
-// A chunk costs a few launches and a reload of the weights, some microseconds. Moving 256 MiB takes hundreds.
-// The lean mode gives up some of that, so that its gate rows stay small beside what it saves.
+// A chunk costs a few launches and a pass over the weights, some tens of microseconds, and moving 256 MiB
+// takes hundreds. Backward sets the peak of memory, so it gives up some of that, and most in the lean mode.
+// In 16-bit a second chunk also brings wide sums of the weights' gradients.
 rnn::ChunkPreference LayerKernels::chunk_preference() const {
-  constexpr int64_t kLeanChunks = 8;
-  const int64_t all = checked_product(problem_.max_steps, problem_.max_batch, problem_.directions,
-                                      problem_.gate_row_bytes(Pass::kForward));
-  return {problem_.lean ? std::clamp(all / kLeanChunks, 32 * kMiB, 256 * kMiB) : 256 * kMiB,
-          needs_.max_steps};
+  constexpr int64_t kMostBytes = 256 * kMiB;
+  const int64_t step_bytes =
+      checked_product(problem_.max_batch, problem_.directions, problem_.gate_row_bytes(Pass::kForward));
+  const auto bytes_of = [&](int64_t steps, int64_t least) {
+    const int64_t weights =
+        checked_product(problem_.most_padded_elements(Tensor::kRecurrent), problem_.element_bytes());
+    return std::min(std::max({checked_product(steps, step_bytes), least, checked_product(weights / 2, 3)}),
+                    kMostBytes);
+  };
+  if (!problem_.lean) {
+    const int64_t least = problem_.dtype == wide(problem_.dtype) ? 8 * kMiB : 128 * kMiB;
+    return {kMostBytes, needs_.max_steps, bytes_of(ceil_div(problem_.max_steps, 2), least)};
+  }
+  const int64_t lean = bytes_of(std::max<int64_t>(ceil_div(problem_.max_steps, 8), 48), 16 * kMiB);
+  return {std::min(2 * lean, kMostBytes), needs_.max_steps, lean};
 }
 
-int64_t LayerKernels::chunk_rows() const {
-  return chunk_preference().steps_for(problem_) * problem_.max_batch;
+int64_t LayerKernels::chunk_rows(Pass pass) const {
+  return chunk_preference().steps_for(problem_, pass) * problem_.max_batch;
 }
 
 rnn::Extent LayerKernels::our_extent(int64_t layer, Tensor matrix) const {
@@ -74,22 +85,26 @@ bool LayerKernels::packs(Pass pass, int64_t layer, Tensor matrix) const {
 
 // The vendor needs room for the partial results of a split sum.
 int64_t LayerKernels::vendor_bytes(Pass pass) const {
-  int64_t wanted = kMiB / 16;
+  int64_t wanted = pass == Pass::kForward ? kMiB / 16 : kMiB;
   const auto allow_for = [&](int64_t layer, Tensor matrix, Form form, int64_t rows) {
     wanted = std::max(wanted, split_bytes(shape_of(our_extent(layer, matrix), form, rows), device_.facts()));
   };
   const Form form = pass == Pass::kForward ? Form::kApply : Form::kTranspose;
   for (const int64_t layer : {int64_t{0}, problem_.layers - 1}) {
     for (const Tensor matrix : rnn::kMatrices) {
-      if (pass == Pass::kBackward) allow_for(layer, matrix, Form::kCorrelate, chunk_rows());
+      if (pass == Pass::kBackward) allow_for(layer, matrix, Form::kCorrelate, chunk_rows(pass));
       if (matrix == Tensor::kInput) {
-        allow_for(layer, matrix, form, chunk_rows());
+        allow_for(layer, matrix, form, chunk_rows(pass));
       } else if (needs_.multiplies_recurrent) {
         allow_for(layer, matrix, form, problem_.max_batch);
       }
     }
   }
-  return std::min(wanted, problem_.max_scratch_bytes / 8 / kSlotAlignment * kSlotAlignment);
+  if (problem_.lean) {
+    const int64_t gates = checked_product(chunk_rows(pass), problem_.gate_row_bytes(pass));
+    wanted = std::min(wanted, std::max(gates / 4, 4 * kMiB));
+  }
+  return std::min(wanted, problem_.max_scratch_bytes / 8) / kSlotAlignment * kSlotAlignment;
 }
 
 void LayerKernels::lay_out(Pass pass) {
@@ -117,7 +132,7 @@ Status LayerKernels::load_kernels() {
 
 Status LayerKernels::plan_products(int64_t layer, Tensor matrix) {
   const auto plan = [&](Pass pass, Form form, Dtype output, RowProduct* planned) {
-    return plan_product(pass, our_extent(layer, matrix), form, output, chunk_rows(), planned);
+    return plan_product(pass, our_extent(layer, matrix), form, output, chunk_rows(pass), planned);
   };
   const Dtype narrow = problem_.dtype;
   MatrixProducts& products = products_[layer][static_cast<std::size_t>(matrix)];
@@ -190,7 +205,7 @@ Status LayerKernels::copy(const Run& run, const rnn::RowCopy& copy) const {
 
 Status LayerKernels::map_units(const Run& run, const Kernel<UnitMap>& kernel, UnitMap map) const {
   map.gates = gate_layout();
-  return launch(kernel, device_.grid_for(kernel, map.to.rows * map.gates.padded_hidden), run.stream, map);
+  return launch(kernel, device_.grid_for(kernel, map.to.rows * runs_in_a_row()), run.stream, map);
 }
 
 MatrixMove LayerKernels::move_of(int64_t layer, Tensor matrix, const void* from, void* to) const {

@@ -51,6 +51,10 @@ class LayerKernels : public rnn::Kernels {
   [[nodiscard]] const rnn::Problem& problem() const { return problem_; }
   [[nodiscard]] Layout& growing_layout(rnn::Pass pass) { return scratch_[pass].layout; }
 
+  [[nodiscard]] int64_t runs_in_a_row() const {
+    return rnn::padded(problem_.hidden) / units_in_a_run(problem_.element_bytes());
+  }
+
   // A matrix as products take it, and a gate row's columns from the first that belongs to its rows.
   [[nodiscard]] rnn::Extent our_extent(int64_t layer, rnn::Tensor matrix) const;
   template <class Byte>
@@ -96,7 +100,7 @@ class LayerKernels : public rnn::Kernels {
   [[nodiscard]] int64_t slot_bytes() const { return rnn::padded(problem_.hidden) * problem_.element_bytes(); }
   [[nodiscard]] GateLayout gate_layout() const { return {needs_.order, problem_.cell_shape().padded_hidden}; }
   [[nodiscard]] bool packs(rnn::Pass pass, int64_t layer, rnn::Tensor matrix) const;
-  [[nodiscard]] int64_t chunk_rows() const;
+  [[nodiscard]] int64_t chunk_rows(rnn::Pass pass) const;
   [[nodiscard]] gemm::Shape shape_of(rnn::Extent matrix, Form form, int64_t rows) const;
   [[nodiscard]] int64_t vendor_bytes(rnn::Pass pass) const;
   // The first layer's input may be of another width than the rest's.

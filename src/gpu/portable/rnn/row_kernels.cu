@@ -1,8 +1,7 @@
 // Each thread takes a few elements of one row, straight from and to global memory, and depends on no other.
 #include "gpu/portable/rnn/row_kernels.hpp"
 
-#include "gpu/portable/elementwise.cuh"
-#include "gpu/portable/rnn/cell.cuh"
+#include "gpu/portable/rnn/unit_runs.cuh"
 #include "math/dropout.hpp"
 
 namespace caulk::gpu {
@@ -59,35 +58,51 @@ CAULK_KERNEL(kElementwiseThreads) copy(CAULK_PARAMS rnn::RowCopy p) {
 
 template <class T, CellKind kKind>
 CAULK_KERNEL(kElementwiseThreads) spread_skipped(CAULK_PARAMS UnitMap p) {
-  for_each_element(p.to.rows, p.gates.padded_hidden, [&](int64_t row, int64_t unit) {
-    typename ExactCell<T, kKind>::Slots slots{};
+  using Run = Runs<T>;
+  Run::for_each(p.to.rows, p.gates.padded_hidden, [&](int64_t row, int64_t first) {
+    const auto x = Run::template at<T>(p.from.at(row), first);
+    typename Run::template Of<Pack<T, slot_count(kKind)>> slots{};
     CAULK_UNROLL
-    for (int s = 0; s < gate_count(kKind); ++s) slots.at[s] = widen(as<T>(p.from.at(row))[unit]);
-    store_slots<T, ExactCell<T, kKind>>(slots, p.to.at(row), unit, p.gates);
+    for (int u = 0; u < Run::kUnits; ++u) {
+      CAULK_UNROLL
+      for (int s = 0; s < gate_count(kKind); ++s) slots.at[u].at[s] = x.at[u];
+    }
+    Run::store_slots(slots, p.to.at(row), first, p.gates);
   });
 }
 
 template <class T, CellKind kKind>
 CAULK_KERNEL(kElementwiseThreads) merge_skipped(CAULK_PARAMS UnitMap p) {
-  for_each_element(p.to.rows, p.gates.padded_hidden, [&](int64_t row, int64_t unit) {
-    const auto slots = load_slots<T, ExactCell<T, kKind>>(p.from.at(row), unit, p.gates);
-    T& result = as<T>(p.to.at(row))[unit];
-    Wide<T> sum = p.accumulates ? widen(result) : 0;
+  using Run = Runs<T>;
+  Run::for_each(p.to.rows, p.gates.padded_hidden, [&](int64_t row, int64_t first) {
+    const auto slots = Run::template fetch_slots<T, slot_count(kKind)>(p.from.at(row), first, p.gates);
+    auto& stored = Run::template at<T>(p.to.at(row), first);
+    auto results = p.accumulates ? stored : typename Run::template Of<T>{};
     CAULK_UNROLL
-    for (int s = 0; s < gate_count(kKind); ++s) sum += slots.at[s];
-    result = narrow<T>(sum);
+    for (int u = 0; u < Run::kUnits; ++u) {
+      Wide<T> sum = widen(results.at[u]);
+      CAULK_UNROLL
+      for (int s = 0; s < gate_count(kKind); ++s) sum += widen(slots.at[u].at[s]);
+      results.at[u] = narrow<T>(sum);
+    }
+    stored = results;
   });
 }
 
 template <class T, CellKind kKind>
 CAULK_KERNEL(kElementwiseThreads) activate(CAULK_PARAMS UnitMap p) {
   using Cell = ExactCell<T, kKind>;
-  for_each_element(p.to.rows, p.gates.padded_hidden, [&](int64_t row, int64_t unit) {
-    auto slots = load_slots<T, Cell>(p.from.at(row), unit, p.gates);
-    const auto biases = load_slots<Wide<T>, Cell>(p.biases, unit);
+  using Run = Runs<T>;
+  Run::for_each(p.to.rows, p.gates.padded_hidden, [&](int64_t row, int64_t first) {
+    auto units = Run::template fetch_slots<T, Cell::kSlots>(p.from.at(row), first, p.gates);
     CAULK_UNROLL
-    for (int s = 0; s < Cell::kSlots; ++s) slots.at[s] += biases.at[s];
-    store_slots<T, Cell>(Cell::folded(Cell::activate(slots)), p.to.at(row), unit, p.gates);
+    for (int u = 0; u < Run::kUnits; ++u) {
+      auto slots = load_slots<Wide<T>, Cell>(p.biases, first + u);
+      CAULK_UNROLL
+      for (int s = 0; s < Cell::kSlots; ++s) slots.at[s] += widen(units.at[u].at[s]);
+      units.at[u] = narrow_slots<T, Cell>(Cell::folded(Cell::activate(slots)));
+    }
+    Run::store_slots(units, p.to.at(row), first, p.gates);
   });
 }
 

@@ -14,7 +14,7 @@ namespace caulk::gpu {
 // How many elements of a row one thread of `copy` moves.
 inline constexpr int kCopiedElements = 8;
 
-// From one matrix of units or their slots to another; one item for each unit of each row.
+// From one matrix of units or their slots to another; one item for each run of units of each row.
 struct UnitMap {
   rnn::ConstMatrix from;
   rnn::Matrix to;

@@ -1,10 +1,9 @@
-// A thread takes one unit of one row, and keeps nothing: the state lives in scratch between launches. No
+// A thread takes a few units of one row, and keeps nothing: the state lives in scratch between launches. No
 // thread reads what another writes in the same launch, so the stream's order is all the synchronisation there
 // is.
 #include "gpu/portable/rnn/step_kernels.hpp"
 
-#include "gpu/portable/elementwise.cuh"
-#include "gpu/portable/rnn/cell.cuh"
+#include "gpu/portable/rnn/unit_runs.cuh"
 
 namespace caulk::gpu {
 namespace {
@@ -22,6 +21,38 @@ template <class T, class Byte>
 CAULK_DEVICE auto& wide_at(rnn::BasicMatrix<Byte> matrix, int64_t row, int64_t column) {
   return as<Wide<T>>(matrix.at(row))[column];
 }
+
+template <class T>
+using WideRun = typename Runs<T>::template Of<Wide<T>>;
+template <class T>
+using NarrowRun = typename Runs<T>::template Of<T>;
+
+template <class T, class Byte>
+CAULK_DEVICE auto& wide_run_at(rnn::BasicMatrix<Byte> matrix, int64_t row, int64_t first) {
+  return Runs<T>::template at<Wide<T>>(matrix.at(row), first);
+}
+
+template <class T>
+CAULK_DEVICE NarrowRun<T>& run_at(std::byte* row, int64_t first) {
+  return Runs<T>::template at<T>(row, first);
+}
+
+template <class T>
+CAULK_DEVICE NarrowRun<T> narrow_run(const WideRun<T>& values) {
+  NarrowRun<T> narrowed;
+  CAULK_UNROLL
+  for (int u = 0; u < Runs<T>::kUnits; ++u) narrowed.at[u] = narrow<T>(values.at[u]);
+  return narrowed;
+}
+
+// What the step does to a row.
+struct Marks {
+  bool is_active, is_cut_after;
+
+  template <class Sweep>
+  CAULK_DEVICE Marks(const Step<Sweep>& p, int64_t row)
+      : is_active(p.sweep.time.is_active(p.step, row)), is_cut_after(p.sweep.time.is_cut(p.step + 1, row)) {}
+};
 
 template <class T, class Sweep>
 CAULK_DEVICE void load_states(const Step<Sweep>& p, int64_t row, int64_t unit, bool is_cut) {
@@ -51,53 +82,73 @@ CAULK_KERNEL(kElementwiseThreads) begin_forward(CAULK_PARAMS ForwardStep p) {
 
 // Records the old h, and gives the new one to y and to the next step.
 template <class T>
-CAULK_DEVICE void emit_h(const ForwardStep& p, int64_t row, int64_t column, Wide<T> new_h) {
-  const bool is_active = p.sweep.time.is_active(p.step, row) && column < p.shape.output;
-  Wide<T>& h = wide_at<T>(p.h, row, column);
-  if (p.sweep.records) {
-    as<T>(p.sweep.records.at(p.step, row) + p.shape.record_h_offset)[column] = narrow<T>(is_active ? h : 0);
+CAULK_DEVICE void emit_h(const ForwardStep& p, int64_t row, int64_t first, Marks marks, WideRun<T> old_h,
+                         WideRun<T> new_h) {
+  CAULK_UNROLL
+  for (int u = 0; u < Runs<T>::kUnits; ++u) {
+    if (!marks.is_active || first + u >= p.shape.output) new_h.at[u] = 0;
   }
-  if (column < p.shape.output) as<T>(p.sweep.y.at(p.step, row))[column] = narrow<T>(is_active ? new_h : 0);
-  if (is_active) h = p.sweep.time.is_cut(p.step + 1, row) ? 0 : new_h;
-  as<T>(p.operand.at(row))[column] = narrow<T>(h);
+  if (p.sweep.records) {
+    run_at<T>(p.sweep.records.at(p.step, row) + p.shape.record_h_offset, first) =
+        narrow_run<T>(marks.is_active ? old_h : WideRun<T>{});
+  }
+  store_pack(narrow_run<T>(new_h), as<T>(p.sweep.y.at(p.step, row)) + first, p.shape.output - first);
+  if (marks.is_cut_after) new_h = {};
+  if (marks.is_active) wide_run_at<T>(p.h, row, first) = new_h;
+  run_at<T>(p.operand.at(row), first) = narrow_run<T>(marks.is_active ? new_h : old_h);
 }
 
 template <class T, CellKind kKind>
 CAULK_KERNEL(kElementwiseThreads) forward_cell(CAULK_PARAMS ForwardStep p) {
   using Cell = ExactCell<T, kKind>;
+  using Run = Runs<T>;
   constexpr int kGates = gate_count(kKind);
-  for_each_unit(p, [&](int64_t row, int64_t unit) {
-    const bool is_active = p.sweep.time.is_active(p.step, row) && unit < p.shape.hidden;
-    const auto input = fetch_slots<T, kGates>(p.sweep.input.at(p.step, row), unit, gates_of(p.shape));
-    const auto recurrent = fetch_slots<Wide<T>, kGates>(p.product.at(row), unit, gates_of(p.shape));
-    auto slots = load_slots<Wide<T>, Cell>(p.biases, unit);
+  Run::for_each(p.batch, p.shape.padded_hidden, [&](int64_t row, int64_t first) {
+    const Marks marks(p, row);
+    const auto input =
+        Run::template fetch_slots<T, kGates>(p.sweep.input.at(p.step, row), first, gates_of(p.shape));
+    const auto recurrent =
+        Run::template fetch_slots<Wide<T>, kGates>(p.product.at(row), first, gates_of(p.shape));
+    const WideRun<T> old_h = p.shape.projected ? WideRun<T>{} : wide_run_at<T>(p.h, row, first);
+    const WideRun<T> old_c = Cell::kHasC ? wide_run_at<T>(p.c, row, first) : WideRun<T>{};
+    WideRun<T> new_h;
+    WideRun<T> new_c;
+    typename Run::template Of<Pack<T, Cell::kSlots>> saved;
     CAULK_UNROLL
-    for (int i = 0; i < kGates; ++i) {
-      if (is_active) slots.at[i] += widen(input.at[i]);
-      if (is_active) slots.at[first_recurrent_slot(kKind) + i] += recurrent.at[i];
+    for (int u = 0; u < Run::kUnits; ++u) {
+      const bool is_real = marks.is_active && first + u < p.shape.hidden;
+      auto slots = load_slots<Wide<T>, Cell>(p.biases, first + u);
+      CAULK_UNROLL
+      for (int i = 0; i < kGates; ++i) {
+        slots.at[i] += is_real ? widen(input.at[u].at[i]) : 0;
+        slots.at[first_recurrent_slot(kKind) + i] += is_real ? recurrent.at[u].at[i] : 0;
+      }
+      slots = Cell::activate(slots);
+      const auto next = Cell::advance(slots, {old_h.at[u], old_c.at[u]});
+      new_h.at[u] = next.h;
+      new_c.at[u] = marks.is_cut_after ? 0 : next.c;
+      saved.at[u] = narrow_slots<T, Cell>(Cell::folded(slots));
     }
-    slots = Cell::activate(slots);
 
-    Wide<T>& c = wide_at<T>(p.c, row, unit);
-    const auto next = Cell::advance(slots, {Cell::kReadsH ? wide_at<T>(p.h, row, unit) : 0, c});
     if (p.sweep.records) {
       std::byte* record = p.sweep.records.at(p.step, row);
-      if (p.shape.records_slots) store_slots<T, Cell>(Cell::folded(slots), record, unit);
-      if (Cell::kHasC) as<Wide<T>>(record + p.shape.record_c_offset)[unit] = c;
+      if (p.shape.records_slots) Run::store_slots(saved, record, first, {GateOrder::kByUnit});
+      if (Cell::kHasC) Run::template at<Wide<T>>(record + p.shape.record_c_offset, first) = old_c;
     }
-    if (is_active) c = p.sweep.time.is_cut(p.step + 1, row) ? 0 : next.c;
+    if (Cell::kHasC && marks.is_active) wide_run_at<T>(p.c, row, first) = new_c;
     if (p.shape.projected) {
-      as<T>(p.operand.at(row))[unit] = narrow<T>(next.h);
+      run_at<T>(p.operand.at(row), first) = narrow_run<T>(new_h);
     } else {
-      emit_h<T>(p, row, unit, next.h);
+      emit_h<T>(p, row, first, marks, old_h, new_h);
     }
   });
 }
 
 template <class T>
 CAULK_KERNEL(kElementwiseThreads) emit_projected(CAULK_PARAMS ForwardStep p) {
-  for_each_unit(p, [&](int64_t row, int64_t column) {
-    if (column < p.shape.padded_output) emit_h<T>(p, row, column, wide_at<T>(p.product, row, column));
+  Runs<T>::for_each(p.batch, p.shape.padded_output, [&](int64_t row, int64_t first) {
+    emit_h<T>(p, row, first, Marks(p, row), wide_run_at<T>(p.h, row, first),
+              wide_run_at<T>(p.product, row, first));
   });
 }
 
@@ -108,77 +159,90 @@ CAULK_KERNEL(kElementwiseThreads) end_forward(CAULK_PARAMS ForwardStep p) {
 
 // ---- Backward
 
-template <class T, CellKind kKind>
+template <class T>
 CAULK_KERNEL(kElementwiseThreads) begin_backward(CAULK_PARAMS BackwardStep p) {
-  for_each_unit(p, [&](int64_t row, int64_t unit) {
-    load_states<T>(p, row, unit, false);
-    if (!p.sweep.adds_to_slot_sums) {
-      store_slots<Wide<T>, ExactCell<T, kKind>>({}, p.sweep.slot_sums, row * p.shape.padded_hidden + unit);
-    }
-  });
+  for_each_unit(p, [&](int64_t row, int64_t unit) { load_states<T>(p, row, unit, false); });
 }
 
-// The gradient of this step's h, or zero in a padded step, which leaves the carried one to pass on.
+// The gradient of an active step's h. A padded step leaves the carried one to pass on.
 template <class T>
-CAULK_DEVICE Wide<T> take_dh(const BackwardStep& p, int64_t row, int64_t column) {
-  if (!p.sweep.time.is_active(p.step, row) || column >= p.shape.output) return 0;
-  Wide<T>& carried = wide_at<T>(p.h, row, column);
-  Wide<T> dh = p.sweep.time.is_cut(p.step + 1, row) ? 0 : carried;
-  if (p.sweep.dy) dh += widen(as<T>(p.sweep.dy.at(p.step, row))[column]);
-  carried = 0;
+CAULK_DEVICE WideRun<T> find_dh(const BackwardStep& p, int64_t row, int64_t first, Marks marks) {
+  WideRun<T> dh = marks.is_cut_after ? WideRun<T>{} : wide_run_at<T>(p.h, row, first);
+  if (!p.sweep.dy) return dh;
+  const auto dy =
+      load_pack<Runs<T>::kUnits>(as<T>(p.sweep.dy.at(p.step, row)) + first, p.shape.output - first);
+  CAULK_UNROLL
+  for (int u = 0; u < Runs<T>::kUnits; ++u)
+    dh.at[u] = first + u < p.shape.output ? dh.at[u] + widen(dy.at[u]) : 0;
   return dh;
 }
 
 template <class T>
 CAULK_KERNEL(kElementwiseThreads) collect_projected(CAULK_PARAMS BackwardStep p) {
-  const int64_t first = (slot_count(CellKind::kLstm) + 1) * p.shape.padded_hidden;
-  for_each_unit(p, [&](int64_t row, int64_t column) {
-    if (column >= p.shape.padded_output) return;
-    as<T>(p.sweep.gradients.at(p.step, row))[first + column] = narrow<T>(take_dh<T>(p, row, column));
+  const int64_t dh_column = (slot_count(CellKind::kLstm) + 1) * p.shape.padded_hidden;
+  Runs<T>::for_each(p.batch, p.shape.padded_output, [&](int64_t row, int64_t first) {
+    const Marks marks(p, row);
+    run_at<T>(p.sweep.gradients.at(p.step, row), dh_column + first) =
+        narrow_run<T>(marks.is_active ? find_dh<T>(p, row, first, marks) : WideRun<T>{});
+    if (marks.is_active) wide_run_at<T>(p.h, row, first) = {};
   });
 }
 
 template <class T, CellKind kKind>
 CAULK_KERNEL(kElementwiseThreads) backward_cell(CAULK_PARAMS BackwardStep p) {
   using Cell = ExactCell<T, kKind>;
-  for_each_unit(p, [&](int64_t row, int64_t unit) {
-    typename Cell::Slots gradients{};
-    Wide<T> unprojected = 0;
-    if (p.sweep.time.is_active(p.step, row) && unit < p.shape.hidden) {
+  using Run = Runs<T>;
+  Run::for_each(p.batch, p.shape.padded_hidden, [&](int64_t row, int64_t first) {
+    const Marks marks(p, row);
+    typename Run::template Of<Pack<T, Cell::kSlots>> gradients{};
+    NarrowRun<T> unprojected{};
+    if (marks.is_active) {
       const std::byte* record = p.sweep.records.at(p.step, row);
-      const auto slots = Cell::unfolded(
-          load_slots<T, Cell>(p.sweep.slots.at(p.step, row), unit, saved_slots_layout(p.shape, kStepOrder)));
-      const typename Cell::State previous{
-          Cell::kReadsH ? widen(as<T>(record + p.shape.record_h_offset)[unit]) : 0,
-          Cell::kHasC ? as<Wide<T>>(record + p.shape.record_c_offset)[unit] : 0};
-      Wide<T>& dc = wide_at<T>(p.c, row, unit);
-      const auto result =
-          Cell::retreat(Cell::slopes(slots, previous),
-                        {p.shape.projected ? wide_at<T>(p.product, row, unit) : take_dh<T>(p, row, unit),
-                         p.sweep.time.is_cut(p.step + 1, row) ? 0 : dc});
-      gradients = result.slots;
-      dc = result.previous.c;
-      if (Cell::kReadsH) wide_at<T>(p.h, row, unit) = result.previous.h;
-      if (p.shape.projected) unprojected = Cell::advance(slots, previous).h;
-
-      if (p.sums_slots) {
-        auto sums = load_slots<Wide<T>, Cell>(p.sweep.slot_sums, row * p.shape.padded_hidden + unit);
-        CAULK_UNROLL
-        for (int s = 0; s < Cell::kSlots; ++s) sums.at[s] += gradients.at[s];
-        store_slots<Wide<T>, Cell>(sums, p.sweep.slot_sums, row * p.shape.padded_hidden + unit);
+      const auto saved = Run::template fetch_slots<T, Cell::kSlots>(p.sweep.slots.at(p.step, row), first,
+                                                                    saved_slots_layout(p.shape, kStepOrder));
+      const auto old_h =
+          Cell::kReadsH ? Run::template at<T>(record + p.shape.record_h_offset, first) : NarrowRun<T>{};
+      const auto old_c =
+          Cell::kHasC ? Run::template at<Wide<T>>(record + p.shape.record_c_offset, first) : WideRun<T>{};
+      WideRun<T> dh =
+          p.shape.projected ? wide_run_at<T>(p.product, row, first) : find_dh<T>(p, row, first, marks);
+      WideRun<T> dc = Cell::kHasC && !marks.is_cut_after ? wide_run_at<T>(p.c, row, first) : WideRun<T>{};
+      CAULK_UNROLL
+      for (int u = 0; u < Run::kUnits; ++u) {
+        const auto slots = Cell::unfolded(widen_slots<Cell>(saved.at[u]));
+        const typename Cell::State previous{widen(old_h.at[u]), old_c.at[u]};
+        const bool is_real = first + u < p.shape.hidden;
+        const auto result = is_real ? Cell::retreat(Cell::slopes(slots, previous), {dh.at[u], dc.at[u]})
+                                    : typename Cell::Gradients{};
+        gradients.at[u] = narrow_slots<T, Cell>(result.slots);
+        dh.at[u] = result.previous.h;
+        dc.at[u] = result.previous.c;
+        if (p.shape.projected && is_real) unprojected.at[u] = narrow<T>(Cell::advance(slots, previous).h);
       }
+      if (Cell::kHasC) wide_run_at<T>(p.c, row, first) = dc;
+      if (!p.shape.projected) wide_run_at<T>(p.h, row, first) = dh;
     }
     std::byte* gate_row = p.sweep.gradients.at(p.step, row);
-    store_slots<T, Cell>(gradients, gate_row, unit, gates_of(p.shape));
-    if (p.shape.projected)
-      as<T>(gate_row)[Cell::kSlots * p.shape.padded_hidden + unit] = narrow<T>(unprojected);
+    Run::store_slots(gradients, gate_row, first, gates_of(p.shape));
+    if (p.shape.projected) run_at<T>(gate_row, Cell::kSlots * p.shape.padded_hidden + first) = unprojected;
   });
 }
 
-template <class T>
+// Reading the gate rows once more moves less than keeping wide sums from step to step.
+template <class T, CellKind kKind>
 CAULK_KERNEL(kElementwiseThreads) end_backward(CAULK_PARAMS BackwardStep p) {
-  for_each_unit(
-      p, [&](int64_t row, int64_t unit) { store_states<T>(p, row, unit, p.sweep.time.is_cut(0, row)); });
+  using Cell = ExactCell<T, kKind>;
+  for_each_unit(p, [&](int64_t row, int64_t unit) {
+    store_states<T>(p, row, unit, p.sweep.time.is_cut(0, row));
+    typename Cell::Slots sums{};
+    CAULK_UNROLL_BY(4)
+    for (int64_t step = 0; step < (p.sums_slots ? p.sweep.time.steps : 0); ++step) {
+      const auto gradients = load_slots<T, Cell>(p.sweep.gradients.at(step, row), unit, gates_of(p.shape));
+      CAULK_UNROLL
+      for (int s = 0; s < Cell::kSlots; ++s) sums.at[s] += gradients.at[s];
+    }
+    add_slot_sums<Cell>(sums, p.sweep, row * p.shape.padded_hidden + unit);
+  });
 }
 
 template <class Params, void (*... kFunctions)(Params)>
@@ -194,8 +258,8 @@ StepKernels<ForwardStep> instantiate_forward() {
 
 template <class T, CellKind kKind>
 StepKernels<BackwardStep> instantiate_backward() {
-  return kernels_of<BackwardStep, begin_backward<T, kKind>, backward_cell<T, kKind>, collect_projected<T>,
-                    end_backward<T>>();
+  return kernels_of<BackwardStep, begin_backward<T>, backward_cell<T, kKind>, collect_projected<T>,
+                    end_backward<T, kKind>>();
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ namespace caulk::gpu {
 
 inline constexpr GateOrder kStepOrder = GateOrder::kBySlot;
 
-// Every kernel has one item for each padded unit of each row.
+// Every kernel has one item for each run of units of each row.
 template <class Sweep>
 struct Step {
   Sweep sweep;
@@ -27,7 +27,7 @@ struct Step {
   const std::byte* biases;
   rnn::Matrix operand;  // of T: what the next product takes
   // Backward only.
-  bool sums_slots;  // or else they stay zero, which serves a network without biases
+  bool sums_slots;  // or else they are left zero, which serves a network without biases
 };
 
 using ForwardStep = Step<rnn::ForwardSweep>;

@@ -129,7 +129,7 @@ class Stepwise final : public LayerKernels {
 
   template <class Params>
   Status launch_step(const Run& run, const Kernel<Params>& kernel, const Params& step) const {
-    return launch(kernel, device().grid_for(kernel, run.batch * step.shape.padded_hidden), run.stream, step);
+    return launch(kernel, device().grid_for(kernel, run.batch * runs_in_a_row()), run.stream, step);
   }
 
   StepKernels<ForwardStep> forward_;

@@ -32,6 +32,7 @@ class ForwardThread {
     typename Recurrence::Shared product;
     typename Outbox<Arithmetic, 1>::Shared outbox;
     State states[kMostTiles][kThreads];
+    Pack<float, Cell::kSlots> biases[kBlockUnits];
   };
 
   CAULK_DEVICE ForwardThread(const Params<Sweep>& p, Shared& shared, uint4* shared_weights)
@@ -40,8 +41,11 @@ class ForwardThread {
         shape_(p.shape),
         shared_(shared),
         product_(p, job_, shared.product, shared_weights),
-        outbox_(shared.outbox, p.crew),
-        biases_(load_slots<float, Cell>(p.biases[job_.direction], crew_unit())) {}
+        outbox_(shared.outbox, p.crew) {
+    // The first product's barriers follow.
+    if (cell_row() == 0)
+      shared.biases[cell_unit()] = rnn::as<Pack<float, Cell::kSlots>>(p.biases[job_.direction])[crew_unit()];
+  }
 
   CAULK_DEVICE void run() {
     for (int tile = 0; job_.has_tile(tile); ++tile) begin(tile);
@@ -86,7 +90,7 @@ class ForwardThread {
 
   CAULK_DEVICE void advance(uint32_t step, int tile, const Inputs& inputs,
                             const typename Recurrence::Results& recurrent) {
-    Slots slots = biases_;
+    Slots slots = widen_slots<Cell>(shared_.biases[cell_unit()]);
     CAULK_UNROLL
     for (int gate = 0; gate < kGates; ++gate) {
       slots.at[gate] += widen(inputs.gates.at[gate]);
@@ -116,7 +120,6 @@ class ForwardThread {
   Shared& shared_;
   Recurrence product_;
   Outbox<Arithmetic, 1> outbox_;
-  const Slots biases_;
 };
 
 }  // namespace caulk::gpu::nvidia::grid

@@ -44,7 +44,7 @@ class Product {
         shared_weights_(shared_weights + threadIdx.x) {
     const int first_word = 4 * warp_index() + lane_place();
     const int words = p.crew.blocks * kBlockUnits * 4 / Arithmetic::kSpanTerms;
-    sent_spans_ = pinned(ceil_div(words - first_word, 4 * kWarps));
+    sent_spans_ = pinned(ceil_div(max(words - first_word, 0), 4 * kWarps));
     offset_ = pinned(static_cast<int>(blockIdx.x % p.crew.parts) * p.crew.operand_bytes() +
                      operand_offset(first_word, lane_group()));
 

@@ -137,7 +137,7 @@ class BackwardThread {
   static constexpr int kDepth = Team::feed_depth(kWarps * kLanes * kCells);
   // As many as fit without a spill.
   static constexpr int kMostInRegisters = [] {
-    if (kCells == 4) return Team::Arithmetic::kIs16Bit ? 28 : (kSpans > 8 ? 22 : 12);
+    if (kCells == 4) return Team::Arithmetic::kIs16Bit ? 28 : (kSpans > 8 ? 20 : 12);
     if (Team::Arithmetic::kIs16Bit) return kRows == 1 ? 42 : 40;
     return Team::kIsLone ? 40 : 40 - 2 * kCells - (Team::Arithmetic::kIsSplit ? 4 : 0);
   }();

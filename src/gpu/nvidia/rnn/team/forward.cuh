@@ -1,7 +1,7 @@
 // The forward sweep with resident weights.
 //
-// Work: a warp owns 8 units. Their slots are the results of its product, so a thread ends up with every slot
-// of one unit, for one or two rows, and applies the cell with no exchange.
+// Work: a warp owns 8 units, or 4 of a large lone row. Their slots are the results of its product, so a
+// thread ends up with every slot of one unit, for one or two rows, and applies the cell with no exchange.
 //
 // Data: weights stay in registers, with any excess in shared memory. The states stay in their thread's
 // registers, in fp32. Every block holds all of h, rounded, as the product's operand. Inputs are fetched some
@@ -21,6 +21,11 @@ namespace caulk::gpu::nvidia::team {
 
 template <class Team>
 using OperandH = typename Team::template Operand<Team::kUnits / span_terms(Team::kPrecision)>;
+
+// Of lanes. A lone row's large weights are spread over twice the warps, whose registers then hold most of
+// them.
+template <class Team>
+inline constexpr int kGroupsOfAUnit = Team::kIsLone && Team::kUnits > 192 ? 2 : 1;
 
 // Gives the h that a step reads to the whole of a single block.
 template <class Team>
@@ -45,16 +50,17 @@ struct BlockBroadcast {
 template <class Team>
 struct ClusterBroadcast : Mailbox<OperandH<Team>> {
   // With one row a thread, a message holds two neighbouring units, whose two lanes share the sending. In fp32
-  // it always does, and with two rows each of those lanes sends one. A lone row's four lanes share the
+  // it always does, and with two rows each of those lanes sends one. A lone row's lanes all share the
   // sending.
   CAULK_DEVICE void publish(int step, int unit, const float (&h)[Team::kRows]) {
     OperandH<Team>& operand = this->message(step);
     const bool is_second = unit % 2 == 1;
     if constexpr (Team::kIsLone) {
+      constexpr int kSenders = 4 * kGroupsOfAUnit<Team>;
       CAULK_UNROLL
-      for (int first = 0; first < Team::kBlocks; first += 4) {
-        const unsigned distance = first + lane_place();
-        if (first + 4 <= Team::kBlocks || distance < Team::kBlocks)
+      for (int first = 0; first < Team::kBlocks; first += kSenders) {
+        const unsigned distance = first + threadIdx.x % kSenders;
+        if (first + kSenders <= Team::kBlocks || distance < Team::kBlocks)
           this->send(step, (Team::rank() + distance) % Team::kBlocks, operand.place_of(unit), h);
       }
     } else if constexpr (Team::Arithmetic::kIs16Bit && Team::kRows == 2) {
@@ -95,9 +101,10 @@ class ForwardThread {
   using Slots = typename Cell::Slots;
   using PackedSlots = typename Team::PackedSlots;
   static constexpr int kRows = Team::kRows;
-  static constexpr int kWarps = Team::kBlockUnits / 8;
+  static constexpr int kGroups = kGroupsOfAUnit<Team>;
+  static constexpr int kWarps = Team::kBlockUnits * kGroups / 8;
   static constexpr int kBands = ceil_div(Cell::kSlots, 2);
-  static constexpr int kSpans = Team::kUnits / span_terms(Team::kPrecision);
+  static constexpr int kSpans = Team::kUnits / kGroups / span_terms(Team::kPrecision);
   static constexpr int kDepth = Team::feed_depth(kWarps * kLanes * kRows);
   // As many as fit without a spill. With more than 8 warps, a thread has fewer registers.
   static constexpr int kMostInRegisters = [] {
@@ -111,7 +118,7 @@ class ForwardThread {
  public:
   using Sweep = rnn::ForwardSweep;
   static constexpr FragmentOrder kOrder{Team::kPrecision, Terms::kSources, Team::kTileRows, Team::kBlocks,
-                                        kWarps,           kBands,          kSpans};
+                                        kWarps,           kBands,          kSpans,          kGroups};
 
   struct Shared {
     std::conditional_t<Team::kIsCluster, ClusterBroadcast<Team>, BlockBroadcast<Team>> h;
@@ -125,7 +132,7 @@ class ForwardThread {
         shape_(p.shape),
         batch_(p.batch),
         shared_(shared),
-        unit_((Team::rank() * kWarps + warp_index()) * 8 + lane_group()),
+        unit_(((Team::rank() * kWarps + warp_index()) * 8 + lane_group()) / kGroups),
         weights_(p.fragments[blockIdx.y], Team::rank() * kWarps + warp_index(), shared.weights),
         biases_(unit_ < shape_.hidden ? load_slots<float, Cell>(p.biases[blockIdx.y], unit_) : Slots{}),
         inputs_(shared.inputs) {}

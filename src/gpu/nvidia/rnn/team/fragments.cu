@@ -24,9 +24,11 @@ CAULK_DEVICE int written_term(const FragmentOrder& order, const Fragment& f, int
   return f.span * 32 + (order.tile_rows == 8 ? f.half * 16 + term : term * 2 + f.half);
 }
 
-// A warp has 8 units. A band's results are two of their slots, and the terms are all of h.
-CAULK_DEVICE Weight forward_weight(const FragmentOrder& order, const Fragment& f, int result, int term) {
-  return {.unit = (f.block * order.warps + f.warp) * 8 + result % 8,
+// A band's results are two slots for each of a warp's 8 groups, and the terms are all of h.
+CAULK_DEVICE Weight forward_weight(const FragmentOrder& order, Fragment f, int result, int term) {
+  const int group = (f.block * order.warps + f.warp) * 8 + result % 8;
+  f.span = f.span * order.groups_of_a_unit + group % order.groups_of_a_unit;
+  return {.unit = group / order.groups_of_a_unit,
           .slot = f.band * 2 + result / 8,
           .source = written_term(order, f, term)};
 }

@@ -37,6 +37,7 @@ struct FragmentOrder {
   int tile_rows;
   int blocks, warps;
   int bands, spans;  // of a warp
+  int groups_of_a_unit = 1;
 
   [[nodiscard]] CAULK_INLINE int lane_fragments() const { return blocks * warps * bands * spans * 2 * 32; }
   [[nodiscard]] int64_t bytes() const { return int64_t{16} * lane_fragments(); }

@@ -63,9 +63,9 @@ struct alignas(128) Operand {
 // four lanes all follow that row, and each takes a quarter of every span.
 template <int kSpans>
 struct alignas(128) LoneOperand {
-  float4 quarters[kSpans][4];
+  float4 quarters[4 * kSpans];
 
-  CAULK_DEVICE float* place_of(int term) { return &quarters[0][0].x + term; }
+  CAULK_DEVICE float* place_of(int term) { return reinterpret_cast<float*>(quarters) + term; }
 
   CAULK_DEVICE void write(int term, const float (&values)[1]) {
     if (lane_place() == 0) *place_of(term) = values[0];

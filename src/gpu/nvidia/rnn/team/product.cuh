@@ -97,15 +97,17 @@ class ResidentWeights {
   }
 
   // The same, for all of a group's lanes alike. Here a fragment's half i holds the lane's terms of result `g
-  // + 8 i`.
-  template <int kCount>
-  CAULK_DEVICE void multiply(const LoneOperand<kSpans>& operand, int first_band,
+  // + 8 i`. If the operand has twice the weights' spans, two neighbouring groups share their results and take
+  // the spans in turns.
+  template <int kOperandSpans, int kCount>
+  CAULK_DEVICE void multiply(const LoneOperand<kOperandSpans>& operand, int first_band,
                              float (&results)[kCount][2][1]) const {
+    constexpr int kSharers = 4 * kOperandSpans / kSpans;
     constexpr int kSets = kCount == 1 && kSpans > 1 ? 2 : 1;
     float sums[kSets][2 * kCount] = {};
     CAULK_UNROLL
     for (int span = 0; span < kSpans; ++span) {
-      const float4 b = operand.quarters[span][lane_place()];
+      const float4 b = operand.quarters[span * kSharers + threadIdx.x % kSharers];
       CAULK_UNROLL
       for (int i = 0; i < 2 * kCount; ++i) {
         const auto a = std::bit_cast<float4>(fragment(((first_band + i / 2) * kSpans + span) * 2 + i % 2));
@@ -116,8 +118,9 @@ class ResidentWeights {
     CAULK_UNROLL
     for (int i = 0; i < 2 * kCount; ++i) {
       float sum = kSets == 2 ? sums[0][i] + sums[kSets - 1][i] : sums[0][i];
-      sum += shuffle_xor(sum, 1);
-      results[i / 2][i % 2][0] += sum + shuffle_xor(sum, 2);
+      CAULK_UNROLL
+      for (int distance = 1; distance < kSharers; distance *= 2) sum += shuffle_xor(sum, distance);
+      results[i / 2][i % 2][0] += sum;
     }
   }
 

@@ -19,6 +19,9 @@ class Teams {
   explicit Teams(SweepKernels<Sweep> kernels) : kernels_(std::move(kernels)) {}
 
   Status load(const GpuDevice& device, int directions) {
+    // A device with little shared memory does without the tallest tiles.
+    while (kernels_.size() > 1 && kernels_.back().kernel.shared_bytes > device.facts().max_shared_bytes)
+      kernels_.pop_back();
     int teams = device.facts().multiprocessors;
     for (const SweepKernel<Sweep>& sweep : kernels_) {
       CAULK_TRY(device.load(fragment_packing_kernel(sweep.order.precision)));

@@ -1,0 +1,52 @@
+// Times are microseconds for one step of every direction. The rates are those of one multiprocessor of an
+// H200, fitted to bench/variants.
+#include "gpu/nvidia/rnn/costs.hpp"
+
+#include <algorithm>
+
+#include "gpu/nvidia/rnn/grid/kernels.hpp"
+#include "gpu/nvidia/rnn/grid/sweeps.hpp"
+
+namespace caulk::gpu::nvidia {
+namespace {
+
+double grid_step(const DeviceFacts& facts, const rnn::Problem& problem, Precision precision,
+                 const grid::Crew& crew) {
+  constexpr double kTile = 0.7;
+  constexpr double kOperandSpan = 0.13;
+  constexpr double kStreamedGateSpan = 0.2;
+  const double gate_span = precision == Precision::kSplitTf32 ? 0.17 : 0.04;
+  const auto room =
+      static_cast<int>(std::max(facts.max_shared_bytes, grid::kOwnSharedBytes) - grid::kOwnSharedBytes);
+  const int streamed = std::max(crew.spans - grid::kRegisterSpans - room / crew.span_bytes(), 0);
+  const auto slices =
+      grid::Slices::of(facts.multiprocessors / crew.blocks, problem.directions, problem.max_batch);
+  const auto tiles = static_cast<double>(slices.tiles());
+  const double filled_tiles = static_cast<double>(slices.rows) / grid::kTileRows;
+  return static_cast<double>(slices.launches()) *
+         (tiles * (kTile + kStreamedGateSpan * crew.gates * streamed) +
+          filled_tiles * crew.spans * (kOperandSpan + gate_span * crew.gates));
+}
+
+double stepwise_step(const DeviceFacts& facts, const rnn::Problem& problem, Precision precision) {
+  constexpr double kLaunches = 4.6;
+  constexpr double kCellRate = 900;
+  constexpr double kByteRate = 50e3;
+  const double product_rate = is_16_bit(precision) ? 2.1e6 : (precision == Precision::kTf32 ? 1e6 : 0.16e6);
+  const auto weights = static_cast<double>(problem.extent(0, rnn::Tensor::kRecurrent).elements());
+  const auto batch = static_cast<double>(problem.max_batch);
+  const double product = std::max(weights * static_cast<double>(problem.element_bytes()) / kByteRate,
+                                  weights * batch / product_rate);
+  const double cells = batch * static_cast<double>(problem.hidden) / kCellRate;
+  return problem.directions * (kLaunches + (product + cells) / facts.multiprocessors);
+}
+
+}  // namespace
+
+bool grid_beats_stepwise(const DeviceFacts& facts, const rnn::Problem& problem, Precision precision) {
+  if (ceil_div(problem.hidden, grid::kBlockUnits) > facts.multiprocessors) return false;
+  const grid::Crew crew = grid::Crew::of(precision, problem.cell, problem.hidden, false);
+  return grid_step(facts, problem, precision, crew) <= stepwise_step(facts, problem, precision);
+}
+
+}  // namespace caulk::gpu::nvidia

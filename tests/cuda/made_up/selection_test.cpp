@@ -1,0 +1,99 @@
+// Which variant a network gets on each kind of NVIDIA GPU, and that its launches suit that GPU.
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <memory>
+#include <string>
+
+#include "caulk/caulk.hpp"
+#include "cuda/made_up/gpus.hpp"
+
+namespace caulk::test {
+namespace {
+
+caulk_rnn_desc lstm(caulk_dtype dtype, int64_t hidden, int64_t batch) {
+  return {.struct_size = sizeof(caulk_rnn_desc),
+          .dtype = dtype,
+          .mode = CAULK_RNN_TRAINING,
+          .input_size = hidden,
+          .hidden_size = hidden,
+          .layers = 1,
+          .max_steps = 2,
+          .max_batch = batch};
+}
+
+std::string choice(MadeUpGpu gpu, const caulk_rnn_desc& desc) {
+  return RnnPlan(Context(CAULK_BACKEND_CUDA, gpu), desc).info().variant;
+}
+
+TEST(MadeUpGpus, WithoutClustersTakeABlockAndThenTheGrid) {
+  for (const MadeUpGpu gpu : {kA100, kA10, kL4}) {
+    SCOPED_TRACE(kMadeUpGpus.at(gpu).name);
+    for (const int64_t batch : {1, 32}) {
+      for (const caulk_dtype dtype : {CAULK_F16, CAULK_BF16}) {
+        EXPECT_EQ(choice(gpu, lstm(dtype, 128, batch)), "tensor_block");
+        EXPECT_EQ(choice(gpu, lstm(dtype, 129, batch)), "tensor_grid");
+        EXPECT_EQ(choice(gpu, lstm(dtype, 768, batch)), "tensor_grid");
+      }
+      EXPECT_EQ(choice(gpu, lstm(CAULK_F32, 64, batch)), "tensor_block");
+      EXPECT_EQ(choice(gpu, lstm(CAULK_F32, 256, batch)), "tensor_grid");
+    }
+    EXPECT_EQ(choice(gpu, lstm(CAULK_F16, 128, 4096)), "tensor_block");
+  }
+}
+
+TEST(MadeUpGpus, WithClustersTakeThemAsFarAsTheyHoldTheWeights) {
+  for (const MadeUpGpu gpu : {kH100, kB200}) {
+    SCOPED_TRACE(kMadeUpGpus.at(gpu).name);
+    EXPECT_EQ(choice(gpu, lstm(CAULK_F16, 64, 8)), "tensor_block");
+    EXPECT_EQ(choice(gpu, lstm(CAULK_F16, 512, 8)), "tensor_wide_cluster");
+    EXPECT_EQ(choice(gpu, lstm(CAULK_F16, 512, 512)), "tensor_cluster");
+    EXPECT_EQ(choice(gpu, lstm(CAULK_F16, 513, 8)), "tensor_grid");
+    EXPECT_EQ(choice(gpu, lstm(CAULK_F32, 256, 512)), "tensor_wide_cluster");
+    EXPECT_EQ(choice(gpu, lstm(CAULK_F32, 512, 1)), "tensor_wide_cluster");
+    EXPECT_EQ(choice(gpu, lstm(CAULK_F32, 512, 32)), "tensor_grid");
+  }
+}
+
+TEST(MadeUpGpus, WithOnlySmallClustersFallBackOnTheGrid) {
+  EXPECT_EQ(choice(kRtx5090, lstm(CAULK_F16, 256, 8)), "tensor_wide_cluster");
+  EXPECT_EQ(choice(kRtx5090, lstm(CAULK_F32, 384, 8)), "tensor_grid");
+}
+
+TEST(MadeUpGpus, GoAStepAtATimeWhereNothingElseServesOrPays) {
+  EXPECT_EQ(choice(kT4, lstm(CAULK_F16, 64, 8)), "stepwise");
+  EXPECT_EQ(choice(kL4, lstm(CAULK_F16, 1024, 8)), "stepwise");
+  EXPECT_EQ(choice(kH100Slice, lstm(CAULK_F16, 600, 8)), "stepwise");
+  EXPECT_EQ(choice(kH100, lstm(CAULK_F16, 4096, 8)), "stepwise");
+  EXPECT_EQ(choice(kH100, lstm(CAULK_F16, 1024, 1024)), "stepwise");
+  EXPECT_EQ(choice(kH100, lstm(CAULK_F64, 64, 8)), "stepwise");
+}
+
+// Nothing touches the scratch.
+void launch_chosen(const Context& context, caulk_rnn_desc desc) {
+  const std::string variant = RnnPlan(context, desc).info().variant;
+  const std::string candidate = variant + ":1";  // one algorithm is enough
+  desc.variant = candidate.c_str();
+  const int64_t bytes = round_up(search_bytes(context, desc), CAULK_ALIGNMENT);
+  const std::unique_ptr<void, void (*)(void*)> scratch(std::aligned_alloc(CAULK_ALIGNMENT, bytes), std::free);
+  EXPECT_NO_THROW(static_cast<void>(search(context, desc, scratch.get(), bytes)))
+      << context.device_name() << ", " << variant << ", " << desc.hidden_size << " by " << desc.max_batch;
+}
+
+TEST(MadeUpGpus, AreGivenOnlyLaunchesThatFit) {
+  for (std::size_t gpu = 0; gpu < kMadeUpGpus.size(); ++gpu) {
+    const Context context(CAULK_BACKEND_CUDA, static_cast<int32_t>(gpu));
+    for (const int64_t hidden : {60, 128, 380, 900, 2100}) {
+      for (const int64_t batch : {1, 40, 700}) {
+        for (const caulk_dtype dtype : {CAULK_F16, CAULK_F32}) {
+          caulk_rnn_desc desc = lstm(dtype, hidden, batch);
+          if (batch == 40) desc.direction = CAULK_RNN_BIDIRECTIONAL;
+          launch_chosen(context, desc);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace caulk::test
