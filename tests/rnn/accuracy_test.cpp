@@ -60,6 +60,8 @@ TEST_P(Accuracy, WeightsOfWholeTiles) {
                      .arrangement = arrangement,
                      .accumulates = turn % 7 < 3,
                      .defers_weights = turn % 11 < 3};
+          s.skips_input = turn % 5 == 1;
+          if (s.skips_input) s.input = s.hidden;
           if (!accepts(s)) continue;
           if (is_chunked) s.max_scratch_bytes = least_scratch(s);
           check(s);

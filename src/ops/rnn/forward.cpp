@@ -44,7 +44,13 @@ class Forward : Frame {
       const Chunk part = chunk(visit, d);
       sweeps[d] = describe_sweep(layer, visit, d);
       if (!has_rows()) continue;
-      if (d == 0 || part.first != chunk(visit, 0).first) {
+      const ConstMatrix given = in_place(input(layer), problem.input_width(layer), part);
+      if (problem.skips(layer) && kernels.sweeps_take_x() && given.data != nullptr) {
+        sweeps[d].input = part.in_sweep_order(given.in_steps_of(run.batch));
+        sweeps[d].takes_x = true;
+        continue;
+      }
+      if (x.data == nullptr || part.first != chunk(visit, 0).first) {
         CAULK_TRY(input_rows(layer, input(layer), part, Padding::kMayHoldAnything, &x));
       }
       CAULK_TRY(kernels.project_input(run, layer, d, x, gate_rows(d, part)));

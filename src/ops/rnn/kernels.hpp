@@ -69,6 +69,9 @@ class Kernels {
   virtual Status project_input(const Run& run, int64_t layer, int direction, ConstMatrix x,
                                Matrix gates) const = 0;
 
+  // Whether a forward sweep can do without that where the layer skips its input.
+  [[nodiscard]] virtual bool sweeps_take_x() const { return false; }
+
   // For the lean mode: gates = the slots that forward would have saved, given their input product.
   virtual Status recompute_slots(const Run& run, int direction, ConstMatrix h, Matrix gates) const = 0;
 

@@ -145,7 +145,8 @@ struct ForwardSweep {
   Sequence y;
   Sequence records;  // none in inference
   ConstStates from;
-  States to;  // may be `from`
+  States to;             // may be `from`
+  bool takes_x = false;  // `input` is x itself, for every gate
 };
 
 // Takes the steps from last to first.

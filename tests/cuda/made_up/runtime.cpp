@@ -52,7 +52,6 @@ Status select_device(int device, int* previous) {
 Status allocate(int64_t /*bytes*/, void** /*memory*/) { return unsupported("a made-up GPU has no memory"); }
 void release(void* /*memory*/) {}
 Status copy(void* /*to*/, const void* /*from*/, int64_t /*bytes*/, caulk_stream /*stream*/) { return {}; }
-Status clear(void* /*memory*/, int64_t /*bytes*/, caulk_stream /*stream*/) { return {}; }
 Status wait(caulk_stream /*stream*/) { return {}; }
 Status load(const KernelEntry& /*kernel*/) { return {}; }
 

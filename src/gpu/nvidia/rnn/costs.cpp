@@ -14,8 +14,8 @@ double grid_step(const DeviceFacts& facts, const rnn::Problem& problem, Precisio
                  const grid::Crew& crew) {
   constexpr double kTile = 0.7;
   constexpr double kOperandSpan = 0.13;
-  constexpr double kStreamedGateSpan = 0.2;
-  const double gate_span = precision == Precision::kSplitTf32 ? 0.17 : 0.04;
+  constexpr double kStreamedGateSpan = 0.15;
+  const double gate_span = precision == Precision::kSplitTf32 ? 0.13 : 0.04;
   const auto room =
       static_cast<int>(std::max(facts.max_shared_bytes, grid::kOwnSharedBytes) - grid::kOwnSharedBytes);
   const int streamed = std::max(crew.spans - grid::kRegisterSpans - room / crew.span_bytes(), 0);
@@ -29,16 +29,17 @@ double grid_step(const DeviceFacts& facts, const rnn::Problem& problem, Precisio
 }
 
 double stepwise_step(const DeviceFacts& facts, const rnn::Problem& problem, Precision precision) {
-  constexpr double kLaunches = 4.6;
   constexpr double kCellRate = 900;
-  constexpr double kByteRate = 50e3;
+  constexpr double kCachedBytes = 300e3;
+  const double launches = is_16_bit(precision) ? 4.6 : 7.4;
   const double product_rate = is_16_bit(precision) ? 2.1e6 : (precision == Precision::kTf32 ? 1e6 : 0.16e6);
   const auto weights = static_cast<double>(problem.extent(0, rnn::Tensor::kRecurrent).elements());
   const auto batch = static_cast<double>(problem.max_batch);
-  const double product = std::max(weights * static_cast<double>(problem.element_bytes()) / kByteRate,
-                                  weights * batch / product_rate);
+  const double bytes = weights * static_cast<double>(problem.element_bytes());
+  const double byte_rate = bytes <= kCachedBytes * facts.multiprocessors ? 50e3 : 26e3;
+  const double product = std::max(bytes / byte_rate, weights * batch / product_rate);
   const double cells = batch * static_cast<double>(problem.hidden) / kCellRate;
-  return problem.directions * (kLaunches + (product + cells) / facts.multiprocessors);
+  return problem.directions * (launches + (product + cells) / facts.multiprocessors);
 }
 
 }  // namespace

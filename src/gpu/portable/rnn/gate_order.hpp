@@ -23,6 +23,11 @@ CAULK_INLINE constexpr int units_in_a_run(int64_t element_bytes) {
   return static_cast<int>(8 / element_bytes);
 }
 
+// Of ForwardSweep::input, in a variant whose gates are by slot.
+CAULK_INLINE GateLayout input_layout(const rnn::CellShape& shape, const rnn::ForwardSweep& sweep) {
+  return {GateOrder::kBySlot, sweep.takes_x ? 0 : shape.padded_hidden};
+}
+
 // Of BackwardSweep::slots, which are a record's or else were recomputed in the gate rows.
 CAULK_INLINE GateLayout saved_slots_layout(const rnn::CellShape& shape, GateOrder gates) {
   return {shape.records_slots ? GateOrder::kByUnit : gates, shape.padded_hidden};

@@ -26,12 +26,11 @@ int64_t most_items(const WeightMoves<BiasMove>& moves, int64_t bias_items) {
 }
 
 // A sum is worth splitting while its parts stay long, and until their tiles fill the device.
-int64_t split_bytes(const gemm::Shape& product, const DeviceFacts& facts) {
+int64_t split_bytes(const gemm::Shape& product, int64_t least_part_bytes, const DeviceFacts& facts) {
   constexpr int64_t kTileElements = int64_t{128} * 256;
-  constexpr int64_t kLeastPartBytes = 2048;
   const int64_t results = checked_product(product.m, product.n);
   const int64_t filling = kTileElements * facts.multiprocessors;
-  const int64_t parts = product.k / (kLeastPartBytes / size_of(product.input));
+  const int64_t parts = product.k / (least_part_bytes / size_of(product.input));
   if (parts < 2 || results > filling / 2) return 0;
   return std::min(checked_product(parts, results), filling) * size_of(wide(product.input));
 }
@@ -53,7 +52,8 @@ rnn::ChunkPreference LayerKernels::chunk_preference() const {
   };
   if (!problem_.lean) {
     const int64_t least = problem_.dtype == wide(problem_.dtype) ? 8 * kMiB : 128 * kMiB;
-    return {kMostBytes, needs_.max_steps, bytes_of(ceil_div(problem_.max_steps, 2), least)};
+    const int64_t half = bytes_of(ceil_div(problem_.max_steps, 2), least);
+    return {problem_.training ? std::max(half, kMostBytes / 2) : kMostBytes, needs_.max_steps, half};
   }
   const int64_t lean = bytes_of(std::max<int64_t>(ceil_div(problem_.max_steps, 8), 48), 16 * kMiB);
   return {std::min(2 * lean, kMostBytes), needs_.max_steps, lean};
@@ -86,8 +86,11 @@ bool LayerKernels::packs(Pass pass, int64_t layer, Tensor matrix) const {
 // The vendor needs room for the partial results of a split sum.
 int64_t LayerKernels::vendor_bytes(Pass pass) const {
   int64_t wanted = pass == Pass::kForward ? kMiB / 16 : kMiB;
-  const auto allow_for = [&](int64_t layer, Tensor matrix, Form form, int64_t rows) {
-    wanted = std::max(wanted, split_bytes(shape_of(our_extent(layer, matrix), form, rows), device_.facts()));
+  // A step's own product is launched so often that it is worth finer parts.
+  const auto allow_for = [&](int64_t layer, Tensor matrix, Form form, int64_t rows,
+                             int64_t least_part_bytes = 2048) {
+    wanted = std::max(wanted, split_bytes(shape_of(our_extent(layer, matrix), form, rows), least_part_bytes,
+                                          device_.facts()));
   };
   const Form form = pass == Pass::kForward ? Form::kApply : Form::kTranspose;
   for (const int64_t layer : {int64_t{0}, problem_.layers - 1}) {
@@ -96,7 +99,7 @@ int64_t LayerKernels::vendor_bytes(Pass pass) const {
       if (matrix == Tensor::kInput) {
         allow_for(layer, matrix, form, chunk_rows(pass));
       } else if (needs_.multiplies_recurrent) {
-        allow_for(layer, matrix, form, problem_.max_batch);
+        allow_for(layer, matrix, form, problem_.max_batch, 256);
       }
     }
   }
@@ -203,6 +206,13 @@ Status LayerKernels::copy(const Run& run, const rnn::RowCopy& copy) const {
   return launch(row_kernels_.copy, device_.grid_for(row_kernels_.copy, items), run.stream, copy);
 }
 
+Status LayerKernels::clear(const Run& run, Matrix rows, int64_t bytes) const {
+  return copy(run, {.to = {rows.in_steps_of(rows.rows)},
+                    .steps = 1,
+                    .batch = rows.rows,
+                    .padded_width = bytes / problem_.element_bytes()});
+}
+
 Status LayerKernels::map_units(const Run& run, const Kernel<UnitMap>& kernel, UnitMap map) const {
   map.gates = gate_layout();
   return launch(kernel, device_.grid_for(kernel, map.to.rows * runs_in_a_row()), run.stream, map);
@@ -248,11 +258,7 @@ Status LayerKernels::project_input(const Run& run, int64_t layer, int direction,
 Status LayerKernels::recompute_slots(const Run& run, int direction, ConstMatrix h, Matrix gates) const {
   // By slot, the input product has left out those that it does not feed.
   if (needs_.order == GateOrder::kBySlot && first_recurrent_slot(problem_.cell) > 0) {
-    const Matrix unfed = gates.from_byte(gate_count(problem_.cell) * slot_bytes());
-    CAULK_TRY(copy(run, {.to = {unfed.in_steps_of(gates.rows)},
-                         .steps = 1,
-                         .batch = gates.rows,
-                         .padded_width = rnn::padded(problem_.hidden)}));
+    CAULK_TRY(clear(run, gates.from_byte(gate_count(problem_.cell) * slot_bytes()), slot_bytes()));
   }
   CAULK_TRY(multiply(run, products_of(0, Tensor::kRecurrent).apply.backward, h,
                      weights(run, 0, direction, Tensor::kRecurrent), columns_of(gates, Tensor::kRecurrent),

@@ -22,6 +22,7 @@ class LayerKernels : public rnn::Kernels {
                       std::span<const caulk_rnn_weights> weights) const override;
   Status project_input(const rnn::Run& run, int64_t layer, int direction, rnn::ConstMatrix x,
                        rnn::Matrix gates) const final;
+  [[nodiscard]] bool sweeps_take_x() const final { return needs_.order == GateOrder::kBySlot; }
   Status recompute_slots(const rnn::Run& run, int direction, rnn::ConstMatrix h,
                          rnn::Matrix gates) const final;
   Status project_gradient(const rnn::Run& run, int64_t layer, int direction, rnn::ConstMatrix gates,
@@ -67,6 +68,9 @@ class LayerKernels : public rnn::Kernels {
   [[nodiscard]] rnn::ConstMatrix weights(const rnn::Run& run, int64_t layer, int direction,
                                          rnn::Tensor matrix) const;
   [[nodiscard]] const std::byte* merged_biases(const rnn::Run& run, int direction) const;
+
+  // Zeroes the first `bytes` of each row.
+  Status clear(const rnn::Run& run, rnn::Matrix rows, int64_t bytes) const;
 
   // The three products of a matrix W, with rows of operands x and of their results' gradients g.
   enum class Form : std::uint8_t {

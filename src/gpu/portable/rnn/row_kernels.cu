@@ -38,6 +38,7 @@ CAULK_DEVICE void copy_packs(const rnn::RowCopy& p, Adjust adjust) {
 
 template <class T>
 CAULK_KERNEL(kElementwiseThreads) copy(CAULK_PARAMS rnn::RowCopy p) {
+  follow_stream();
   using Values = Pack<T, kCopiedElements>;
   if (p.dropout.probability == 0) return copy_packs<T>(p, [](Values&, int64_t, int64_t, int64_t) {});
 
@@ -58,6 +59,7 @@ CAULK_KERNEL(kElementwiseThreads) copy(CAULK_PARAMS rnn::RowCopy p) {
 
 template <class T, CellKind kKind>
 CAULK_KERNEL(kElementwiseThreads) spread_skipped(CAULK_PARAMS UnitMap p) {
+  follow_stream();
   using Run = Runs<T>;
   Run::for_each(p.to.rows, p.gates.padded_hidden, [&](int64_t row, int64_t first) {
     const auto x = Run::template at<T>(p.from.at(row), first);
@@ -73,6 +75,7 @@ CAULK_KERNEL(kElementwiseThreads) spread_skipped(CAULK_PARAMS UnitMap p) {
 
 template <class T, CellKind kKind>
 CAULK_KERNEL(kElementwiseThreads) merge_skipped(CAULK_PARAMS UnitMap p) {
+  follow_stream();
   using Run = Runs<T>;
   Run::for_each(p.to.rows, p.gates.padded_hidden, [&](int64_t row, int64_t first) {
     const auto slots = Run::template fetch_slots<T, slot_count(kKind)>(p.from.at(row), first, p.gates);
@@ -91,6 +94,7 @@ CAULK_KERNEL(kElementwiseThreads) merge_skipped(CAULK_PARAMS UnitMap p) {
 
 template <class T, CellKind kKind>
 CAULK_KERNEL(kElementwiseThreads) activate(CAULK_PARAMS UnitMap p) {
+  follow_stream();
   using Cell = ExactCell<T, kKind>;
   using Run = Runs<T>;
   Run::for_each(p.to.rows, p.gates.padded_hidden, [&](int64_t row, int64_t first) {
@@ -108,10 +112,10 @@ CAULK_KERNEL(kElementwiseThreads) activate(CAULK_PARAMS UnitMap p) {
 
 template <class T, CellKind kKind>
 RowKernels instantiate() {
-  return {kernel_of<rnn::RowCopy, copy<T>>(kElementwiseThreads),
-          kernel_of<UnitMap, spread_skipped<T, kKind>>(kElementwiseThreads),
-          kernel_of<UnitMap, merge_skipped<T, kKind>>(kElementwiseThreads),
-          kernel_of<UnitMap, activate<T, kKind>>(kElementwiseThreads)};
+  return {early_kernel_of<rnn::RowCopy, copy<T>>(kElementwiseThreads),
+          early_kernel_of<UnitMap, spread_skipped<T, kKind>>(kElementwiseThreads),
+          early_kernel_of<UnitMap, merge_skipped<T, kKind>>(kElementwiseThreads),
+          early_kernel_of<UnitMap, activate<T, kKind>>(kElementwiseThreads)};
 }
 
 }  // namespace

@@ -74,6 +74,7 @@ CAULK_DEVICE void store_states(const Step<Sweep>& p, int64_t row, int64_t unit, 
 
 template <class T>
 CAULK_KERNEL(kElementwiseThreads) begin_forward(CAULK_PARAMS ForwardStep p) {
+  follow_stream();
   for_each_unit(p, [&](int64_t row, int64_t unit) {
     load_states<T>(p, row, unit, p.sweep.time.is_cut(0, row));
     if (unit < p.shape.padded_output) as<T>(p.operand.at(row))[unit] = narrow<T>(wide_at<T>(p.h, row, unit));
@@ -100,13 +101,14 @@ CAULK_DEVICE void emit_h(const ForwardStep& p, int64_t row, int64_t first, Marks
 
 template <class T, CellKind kKind>
 CAULK_KERNEL(kElementwiseThreads) forward_cell(CAULK_PARAMS ForwardStep p) {
+  follow_stream();
   using Cell = ExactCell<T, kKind>;
   using Run = Runs<T>;
   constexpr int kGates = gate_count(kKind);
   Run::for_each(p.batch, p.shape.padded_hidden, [&](int64_t row, int64_t first) {
     const Marks marks(p, row);
-    const auto input =
-        Run::template fetch_slots<T, kGates>(p.sweep.input.at(p.step, row), first, gates_of(p.shape));
+    const auto input = Run::template fetch_slots<T, kGates>(p.sweep.input.at(p.step, row), first,
+                                                            input_layout(p.shape, p.sweep));
     const auto recurrent =
         Run::template fetch_slots<Wide<T>, kGates>(p.product.at(row), first, gates_of(p.shape));
     const WideRun<T> old_h = p.shape.projected ? WideRun<T>{} : wide_run_at<T>(p.h, row, first);
@@ -146,6 +148,7 @@ CAULK_KERNEL(kElementwiseThreads) forward_cell(CAULK_PARAMS ForwardStep p) {
 
 template <class T>
 CAULK_KERNEL(kElementwiseThreads) emit_projected(CAULK_PARAMS ForwardStep p) {
+  follow_stream();
   Runs<T>::for_each(p.batch, p.shape.padded_output, [&](int64_t row, int64_t first) {
     emit_h<T>(p, row, first, Marks(p, row), wide_run_at<T>(p.h, row, first),
               wide_run_at<T>(p.product, row, first));
@@ -154,6 +157,7 @@ CAULK_KERNEL(kElementwiseThreads) emit_projected(CAULK_PARAMS ForwardStep p) {
 
 template <class T>
 CAULK_KERNEL(kElementwiseThreads) end_forward(CAULK_PARAMS ForwardStep p) {
+  follow_stream();
   for_each_unit(p, [&](int64_t row, int64_t unit) { store_states<T>(p, row, unit, false); });
 }
 
@@ -161,6 +165,7 @@ CAULK_KERNEL(kElementwiseThreads) end_forward(CAULK_PARAMS ForwardStep p) {
 
 template <class T>
 CAULK_KERNEL(kElementwiseThreads) begin_backward(CAULK_PARAMS BackwardStep p) {
+  follow_stream();
   for_each_unit(p, [&](int64_t row, int64_t unit) { load_states<T>(p, row, unit, false); });
 }
 
@@ -179,6 +184,7 @@ CAULK_DEVICE WideRun<T> find_dh(const BackwardStep& p, int64_t row, int64_t firs
 
 template <class T>
 CAULK_KERNEL(kElementwiseThreads) collect_projected(CAULK_PARAMS BackwardStep p) {
+  follow_stream();
   const int64_t dh_column = (slot_count(CellKind::kLstm) + 1) * p.shape.padded_hidden;
   Runs<T>::for_each(p.batch, p.shape.padded_output, [&](int64_t row, int64_t first) {
     const Marks marks(p, row);
@@ -190,6 +196,7 @@ CAULK_KERNEL(kElementwiseThreads) collect_projected(CAULK_PARAMS BackwardStep p)
 
 template <class T, CellKind kKind>
 CAULK_KERNEL(kElementwiseThreads) backward_cell(CAULK_PARAMS BackwardStep p) {
+  follow_stream();
   using Cell = ExactCell<T, kKind>;
   using Run = Runs<T>;
   Run::for_each(p.batch, p.shape.padded_hidden, [&](int64_t row, int64_t first) {
@@ -231,6 +238,7 @@ CAULK_KERNEL(kElementwiseThreads) backward_cell(CAULK_PARAMS BackwardStep p) {
 // Reading the gate rows once more moves less than keeping wide sums from step to step.
 template <class T, CellKind kKind>
 CAULK_KERNEL(kElementwiseThreads) end_backward(CAULK_PARAMS BackwardStep p) {
+  follow_stream();
   using Cell = ExactCell<T, kKind>;
   for_each_unit(p, [&](int64_t row, int64_t unit) {
     store_states<T>(p, row, unit, p.sweep.time.is_cut(0, row));
@@ -247,7 +255,7 @@ CAULK_KERNEL(kElementwiseThreads) end_backward(CAULK_PARAMS BackwardStep p) {
 
 template <class Params, void (*... kFunctions)(Params)>
 StepKernels<Params> kernels_of() {
-  return {kernel_of<Params, kFunctions>(kElementwiseThreads)...};
+  return {early_kernel_of<Params, kFunctions>(kElementwiseThreads)...};
 }
 
 template <class T, CellKind kKind>

@@ -36,6 +36,7 @@ CAULK_DEVICE void for_each_pack(CellKind cell, GateLayout gates, const MatrixMov
 // Each thread moves a few elements, and depends on no other.
 template <class T>
 CAULK_KERNEL(kElementwiseThreads) pack(CAULK_PARAMS WeightPacking p) {
+  follow_stream();
   const auto job = static_cast<int>(blockIdx.y);
   if (job < p.matrix_count) {
     const MatrixMove& matrix = p.matrices[job];
@@ -119,6 +120,7 @@ CAULK_DEVICE void store_bias_gradients(const GradientStore& p, const BiasGradien
 
 template <class T>
 CAULK_KERNEL(kElementwiseThreads) store_gradients(CAULK_PARAMS GradientStore p) {
+  follow_stream();
   const auto job = static_cast<int>(blockIdx.y);
   if (job < p.matrix_count) return store_matrix_gradient<T>(p, p.matrices[job]);
   store_bias_gradients<T>(p, p.biases[job - p.matrix_count]);
@@ -126,8 +128,8 @@ CAULK_KERNEL(kElementwiseThreads) store_gradients(CAULK_PARAMS GradientStore p) 
 
 template <class T>
 WeightKernels instantiate() {
-  return {kernel_of<WeightPacking, pack<T>>(kElementwiseThreads),
-          kernel_of<GradientStore, store_gradients<T>>(kElementwiseThreads, sizeof(WaveSums<Wide<T>>))};
+  return {early_kernel_of<WeightPacking, pack<T>>(kElementwiseThreads),
+          early_kernel_of<GradientStore, store_gradients<T>>(kElementwiseThreads, sizeof(WaveSums<Wide<T>>))};
 }
 
 }  // namespace

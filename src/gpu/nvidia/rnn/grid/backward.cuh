@@ -9,7 +9,7 @@
 //
 // Synchronisation: a block's product of turn n + 2 follows its receiving every neighbour's share of n + 1,
 // sent after that neighbour took its shares of n. Gradients for turn n + 2 follow the neighbours' products of
-// n + 1, which between them hold what every block sent after its product of n.
+// n + 1, which between them hold what every owner sent after its own and its neighbours' products of n.
 #pragma once
 
 #include "gpu/nvidia/rnn/grid/cells.cuh"

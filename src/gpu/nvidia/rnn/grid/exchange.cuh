@@ -74,10 +74,12 @@ class Outbox {
   };
 
   CAULK_DEVICE Outbox(Shared& shared, const Crew& crew) : row_(shared.words[cell_row()]) {
-    const int senders = crew.blocks / kCount;
-    const auto block = static_cast<int>(blockIdx.x);
-    offset_ = pinned(block / senders * crew.operand_bytes() +
-                     operand_offset(block % senders * kRowWords + cell_unit(), cell_row()));
+    const int part_words = crew.owners * kRowWords / kCount;
+    const int word = static_cast<int>(blockIdx.x) * kRowWords + cell_unit();
+    const bool sends = static_cast<int>(blockIdx.x) < crew.owners && cell_unit() < kRowWords;
+    offset_ = pinned(sends ? word / part_words * crew.operand_bytes() +
+                                 operand_offset(word % part_words, cell_row())
+                           : -1);
   }
 
   // By the whole warp.
@@ -88,7 +90,7 @@ class Outbox {
       reinterpret_cast<T*>(row_)[i * kBlockUnits + cell_unit()] = rounded(terms[i]);
     sync_wave();
     const ptx::WideWord word = message.tagged(row_[threadIdx.x % kBlockUnits % kRowWords]);
-    ptx::post_if(has_cell && cell_unit() < kRowWords, message.bytes + offset_, word);
+    ptx::post_if(has_cell && offset_ >= 0, message.bytes + offset_, word);
   }
 
  private:
@@ -104,7 +106,7 @@ class Outbox {
   }
 
   ptx::WideWord* const row_;
-  int offset_;
+  int offset_;  // negative in a thread that sends nothing
 };
 
 // Adds up the products of a crew's parts: each of kParts neighbouring blocks has a share of every one's

@@ -81,11 +81,12 @@ class ForwardThread {
     if (!is_real(tile)) return {};
     const Marks marks = Marks::read(sweep_.time, step, job_.row(tile));
     const std::byte* first = sweep_.input.at(step, job_.row(tile)) + crew_unit() * sizeof(T);
+    const GateLayout layout = input_layout(shape_, sweep_);
     // A thread for each gate.
     ptx::prefetch_if(cell_unit() < kGates && step + kPrefetchSteps < static_cast<uint32_t>(sweep_.time.steps),
                      first + kPrefetchSteps * sweep_.input.step_stride +
-                         cell_unit() * shape_.padded_hidden * static_cast<int>(sizeof(T)));
-    return {fetch_slots<T, kGates>(first, 0, {kGateOrder, shape_.padded_hidden}), marks};
+                         cell_unit() * layout.padded_hidden * static_cast<int>(sizeof(T)));
+    return {fetch_slots<T, kGates>(first, 0, layout), marks};
   }
 
   CAULK_DEVICE void advance(uint32_t step, int tile, const Inputs& inputs,

@@ -22,15 +22,14 @@ CAULK_DEVICE uint4 gather(const FragmentPacking& p, int block, int band, int res
     if (unit < hidden && term < hidden)
       weights = load_pack<kTerms>(from + (band * hidden + unit) * hidden + term, hidden - term);
   } else {
-    // A part's terms are [sending block][gate][unit].
     const int part = block % p.crew.parts;
     const int source = (block - part + band) * kBlockUnits + result;
-    const int sender = part * (p.crew.blocks / p.crew.parts) + term / kBlockUnits / p.crew.gates;
-    const int gate = term / kBlockUnits % p.crew.gates;
-    const int unit = sender * kBlockUnits + term % kBlockUnits;
+    const int owners_gate = part * p.crew.owners + term / kBlockUnits;
+    const int gate = owners_gate % p.crew.gates;
+    const int unit = owners_gate / p.crew.gates * kBlockUnits + term % kBlockUnits;
     CAULK_UNROLL
     for (int i = 0; i < kTerms; ++i) {
-      if (term < p.crew.blocks * kBlockUnits && unit + i < hidden && source < hidden)
+      if (term < p.crew.owners * kBlockUnits && unit + i < hidden && source < hidden)
         weights.at[i] = from[(gate * hidden + unit + i) * hidden + source];
     }
   }
@@ -54,13 +53,14 @@ CAULK_KERNEL(kThreads) pack_fragments(CAULK_PARAMS FragmentPacking p) {
     to[0] = {upper.x, lower.x, upper.y, lower.y};
     to[gates * kThreads] = {upper.z, lower.z, upper.w, lower.w};
   }
+  follow_stream();
 }
 
 }  // namespace
 
 Kernel<FragmentPacking> fragment_packing_kernel(Precision precision) {
   return with_precision(precision, []<Precision kPrecision>() {
-    return kernel_of<FragmentPacking, pack_fragments<Arithmetic<kPrecision>>>(kThreads);
+    return early_kernel_of<FragmentPacking, pack_fragments<Arithmetic<kPrecision>>>(kThreads);
   });
 }
 

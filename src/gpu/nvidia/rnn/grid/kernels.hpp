@@ -28,8 +28,9 @@ inline constexpr std::size_t kOwnSharedBytes = std::size_t{87} << 10;
 
 // Each block has 16 results for each gate, and as many terms as the crew has units. Forward those are its own
 // units' gates, by all of h. Backward they are the h of `gates` neighbouring blocks, by one *part* of the
-// gates' gradients; so there a crew is a multiple of `gates` blocks.
+// gates' gradients, which are [owner][gate][unit]; so there a crew is a multiple of `gates` blocks.
 struct Crew {
+  int owners;  // the blocks that have units
   int blocks;
   int gates;
   int parts;
@@ -37,8 +38,9 @@ struct Crew {
 
   static Crew of(Precision precision, CellKind cell, int64_t hidden, bool transposed) {
     const int parts = transposed ? gate_count(cell) : 1;
-    const auto blocks = static_cast<int>(round_up(ceil_div(hidden, kBlockUnits), parts));
-    return {blocks, gate_count(cell), parts, ceil_div(blocks * kBlockUnits, kWarps * span_terms(precision))};
+    const auto owners = static_cast<int>(ceil_div(hidden, kBlockUnits));
+    return {owners, round_up(owners, parts), gate_count(cell), parts,
+            ceil_div(owners * kBlockUnits, kWarps * span_terms(precision))};
   }
 
   // The weights of one span of every warp of a block.
@@ -84,6 +86,7 @@ struct FragmentPacking {
   int hidden;
 };
 
+// To be launched straight after LayerKernels::load_weights, beside which it runs.
 Kernel<FragmentPacking> fragment_packing_kernel(Precision precision);
 
 }  // namespace caulk::gpu::nvidia::grid

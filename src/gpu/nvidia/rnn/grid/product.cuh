@@ -43,7 +43,7 @@ class Product {
                         blockIdx.x * spans_ * kFragments * kThreads + threadIdx.x),
         shared_weights_(shared_weights + threadIdx.x) {
     const int first_word = 4 * warp_index() + lane_place();
-    const int words = p.crew.blocks * kBlockUnits * 4 / Arithmetic::kSpanTerms;
+    const int words = p.crew.owners * kBlockUnits * 4 / Arithmetic::kSpanTerms;
     sent_spans_ = pinned(ceil_div(max(words - first_word, 0), 4 * kWarps));
     offset_ = pinned(static_cast<int>(blockIdx.x % p.crew.parts) * p.crew.operand_bytes() +
                      operand_offset(first_word, lane_group()));
@@ -67,7 +67,6 @@ class Product {
 
   // By the whole block, for every turn and tile in order. Gives the results of the thread's cell.
   CAULK_DEVICE Results multiply(uint32_t turn, int tile) {
-    if (turn == 0 ? tile == 0 : !job_.has_tile(1)) request_from(source_of(turn, tile, 0), 0);
     sync_block();
     if (job_.rows_from(tile) > kHalfRows) {
       multiply_halves<2>(turn, tile);
@@ -105,28 +104,31 @@ class Product {
             {spans(0), spans(kHalfRows)}};
   }
 
-  // What follows a ring of spans. A lone tile's next turn cannot have been sent yet, so it has none.
+  // What follows a ring of spans.
   CAULK_DEVICE Source source_after(uint32_t turn, int tile, int first_span) const {
     const bool ends_tile = first_span + kRing >= spans_;
     const bool ends_turn = ends_tile && !job_.has_tile(tile + 1);
-    const int next_tile = ends_turn && tile > 0 ? 0 : tile + (ends_tile ? 1 : 0);
-    return source_of(turn + (ends_turn ? 1 : 0), next_tile, ends_tile ? 0 : first_span + kRing);
+    return source_of(turn + (ends_turn ? 1 : 0), ends_turn ? 0 : tile + (ends_tile ? 1 : 0),
+                     ends_tile ? 0 : first_span + kRing);
   }
 
   // A word that is never sent arrives as zero.
+  template <int kHalves = 2>
   CAULK_DEVICE void request(const Source& source, int slot) {
     CAULK_UNROLL
-    for (int half = 0; half < 2; ++half) {
+    for (int half = 0; half < kHalves; ++half) {
       ptx::poll_async_if(slot < source.spans[half], ptx::address_of(&shared_.ring[slot][half][threadIdx.x]),
                          source.words + slot * kSpanStride + operand_offset(0, half * kHalfRows));
     }
-    ptx::commit_copies();
   }
 
-  CAULK_DEVICE void request_from(const Source& source, int first_slot) {
-    ptx::wait_for_copies<0>();
+  // No other copy may be on its way.
+  template <int kHalves>
+  CAULK_DEVICE void fetch_from(const Source& source, int first_slot) {
     CAULK_UNROLL
-    for (int slot = first_slot; slot < kRing; ++slot) request(source, slot);
+    for (int slot = first_slot; slot < kRing; ++slot) request<kHalves>(source, slot);
+    ptx::commit_copies();
+    ptx::wait_for_copies<0>();
   }
 
   // If one span is late then so, most likely, are those after it, and all are asked for again together.
@@ -140,8 +142,8 @@ class Product {
         is_late |= (slot < source.spans[half]) & source.message.lacks(words[half].x);
       }
       if (!any_in_wave(is_late)) return;
-      request_from(source, slot);
       ptx::wait_for_copies<0>();
+      fetch_from<kHalves>(source, slot);
     }
   }
 
@@ -150,13 +152,15 @@ class Product {
   CAULK_DEVICE void multiply_spans(uint32_t turn, int tile, int first, float (&sums)[kHalves][kGates][4]) {
     const Source source = source_of(turn, tile, first);
     const Source next = source_after(turn, tile, first);
+    const bool looks_ahead = first + kRing < spans_ || job_.has_tile(1);
     CAULK_UNROLL
     for (int slot = 0; slot < kRing; ++slot) {
       const int span = first + slot;
       uint4 words[2];
       ptx::wait_for_copies<kRing - 1>();
       if (span < spans_) await<kHalves>(source, slot, words);
-      request(next, slot);
+      if (looks_ahead) request(next, slot);
+      ptx::commit_copies();
       if (span >= spans_) continue;
       if constexpr (kIsFirst) {
         multiply_span(weights_[slot], 1, words, sums);
@@ -187,6 +191,8 @@ class Product {
 
   template <int kHalves>
   CAULK_DEVICE void multiply_halves(uint32_t turn, int tile) {
+    // Nothing came before the first tile, and a lone tile's next turn cannot be asked for early.
+    if (turn == 0 ? tile == 0 : !job_.has_tile(1)) fetch_from<kHalves>(source_of(turn, tile, 0), 0);
     float sums[kHalves][kGates][4] = {};
     multiply_spans<kHalves, true>(turn, tile, 0, sums);
     CAULK_UNROLL_BY(1)

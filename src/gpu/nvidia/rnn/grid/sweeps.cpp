@@ -107,7 +107,8 @@ class GridSweeps final : public LayerKernels {
     }
     for (; params.first_job < slices.jobs(); params.first_job += static_cast<int>(slices.crews)) {
       const int64_t crews = std::min(slices.crews, slices.jobs() - params.first_job);
-      CAULK_TRY(vendor::clear(params.exchange, crews * slices.tiles() * plan.crew.tile_bytes(), run.stream));
+      CAULK_TRY(clear(run, {params.exchange, crews * slices.tiles(), plan.crew.tile_bytes()},
+                      plan.crew.tile_bytes()));
       CAULK_TRY(launch(kernel, {plan.crew.blocks, crews}, run.stream, params));
     }
     return {};

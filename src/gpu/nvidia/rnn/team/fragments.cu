@@ -85,13 +85,14 @@ CAULK_KERNEL(kElementwiseThreads) pack_fragments(CAULK_PARAMS FragmentPacking p)
     }
     rnn::as<decltype(elements)>(p.to[blockIdx.y])[item] = elements;
   });
+  follow_stream();
 }
 
 }  // namespace
 
 Kernel<FragmentPacking> fragment_packing_kernel(Precision precision) {
   return with_precision(precision, []<Precision kPrecision>() {
-    return kernel_of<FragmentPacking, pack_fragments<Arithmetic<kPrecision>>>(kElementwiseThreads);
+    return early_kernel_of<FragmentPacking, pack_fragments<Arithmetic<kPrecision>>>(kElementwiseThreads);
   });
 }
 

@@ -79,6 +79,7 @@ struct FragmentPacking {
   int hidden;
 };
 
+// To be launched straight after LayerKernels::load_weights, beside which it runs.
 Kernel<FragmentPacking> fragment_packing_kernel(Precision precision);
 
 }  // namespace caulk::gpu::nvidia::team
