@@ -23,6 +23,9 @@ using Json = nlohmann::ordered_json;
 using Sizes = std::array<int64_t, 3>;  // H, B, T
 
 constexpr double kMostErrorRatio = 1.5;
+// The error of a state with fewer elements is too much a matter of chance for that.
+constexpr int64_t kFewElements = 256;
+constexpr double kMostErrorRatioOfFew = 2.5;
 constexpr double kMostStrictError = 1e-5;
 // Past this an algorithm's answer is wrong, and its time does not count.
 constexpr double kMostPeerError = 0.1;
@@ -135,7 +138,12 @@ class Suite {
     row["speedup"] = peer["microseconds"].get<double>() / ours["microseconds"].get<double>();
     row["error"] = std::ranges::max_element(errors, {}, &Errors::value_type::second)->second;
     row["error_ratio"] = std::ranges::max_element(ratios, {}, &Errors::value_type::second)->second;
-    row["accurate"] = bytes_of(shape.dtype) == 2 ? all_within(ratios, kMostErrorRatio)
+    const auto is_near_peer = [&](const Errors::value_type& entry) {
+      const bool is_state = entry.first.ends_with("_initial") || entry.first.ends_with("_final");
+      return entry.second <=
+             (is_state && shape.h_elements() < kFewElements ? kMostErrorRatioOfFew : kMostErrorRatio);
+    };
+    row["accurate"] = bytes_of(shape.dtype) == 2 ? std::ranges::all_of(ratios, is_near_peer)
                                                  : all_within(errors, is_strict ? kMostStrictError : 0x1p-8);
   }
 

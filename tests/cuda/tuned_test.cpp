@@ -1,5 +1,6 @@
 // The sizes at which the tensor-core variants change kernels, or the way that they share out a batch.
 #include <array>
+#include <utility>
 #include <vector>
 
 #include "support/numbers.hpp"
@@ -51,6 +52,24 @@ TEST_P(Tuned, EveryKernel) {
   }
 }
 
+// Teams apply the biases and activations to the recomputed products themselves.
+TEST_P(Tuned, Lean) {
+  std::size_t turn = 0;
+  for (const caulk_rnn_cell cell : kCells) {
+    for (const int64_t hidden : {31, 90, 190, 383, 500}) {
+      const Precision precision = kPrecisions[++turn % 4];
+      for (const int64_t batch : batches_for(hidden, precision.dtype)) {
+        Scenario s{
+            .cell = cell, .hidden = hidden, .steps = 11, .batch = batch, .mode = CAULK_RNN_TRAINING_LEAN};
+        s.distinct_rows = 2;
+        if (batch % 2 == 0) s.direction = CAULK_RNN_BIDIRECTIONAL;
+        for (int64_t row = 0; row < batch; ++row) s.lengths.push_back(static_cast<int>(11 - row % 2 * 4));
+        check_in(precision, s);
+      }
+    }
+  }
+}
+
 // From a few short tiles to more than the GPU holds at once.
 TEST_P(Tuned, BatchesThatFillTheGpu) {
   std::size_t turn = 0;
@@ -84,6 +103,24 @@ TEST_P(Tuned, WeightsThatFillTheGpu) {
 TEST_P(Tuned, BatchesBelowThePlans) {
   for (const int64_t batch : {1, 250, 512, 520})
     check_in(kPrecisions[0], {.hidden = 500, .batch = batch, .spare_batch = 530 - batch, .distinct_rows = 3});
+}
+
+// Short, and with none of the vendor's kernels, for compute-sanitizer.
+TEST_P(Tuned, SweepsAlone) {
+  constexpr std::uint32_t kFirstWeightGradients = 0b11100;  // they follow the two final states
+  for (const Precision precision : {kPrecisions[0], kPrecisions[2]}) {
+    for (const auto& [hidden, batch] : {std::pair(70, 3), {90, 140}, {300, 1}, {200, 150}, {1100, 20}}) {
+      Scenario s{.dtype = precision.dtype,
+                 .input = hidden,
+                 .hidden = hidden,
+                 .steps = 3,
+                 .batch = batch,
+                 .skips_input = true};
+      s.distinct_rows = 1;
+      s.unwanted = kFirstWeightGradients;
+      check_in(precision, s);
+    }
+  }
 }
 
 // Tensor cores take fp32 with part of its mantissa at a time, but with all of its exponent.

@@ -72,7 +72,7 @@ class Kernels {
   // Whether a forward sweep can do without that where the layer skips its input.
   [[nodiscard]] virtual bool sweeps_take_x() const { return false; }
 
-  // For the lean mode: gates = the slots that forward would have saved, given their input product.
+  // For the lean mode: turns the input product in `gates` into what a backward sweep takes as its slots.
   virtual Status recompute_slots(const Run& run, int direction, ConstMatrix h, Matrix gates) const = 0;
 
   // One sweep for each direction.

@@ -1,4 +1,4 @@
-// The variants with resident weights on tensor cores, for 16-bit networks without a projection.
+// The variants with resident weights on tensor cores, for fp16, bf16 and fp32 networks without a projection.
 #pragma once
 
 #include <memory>
@@ -7,20 +7,21 @@
 
 namespace caulk::gpu::nvidia {
 
-// One block holds the weights: H up to 128, from compute capability 8.0.
+// One block holds the weights: H up to 128, or 96 in fp32, from compute capability 8.0.
 Status prepare_block_rnn(const Device& device, const rnn::Problem& problem,
                          std::unique_ptr<rnn::Kernels>* kernels);
 
-// A cluster holds them: H up to 512, from compute capability 9.0.
+// A cluster holds them: 16-bit with H up to 512, from compute capability 9.0.
 Status prepare_cluster_rnn(const Device& device, const rnn::Problem& problem,
                            std::unique_ptr<rnn::Kernels>* kernels);
 
-// The same with twice the blocks. Unless forced, it leaves to the others the problems on which they are
-// faster.
+// The same with twice the blocks, and in fp32 too. Unless forced, it leaves to the others the problems on
+// which they are faster.
 Status prepare_wide_cluster_rnn(const Device& device, const rnn::Problem& problem,
                                 std::unique_ptr<rnn::Kernels>* kernels);
 
-// The whole grid holds them: H up to 16 for each multiprocessor, from compute capability 8.0.
+// The whole grid holds them: H up to 16 for each multiprocessor, from compute capability 8.0. Unless forced,
+// it too yields where it would be slower.
 Status prepare_grid_rnn(const Device& device, const rnn::Problem& problem,
                         std::unique_ptr<rnn::Kernels>* kernels);
 

@@ -263,6 +263,7 @@ Status LayerKernels::recompute_slots(const Run& run, int direction, ConstMatrix 
   CAULK_TRY(multiply(run, products_of(0, Tensor::kRecurrent).apply.backward, h,
                      weights(run, 0, direction, Tensor::kRecurrent), columns_of(gates, Tensor::kRecurrent),
                      true));
+  if (needs_.activates_recomputed) return {};
   return map_units(run, row_kernels_.activate,
                    {.from = gates.as_const(), .to = gates, .biases = merged_biases(run, direction)});
 }

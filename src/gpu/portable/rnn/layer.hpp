@@ -39,6 +39,7 @@ class LayerKernels : public rnn::Kernels {
   struct SweepNeeds {
     GateOrder order;
     bool multiplies_recurrent;  // or else the sweeps pack that matrix in a way of their own
+    bool activates_recomputed;  // the lean mode's slots, which saves a pass over them
     int64_t max_steps;
   };
 

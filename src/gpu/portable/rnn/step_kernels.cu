@@ -81,22 +81,25 @@ CAULK_KERNEL(kElementwiseThreads) begin_forward(CAULK_PARAMS ForwardStep p) {
   });
 }
 
-// Records the old h, and gives the new one to y and to the next step.
-template <class T>
-CAULK_DEVICE void emit_h(const ForwardStep& p, int64_t row, int64_t first, Marks marks, WideRun<T> old_h,
-                         WideRun<T> new_h) {
+// Records the old h, and gives the new one to y and to the next step. Unless a cell reads it, the wide h is
+// needed only after a row's last step.
+template <class T, bool kKeepsWide>
+CAULK_DEVICE void emit_h(const ForwardStep& p, int64_t row, int64_t first, Marks marks, WideRun<T> h) {
   CAULK_UNROLL
   for (int u = 0; u < Runs<T>::kUnits; ++u) {
-    if (!marks.is_active || first + u >= p.shape.output) new_h.at[u] = 0;
+    if (!marks.is_active || first + u >= p.shape.output) h.at[u] = 0;
   }
+  NarrowRun<T>& rounded = run_at<T>(p.operand.at(row), first);
   if (p.sweep.records) {
     run_at<T>(p.sweep.records.at(p.step, row) + p.shape.record_h_offset, first) =
-        narrow_run<T>(marks.is_active ? old_h : WideRun<T>{});
+        marks.is_active ? rounded : NarrowRun<T>{};
   }
-  store_pack(narrow_run<T>(new_h), as<T>(p.sweep.y.at(p.step, row)) + first, p.shape.output - first);
-  if (marks.is_cut_after) new_h = {};
-  if (marks.is_active) wide_run_at<T>(p.h, row, first) = new_h;
-  run_at<T>(p.operand.at(row), first) = narrow_run<T>(marks.is_active ? new_h : old_h);
+  store_pack(narrow_run<T>(h), as<T>(p.sweep.y.at(p.step, row)) + first, p.shape.output - first);
+  if (!marks.is_active) return;
+  if (marks.is_cut_after) h = {};
+  rounded = narrow_run<T>(h);
+  if (kKeepsWide || p.step + 1 == p.sweep.time.steps || !p.sweep.time.is_active(p.step + 1, row))
+    wide_run_at<T>(p.h, row, first) = h;
 }
 
 template <class T, CellKind kKind>
@@ -111,7 +114,7 @@ CAULK_KERNEL(kElementwiseThreads) forward_cell(CAULK_PARAMS ForwardStep p) {
                                                             input_layout(p.shape, p.sweep));
     const auto recurrent =
         Run::template fetch_slots<Wide<T>, kGates>(p.product.at(row), first, gates_of(p.shape));
-    const WideRun<T> old_h = p.shape.projected ? WideRun<T>{} : wide_run_at<T>(p.h, row, first);
+    const WideRun<T> old_h = Cell::kReadsH ? wide_run_at<T>(p.h, row, first) : WideRun<T>{};
     const WideRun<T> old_c = Cell::kHasC ? wide_run_at<T>(p.c, row, first) : WideRun<T>{};
     WideRun<T> new_h;
     WideRun<T> new_c;
@@ -119,7 +122,7 @@ CAULK_KERNEL(kElementwiseThreads) forward_cell(CAULK_PARAMS ForwardStep p) {
     CAULK_UNROLL
     for (int u = 0; u < Run::kUnits; ++u) {
       const bool is_real = marks.is_active && first + u < p.shape.hidden;
-      auto slots = load_slots<Wide<T>, Cell>(p.biases, first + u);
+      auto slots = p.is_biased ? load_slots<Wide<T>, Cell>(p.biases, first + u) : typename Cell::Slots{};
       CAULK_UNROLL
       for (int i = 0; i < kGates; ++i) {
         slots.at[i] += is_real ? widen(input.at[u].at[i]) : 0;
@@ -139,9 +142,9 @@ CAULK_KERNEL(kElementwiseThreads) forward_cell(CAULK_PARAMS ForwardStep p) {
     }
     if (Cell::kHasC && marks.is_active) wide_run_at<T>(p.c, row, first) = new_c;
     if (p.shape.projected) {
-      run_at<T>(p.operand.at(row), first) = narrow_run<T>(new_h);
+      run_at<T>(p.unprojected.at(row), first) = narrow_run<T>(new_h);
     } else {
-      emit_h<T>(p, row, first, marks, old_h, new_h);
+      emit_h<T, Cell::kReadsH>(p, row, first, marks, new_h);
     }
   });
 }
@@ -150,8 +153,7 @@ template <class T>
 CAULK_KERNEL(kElementwiseThreads) emit_projected(CAULK_PARAMS ForwardStep p) {
   follow_stream();
   Runs<T>::for_each(p.batch, p.shape.padded_output, [&](int64_t row, int64_t first) {
-    emit_h<T>(p, row, first, Marks(p, row), wide_run_at<T>(p.h, row, first),
-              wide_run_at<T>(p.product, row, first));
+    emit_h<T, false>(p, row, first, Marks(p, row), wide_run_at<T>(p.product, row, first));
   });
 }
 
@@ -244,7 +246,7 @@ CAULK_KERNEL(kElementwiseThreads) end_backward(CAULK_PARAMS BackwardStep p) {
     store_states<T>(p, row, unit, p.sweep.time.is_cut(0, row));
     typename Cell::Slots sums{};
     CAULK_UNROLL_BY(4)
-    for (int64_t step = 0; step < (p.sums_slots ? p.sweep.time.steps : 0); ++step) {
+    for (int64_t step = 0; step < (p.is_biased ? p.sweep.time.steps : 0); ++step) {
       const auto gradients = load_slots<T, Cell>(p.sweep.gradients.at(step, row), unit, gates_of(p.shape));
       CAULK_UNROLL
       for (int s = 0; s < Cell::kSlots; ++s) sums.at[s] += gradients.at[s];

@@ -23,11 +23,10 @@ struct Step {
   // Of Wide<T>: the state, or its gradient, as the last step left it, and the result of the last product.
   rnn::Matrix h, c;
   rnn::ConstMatrix product;
+  bool is_biased;  // or else the slots' sums are left zero
   // Forward only.
   const std::byte* biases;
-  rnn::Matrix operand;  // of T: what the next product takes
-  // Backward only.
-  bool sums_slots;  // or else they are left zero, which serves a network without biases
+  rnn::Matrix operand, unprojected;  // of T: what the recurrent product takes, and what the projection does
 };
 
 using ForwardStep = Step<rnn::ForwardSweep>;

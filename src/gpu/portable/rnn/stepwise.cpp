@@ -35,16 +35,17 @@ class Stepwise final : public LayerKernels {
       ForwardStep step = first_step(run, sweeps[d]);
       step.biases = merged_biases(run, d);
       step.operand = rows_in(run, plan.operand);
-      const auto apply = [&](const RowProduct& planned, Tensor matrix) {
-        return multiply(run, planned, step.operand.as_const(), weights(run, 0, d, matrix),
+      step.unprojected = rows_in(run, plan.unprojected);
+      const auto apply = [&](const RowProduct& planned, Matrix operand, Tensor matrix) {
+        return multiply(run, planned, operand.as_const(), weights(run, 0, d, matrix),
                         rows_in(run, plan.product), false);
       };
       CAULK_TRY(launch_step(run, forward_.begin, step));
       for (step.step = 0; step.step < step.sweep.time.steps; ++step.step) {
-        CAULK_TRY(apply(plan.recurrent, Tensor::kRecurrent));
+        CAULK_TRY(apply(plan.recurrent, step.operand, Tensor::kRecurrent));
         CAULK_TRY(launch_step(run, forward_.cell, step));
         if (!problem().projected) continue;
-        CAULK_TRY(apply(plan.projection, Tensor::kProjection));
+        CAULK_TRY(apply(plan.projection, step.unprojected, Tensor::kProjection));
         CAULK_TRY(launch_step(run, forward_.projection, step));
       }
       CAULK_TRY(launch_step(run, forward_.end, step));
@@ -58,7 +59,6 @@ class Stepwise final : public LayerKernels {
         (problem().slot_columns() + rnn::padded(problem().hidden)) * problem().element_bytes();
     for (int d = 0; d < problem().directions; ++d) {
       BackwardStep step = first_step(run, sweeps[d]);
-      step.sums_slots = problem().biased;
       CAULK_TRY(launch_step(run, backward_.begin, step));
       for (step.step = step.sweep.time.steps - 1; step.step >= 0; --step.step) {
         const ConstMatrix gradients{step.sweep.gradients.at(step.step, 0), run.batch,
@@ -85,7 +85,7 @@ class Stepwise final : public LayerKernels {
   };
 
   struct PassPlan {
-    Rows h, c, product, operand;
+    Rows h, c, product, operand, unprojected;
     RowProduct recurrent, projection;
   };
 
@@ -101,7 +101,8 @@ class Stepwise final : public LayerKernels {
     plan.c = add_rows(units * p.wide_bytes());
     if (pass == Pass::kForward) {
       plan.product = add_rows(p.slot_columns() * p.wide_bytes());
-      plan.operand = add_rows(units * p.element_bytes());
+      plan.operand = add_rows(rnn::padded(p.output) * p.element_bytes());
+      plan.unprojected = add_rows(p.projected ? units * p.element_bytes() : 0);
     } else if (p.projected) {
       plan.product = add_rows(units * p.wide_bytes());
     }
@@ -124,7 +125,8 @@ class Stepwise final : public LayerKernels {
             .batch = run.batch,
             .h = rows_in(run, plan.h),
             .c = rows_in(run, plan.c),
-            .product = rows_in(run, plan.product).as_const()};
+            .product = rows_in(run, plan.product).as_const(),
+            .is_biased = problem().biased};
   }
 
   template <class Params>

@@ -2,7 +2,7 @@
 //
 // Work: each thread finds the gradients of one unit's gates in one row, and sends them. A block multiplies
 // one part of all those, so that it reads no more than it does forward, and has then a share of the gradient
-// of its own and its neighbours' h. With several tiles, one's shares travel during the next one's product.
+// of its own and its neighbours' h. With several tiles, one's shares travel during the next ones' products.
 //
 // Data: the gradients of the states stay in shared memory, in fp32, where each thread reads only what it
 // wrote.
@@ -27,6 +27,7 @@ class BackwardThread {
   // The one part of the previous state that the cell's slopes need, if any.
   using Recorded = std::conditional_t<Cell::kHasC, float, T>;
   static constexpr int kGates = gate_count(kKind);
+  static constexpr bool kAsksEarly = !Arithmetic::kIsSplit;  // split products have no registers to spare
   using Recurrence = Product<Arithmetic, kGates>;
 
  public:
@@ -36,6 +37,7 @@ class BackwardThread {
     typename Recurrence::Shared product;
     typename Outbox<Arithmetic, kGates>::Shared outbox;
     State carried[kMostTiles][kThreads];
+    Pack<float, Cell::kSlots> sums[kThreads];
   };
 
   CAULK_DEVICE BackwardThread(const Params<Sweep>& p, Shared& shared, uint4* shared_weights)
@@ -53,14 +55,17 @@ class BackwardThread {
                           ? load_states<T, State>(sweep_.from, job_.row(tile), shape_.hidden, crew_unit())
                           : State{};
     }
+    sums() = {};
     // The cells of one turn take the product of the turn before, and the first turn's take none.
-    Place multiplied{-1, kGates > 1 && job_.has_tile(1) ? 1 : 0};
-    for (Place due{0, 0}; due.turn <= steps(); due = after(due), multiplied = after(multiplied)) {
+    for (Place due{0, 0}; due.turn <= steps(); due = after(due, 1)) {
       const Inputs inputs = read_inputs(due);
+      if (kAsksEarly) request_shares(due, job_.has_tile(1));
+      const Place multiplied = after({due.turn - 1, due.tile}, lead());
       if (multiplied.turn >= 0 && multiplied.turn < steps()) {
         shares_.send(job_.message(multiplied.turn, multiplied.tile), job_.has_cell(multiplied.tile),
                      product_.multiply(multiplied.turn, multiplied.tile));
       }
+      if (!kAsksEarly) request_shares(due, true);
       retreat(due, inputs);
     }
     product_.close();
@@ -80,12 +85,24 @@ class BackwardThread {
     Marks marks;
   };
 
-  CAULK_DEVICE Place after(Place place) const {
-    return job_.has_tile(place.tile + 1) ? Place{place.turn, place.tile + 1} : Place{place.turn + 1, 0};
+  // By how many tiles the products run ahead of the cells that take them.
+  CAULK_DEVICE int lead() const {
+    if (kGates == 1 || !job_.has_tile(1)) return 0;
+    return kAsksEarly && job_.has_tile(3) ? 2 : 1;
+  }
+  // Two tiles on at most.
+  CAULK_DEVICE Place after(Place place, int count) const {
+    const int tile = place.tile + count;
+    if (job_.has_tile(tile)) return {place.turn, tile};
+    return {place.turn + 1, count == 2 && !job_.has_tile(tile - 1) ? 1 : 0};
+  }
+  CAULK_DEVICE void request_shares(Place due, bool may_be_sent) {
+    shares_.request(job_.message(due.turn - 1, due.tile), job_.has_cell(due.tile), may_be_sent);
   }
   CAULK_DEVICE int steps() const { return static_cast<int>(sweep_.time.steps); }
   CAULK_DEVICE int step_of(Place place) const { return steps() - 1 - place.turn; }
   CAULK_DEVICE State& carried(int tile) const { return shared_.carried[tile][threadIdx.x]; }
+  CAULK_DEVICE auto& sums() const { return shared_.sums[threadIdx.x]; }
   // Whether gate rows have a place for the cell.
   CAULK_DEVICE bool has_place(int tile) const {
     return job_.has_cell(tile) && crew_unit() < shape_.padded_hidden;
@@ -126,8 +143,7 @@ class BackwardThread {
     const auto slopes = Cell::slopes(Cell::unfolded(widen_slots<Cell>(inputs.slots)), {recorded, recorded});
     State incoming = carried(place.tile);
 
-    if (place.turn > 0)
-      incoming.h += shares_.receive(job_.message(place.turn - 1, place.tile), job_.has_cell(place.tile));
+    if (place.turn > 0) incoming.h += shares_.receive(job_.message(place.turn - 1, place.tile));
     const State passed = inputs.marks.passes ? incoming : State{};
     const auto result = Cell::retreat(slopes, {passed.h + widen(inputs.dy), passed.c});
     const Slots gradients = is_active ? result.slots : Slots{};
@@ -139,8 +155,10 @@ class BackwardThread {
     if (!has_place(place.tile)) return;
     store_slots<T, Cell>(gradients, sweep_.gradients.at(static_cast<uint32_t>(step), job_.row(place.tile)),
                          crew_unit(), {kGateOrder, shape_.padded_hidden});
+    auto added = sums();
     CAULK_UNROLL
-    for (int s = 0; s < Cell::kSlots; ++s) sums_.at[s] += gradients.at[s];
+    for (int s = 0; s < Cell::kSlots; ++s) added.at[s] += gradients.at[s];
+    sums() = added;
   }
 
   // A thread's sums cover all its rows, and go to the first.
@@ -148,7 +166,7 @@ class BackwardThread {
     const uint32_t row = job_.row(tile);
     store_states<T>(sweep_.time.is_cut(0, row) ? State{} : carried(tile), sweep_.to, row, shape_.hidden,
                     crew_unit());
-    add_slot_sums<Cell>(tile == 0 ? sums_ : Slots{}, sweep_,
+    add_slot_sums<Cell>(tile == 0 ? widen_slots<Cell>(sums()) : Slots{}, sweep_,
                         int64_t{row} * shape_.padded_hidden + crew_unit());
   }
 
@@ -159,7 +177,6 @@ class BackwardThread {
   Recurrence product_;
   Outbox<Arithmetic, kGates> outbox_;
   Shares<kGates> shares_;
-  Slots sums_{};
 };
 
 }  // namespace caulk::gpu::nvidia::grid

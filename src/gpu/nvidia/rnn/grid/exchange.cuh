@@ -113,6 +113,8 @@ class Outbox {
 // result.
 template <int kParts>
 class Shares {
+  static constexpr int kShareBytes = 4 * kThreads;
+
  public:
   CAULK_DEVICE explicit Shares(const Crew& crew) : offset_(kParts * crew.operand_bytes() + 4 * threadIdx.x) {}
 
@@ -121,45 +123,57 @@ class Shares {
       whole_ = shares.at[0];
     } else {
       const unsigned sender = blockIdx.x % kParts;
+      std::byte* const first = place(message, blockIdx.x - sender, sender);
       CAULK_UNROLL
       for (int i = 0; i < kParts; ++i) {
-        ptx::post_if(has_cell, place(message, blockIdx.x - sender + i, sender),
+        ptx::post_if(has_cell, first + i * kParts * kShareBytes,
                      message.tagged(__float_as_uint(shares.at[i])));
       }
     }
   }
 
-  CAULK_DEVICE float receive(const Message& message, bool has_cell) const {
+  // A first look at a message, which need not be waited for until it is received.
+  CAULK_DEVICE void request(const Message& message, bool has_cell, bool may_be_sent) {
+    CAULK_UNROLL
+    for (int i = 0; i < kParts && kParts > 1; ++i) {
+      words_[i] = message.tag ^ (has_cell ? 1 : 0);
+      ptx::poll_if(has_cell && may_be_sent, place(message, blockIdx.x, 0) + i * kShareBytes, words_[i]);
+    }
+  }
+
+  CAULK_DEVICE float receive(const Message& message) {
     if constexpr (kParts == 1)
       return whole_;
     else
-      return collect(message, has_cell);
+      return collect(message);
   }
 
  private:
-  CAULK_DEVICE float collect(const Message& message, bool has_cell) const {
-    uint32_t words[kParts];
+  CAULK_DEVICE bool is_late(const Message& message) const {
+    bool late = false;
     CAULK_UNROLL
-    for (uint32_t& word : words) word = message.tag ^ (has_cell ? 1 : 0);
-    for (bool waits = true; any_in_wave(waits);) {
+    for (const uint32_t word : words_) late |= message.lacks(word);
+    return any_in_wave(late);
+  }
+
+  CAULK_DEVICE float collect(const Message& message) {
+    while (is_late(message)) {
       CAULK_UNROLL
       for (int i = 0; i < kParts; ++i)
-        ptx::poll_if(message.lacks(words[i]), place(message, blockIdx.x, i), words[i]);
-      waits = false;
-      CAULK_UNROLL
-      for (const uint32_t word : words) waits |= message.lacks(word);
+        ptx::poll_if(message.lacks(words_[i]), place(message, blockIdx.x, 0) + i * kShareBytes, words_[i]);
     }
     float sum = 0;
     CAULK_UNROLL
-    for (const uint32_t word : words) sum += __uint_as_float(Message::untagged(word));
+    for (const uint32_t word : words_) sum += __uint_as_float(Message::untagged(word));
     return sum;
   }
 
   CAULK_DEVICE std::byte* place(const Message& message, unsigned receiver, unsigned sender) const {
-    return message.bytes + offset_ + (receiver * kParts + sender) * kThreads * 4;
+    return message.bytes + (offset_ + (receiver * kParts + sender) * kShareBytes);
   }
 
   const int offset_;
+  uint32_t words_[kParts];
   float whole_ = 0;
 };
 

@@ -24,7 +24,7 @@ inline constexpr int kMaxSweepSteps = 1 << 30;
 inline constexpr int kRegisterSpans = 4;  // of a warp's weights
 
 // At most, beside the weights.
-inline constexpr std::size_t kOwnSharedBytes = std::size_t{87} << 10;
+inline constexpr std::size_t kOwnSharedBytes = std::size_t{99} << 10;
 
 // Each block has 16 results for each gate, and as many terms as the crew has units. Forward those are its own
 // units' gates, by all of h. Backward they are the h of `gates` neighbouring blocks, by one *part* of the

@@ -12,6 +12,8 @@
 // write. In the ring a thread reads only what it asked for itself.
 #pragma once
 
+#include <algorithm>
+
 #include "gpu/nvidia/rnn/grid/exchange.cuh"
 
 namespace caulk::gpu::nvidia::grid {
@@ -20,6 +22,9 @@ template <class Arithmetic, int kGates>
 class Product {
   static constexpr int kRing = kRegisterSpans;  // spans of the operand on their way at once
   static constexpr int kFragments = 2 * kGates;
+  // Of the first kRegisterSpans spans' fragments. Four gates' would leave too few registers for the rest.
+  static constexpr int kInRegisters = std::min(kRegisterSpans * kFragments, 30);
+  static constexpr int kLeftOver = kRegisterSpans * kFragments - kInRegisters;
   static constexpr int kSpanStride = kWarps * kTileRows * 64;
   static constexpr int kHalfRows = kTileRows / 2;
   using Padded = Pack<float, kGates == 1 ? 1 : 4>;
@@ -29,6 +34,7 @@ class Product {
 
   struct Shared {
     uint4 ring[kRing][2][kThreads];
+    uint4 left_over[std::max(kLeftOver * kThreads, 1)];
     Padded partials[kWarps][kTileRows]
                    [kBlockUnits + 4 / (sizeof(Padded) / 4)];  // padded against bank conflicts
   };
@@ -54,12 +60,8 @@ class Product {
     }
     ptx::commit_copies();
     CAULK_UNROLL
-    for (int span = 0; span < kRegisterSpans; ++span) {
-      CAULK_UNROLL
-      for (int i = 0; i < kFragments; ++i)
-        weights_[span][i] =
-            span < spans_ ? __ldg(global_weights_ + (span * kFragments + i) * kThreads) : uint4{};
-    }
+    for (int i = 0; i < kRegisterSpans * kFragments; ++i)
+      first_fragment(i) = i < spans_ * kFragments ? __ldg(global_weights_ + i * kThreads) : uint4{};
     ptx::wait_for_copies<0>();
   }
 
@@ -86,6 +88,10 @@ class Product {
   }
 
  private:
+  CAULK_DEVICE uint4& first_fragment(int i) {
+    return i < kInRegisters ? weights_[i] : shared_.left_over[(i - kInRegisters) * kThreads + threadIdx.x];
+  }
+
   // Up to kRing spans of a tile's operand, from this lane's first word.
   struct Source {
     const std::byte* words;
@@ -131,15 +137,17 @@ class Product {
     ptx::wait_for_copies<0>();
   }
 
-  // If one span is late then so, most likely, are those after it, and all are asked for again together.
-  template <int kHalves>
-  CAULK_DEVICE void await(const Source& source, int slot, uint4 (&words)[2]) {
+  // Takes `words` from `slot` on. If one span is late then so, most likely, are those after it, and all are
+  // asked for again together.
+  template <int kSlots, int kHalves>
+  CAULK_DEVICE void await(const Source& source, int slot, uint4 (&words)[kSlots][kHalves]) {
     for (;;) {
       bool is_late = false;
       CAULK_UNROLL
-      for (int half = 0; half < kHalves; ++half) {
-        words[half] = shared_.ring[slot][half][threadIdx.x];
-        is_late |= (slot < source.spans[half]) & source.message.lacks(words[half].x);
+      for (int i = 0; i < kSlots * kHalves; ++i) {
+        uint4& word = words[i / kHalves][i % kHalves];
+        word = shared_.ring[slot + i / kHalves][i % kHalves][threadIdx.x];
+        is_late |= (slot + i / kHalves < source.spans[i % kHalves]) & source.message.lacks(word.x);
       }
       if (!any_in_wave(is_late)) return;
       ptx::wait_for_copies<0>();
@@ -153,33 +161,40 @@ class Product {
     const Source source = source_of(turn, tile, first);
     const Source next = source_after(turn, tile, first);
     const bool looks_ahead = first + kRing < spans_ || job_.has_tile(1);
+    // Unless factors are split, half a tile leaves the registers to take the whole ring at once.
+    constexpr int kTaken = kHalves == 1 && !Arithmetic::kIsSplit ? kRing : 1;
+    uint4 taken[kTaken][kHalves];
     CAULK_UNROLL
     for (int slot = 0; slot < kRing; ++slot) {
       const int span = first + slot;
-      uint4 words[2];
-      ptx::wait_for_copies<kRing - 1>();
-      if (span < spans_) await<kHalves>(source, slot, words);
+      if (slot % kTaken == 0) {
+        ptx::wait_for_copies<kRing - kTaken>();
+        if (span < spans_) await(source, slot, taken);
+      }
+      const auto& words = taken[slot % kTaken];
       if (looks_ahead) request(next, slot);
       ptx::commit_copies();
       if (span >= spans_) continue;
       if constexpr (kIsFirst) {
-        multiply_span(weights_[slot], 1, words, sums);
+        multiply_span([&](int i) { return first_fragment(slot * kFragments + i); }, words, sums);
       } else if (span < resident_spans_) {
-        multiply_span(shared_weights_ + (span - kRegisterSpans) * kFragments * kThreads, kThreads, words,
-                      sums);
+        multiply_span(
+            [&](int i) { return shared_weights_[((span - kRegisterSpans) * kFragments + i) * kThreads]; },
+            words, sums);
       } else {
-        multiply_span(global_weights_ + span * kFragments * kThreads, kThreads, words, sums);
+        multiply_span([&](int i) { return global_weights_[(span * kFragments + i) * kThreads]; }, words,
+                      sums);
       }
     }
   }
 
-  template <int kHalves>
-  static CAULK_DEVICE void multiply_span(const uint4* weights, int stride, const uint4 (&words)[2],
+  template <class Fragment, int kHalves>
+  static CAULK_DEVICE void multiply_span(Fragment fragment, const uint4 (&words)[kHalves],
                                          float (&sums)[kHalves][kGates][4]) {
     const uint32_t taken = Arithmetic::kIsSplit ? pinned(kTf32Bits) : 0;
     CAULK_UNROLL
     for (int i = 0; i < kFragments; ++i) {
-      const uint4 a = weights[i * stride];
+      const uint4 a = fragment(i);
       CAULK_UNROLL
       for (int half = 0; half < kHalves; ++half) {
         const uint4& word = words[half];
@@ -215,7 +230,7 @@ class Product {
   const uint4* const global_weights_;
   uint4* const shared_weights_;
   int sent_spans_, offset_;
-  uint4 weights_[kRegisterSpans][kFragments];
+  uint4 weights_[kInRegisters];
 };
 
 }  // namespace caulk::gpu::nvidia::grid

@@ -12,6 +12,7 @@
 // one. That barrier also follows every read of the last shares, as a Mailbox requires.
 #pragma once
 
+#include <bit>
 #include <numeric>
 #include <type_traits>
 
@@ -163,6 +164,7 @@ class BackwardThread {
     typename Weights::Shared weights;
     typename Inputs::Shared inputs;
     Schedule<Team, kDepth + 1> schedule;
+    alignas(16) Slots biases[Team::kBlockUnits];  // in the lean mode
   };
 
   CAULK_DEVICE BackwardThread(const SweepParams<Sweep>& p, Shared& shared)
@@ -174,7 +176,12 @@ class BackwardThread {
         first_unit_(Team::rank() * Team::kBlockUnits + warp_index() * 8 * kThreadUnits + lane_group()),
         weights_(p.fragments[blockIdx.y], Team::rank() * kWarps + warp_index(), shared.weights),
         shares_(shared.shares),
-        inputs_(shared.inputs) {}
+        inputs_(shared.inputs) {
+    const int unit = Team::rank() * Team::kBlockUnits + static_cast<int>(threadIdx.x);
+    if (is_lean() && threadIdx.x < Team::kBlockUnits)
+      shared.biases[threadIdx.x] =
+          unit < shape_.hidden ? load_slots<float, Cell>(p.biases[blockIdx.y], unit) : Slots{};
+  }
 
   CAULK_DEVICE void run() {
     shared_.schedule.fill(sweep_.time, batch_, true);
@@ -182,9 +189,11 @@ class BackwardThread {
     for (int turn = 0; turn < kDepth; ++turn) request_inputs(turn);
     begin();
     shares_.open();
+    if (is_lean()) activate_inputs();
     prepare(0);
     CAULK_UNROLL_BY(1)
     for (int turn = 0; turn < steps_; ++turn) {
+      if (is_lean()) activate_inputs();
       retreat(turn);
       prepare(turn + 1);
     }
@@ -193,6 +202,7 @@ class BackwardThread {
   }
 
  private:
+  CAULK_DEVICE bool is_lean() const { return !shape_.records_slots; }
   CAULK_DEVICE int unit_of(int cell) const { return first_unit_ + cell / kRows * 8; }
   CAULK_DEVICE bool has_row(int cell) const { return Team::row(cell % kRows) < batch_; }
   // Whether gate rows have a place for the cell. They are padded to 16 units, so a thread's two go together.
@@ -225,6 +235,20 @@ class BackwardThread {
     slots_.advance();
     if constexpr (kReadsState) recorded_.advance();
     dy_.advance();
+  }
+
+  // Turns the next recomputed products into the slots that forward would have saved. It works in the feed, so
+  // that the rest of a turn has no branch.
+  CAULK_DEVICE void activate_inputs() {
+    inputs_.wait();
+    CAULK_UNROLL
+    for (int cell = 0; cell < kCells; ++cell) {
+      PackedSlots& input = inputs_.template take<PackedSlots>(2 * cell, 0, first_unit_);
+      Slots slots = shared_.biases[unit_of(cell) - Team::rank() * Team::kBlockUnits];
+      CAULK_UNROLL
+      for (int s = 0; s < Cell::kSlots; ++s) slots.at[s] += widen(input.at[s]);
+      input = std::bit_cast<PackedSlots>(Team::pack_slots(Cell::folded(Cell::activate(slots))));
+    }
   }
 
   // All of a turn that need not wait for the gradient.

@@ -108,7 +108,7 @@ class ForwardThread {
   static constexpr int kDepth = Team::feed_depth(kWarps * kLanes * kRows);
   // As many as fit without a spill. With more than 8 warps, a thread has fewer registers.
   static constexpr int kMostInRegisters = [] {
-    if (Team::kIsLone) return kWarps > 8 ? 24 : 46;
+    if (Team::kIsLone) return kWarps > 8 ? 24 : 50;
     if (Team::Arithmetic::kIs16Bit) return kRows == 1 ? 44 : (kWarps > 8 ? 13 : 38);
     return (kWarps > 8 ? 20 : 42) - 4 * (kRows - 1) - (Team::Arithmetic::kIsSplit ? 4 : 0);
   }();

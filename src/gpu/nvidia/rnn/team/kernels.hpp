@@ -22,7 +22,7 @@ template <class Sweep>
 struct SweepParams {
   Sweep sweeps[rnn::kMaxDirections];
   const std::byte* fragments[rnn::kMaxDirections];
-  const std::byte* biases[rnn::kMaxDirections];  // forward only
+  const std::byte* biases[rnn::kMaxDirections];
   rnn::CellShape shape;
   int batch;
 };

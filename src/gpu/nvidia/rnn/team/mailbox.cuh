@@ -26,6 +26,7 @@ struct Mailbox {
       ptx::init_barrier(barrier(threadIdx.x), 1);
       ptx::arrive_expecting_bytes(barrier(threadIdx.x), sizeof(Message));
     }
+    sync_block();  // implied by the next, but racecheck does not know that
     ptx::sync_cluster();
   }
 

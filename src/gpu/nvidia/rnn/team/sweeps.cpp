@@ -61,9 +61,11 @@ class Teams {
 class TeamSweeps final : public LayerKernels {
  public:
   TeamSweeps(const GpuDevice& device, const rnn::Problem& problem, const team::Kernels& kernels)
-      : LayerKernels(
-            device, problem,
-            {.order = GateOrder::kByUnit, .multiplies_recurrent = false, .max_steps = kMaxSweepSteps}),
+      : LayerKernels(device, problem,
+                     {.order = GateOrder::kByUnit,
+                      .multiplies_recurrent = false,
+                      .activates_recomputed = true,
+                      .max_steps = kMaxSweepSteps}),
         forward_(kernels.forward),
         backward_(kernels.backward) {}
 

@@ -158,7 +158,7 @@ class Feed {
   CAULK_DEVICE void wait() { ptx::wait_for_copies<kDepth - 1>(); }
 
   template <class Value>
-  CAULK_DEVICE Value take(int entry, int word, int unit) const {
+  CAULK_DEVICE Value& take(int entry, int word, int unit) const {
     return *rnn::as<Value>(place(entry, word) + unit * sizeof(Value) % 4);
   }
 
