@@ -59,8 +59,7 @@ class Sweeps {
   }
 
   void run(const rnn::BackwardSweep& sweep, int64_t batch) const {
-    if (!sweep.adds_to_slot_sums)
-      std::fill_n(rnn::as<Real>(sweep.slot_sums), batch * Cell::kSlots * units_, 0);
+    if (sweep.is_first) std::fill_n(rnn::as<Real>(sweep.slot_sums), batch * Cell::kSlots * units_, 0);
     for (int64_t first = 0; first < batch; first += m_.block_rows) {
       const int64_t rows = std::min(m_.block_rows, batch - first);
       for (int64_t i = 0; i < rows; ++i) load_states(sweep.from, first + i, i, false);

@@ -106,7 +106,7 @@ class Backward : Frame {
       sweep.to =
           is_last(visit) ? given_states(args_.dh_initial, args_.dc_initial, layer, d) : carried_states(d);
       sweep.slot_sums = slot_sums(layer, d);
-      sweep.adds_to_slot_sums = visit > 0;
+      sweep.is_first = visit == 0;
       if (!has_rows()) continue;
       sweep.records = part.in_sweep_order(records(layer, d, part).in_steps_of(run.batch));
       sweep.gradients = part.in_sweep_order(gradient_rows(layer, d, part).in_steps_of(run.batch));

@@ -146,6 +146,7 @@ struct ForwardSweep {
   Sequence records;  // none in inference
   ConstStates from;
   States to;             // may be `from`
+  bool is_first;         // of its layer's chunks
   bool takes_x = false;  // `input` is x itself, for every gate
 };
 
@@ -157,11 +158,11 @@ struct BackwardSweep {
   ConstSequence dy;     // none for zero; its rows are whole, aligned 4-byte words
   Sequence gradients;   // gate rows
   ConstStates from;
-  States to;  // may be `from`
+  States to;      // may be `from`
+  bool is_first;  // of its layer's chunks; a later one adds to `slot_sums`
   // [batch, slot columns] of Wide<T>. Only the sum of its rows is defined: the sum of all rows of
   // `gradients`.
   std::byte* slot_sums;
-  bool adds_to_slot_sums;
 };
 
 // to = from, row by row; zero beyond `width`, and zero in a padded step unless `to` is packed.

@@ -97,7 +97,7 @@ CAULK_DEVICE void store_states(State state, const rnn::States& states, int64_t r
 // `index` counts units from the first row's first.
 template <class Cell>
 CAULK_DEVICE void add_slot_sums(typename Cell::Slots sums, const rnn::BackwardSweep& sweep, int64_t index) {
-  if (sweep.adds_to_slot_sums) {
+  if (!sweep.is_first) {
     const auto earlier = load_slots<typename Cell::Value, Cell>(sweep.slot_sums, index);
     CAULK_UNROLL
     for (int s = 0; s < Cell::kSlots; ++s) sums.at[s] += earlier.at[s];

@@ -55,8 +55,9 @@ rnn::ChunkPreference LayerKernels::chunk_preference() const {
     const int64_t half = bytes_of(ceil_div(problem_.max_steps, 2), least);
     return {problem_.training ? std::max(half, kMostBytes / 2) : kMostBytes, needs_.max_steps, half};
   }
-  const int64_t lean = bytes_of(std::max<int64_t>(ceil_div(problem_.max_steps, 8), 48), 16 * kMiB);
-  return {std::min(2 * lean, kMostBytes), needs_.max_steps, lean};
+  // Forward may take more, since dx does not yet exist.
+  return {bytes_of(std::max<int64_t>(ceil_div(problem_.max_steps, 3), 128), 32 * kMiB), needs_.max_steps,
+          bytes_of(std::max<int64_t>(ceil_div(problem_.max_steps, 8), 48), 16 * kMiB)};
 }
 
 int64_t LayerKernels::chunk_rows(Pass pass) const {

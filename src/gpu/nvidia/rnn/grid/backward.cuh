@@ -28,7 +28,7 @@ class BackwardThread {
   using Recorded = std::conditional_t<Cell::kHasC, float, T>;
   static constexpr int kGates = gate_count(kKind);
   static constexpr bool kAsksEarly = !Arithmetic::kIsSplit;  // split products have no registers to spare
-  using Recurrence = Product<Arithmetic, kGates>;
+  using Recurrence = Product<Arithmetic, kGates, (kGates < 4 || !Arithmetic::kIs16Bit)>;
 
  public:
   using Sweep = rnn::BackwardSweep;
@@ -56,6 +56,7 @@ class BackwardThread {
                           : State{};
     }
     sums() = {};
+    product_.open();
     // The cells of one turn take the product of the turn before, and the first turn's take none.
     for (Place due{0, 0}; due.turn <= steps(); due = after(due, 1)) {
       const Inputs inputs = read_inputs(due);

@@ -49,6 +49,7 @@ class ForwardThread {
 
   CAULK_DEVICE void run() {
     for (int tile = 0; job_.has_tile(tile); ++tile) begin(tile);
+    product_.open();
     for (uint32_t step = 0; step < static_cast<uint32_t>(sweep_.time.steps); ++step) {
       for (int tile = 0; job_.has_tile(tile); ++tile) {
         const Inputs inputs = read_inputs(step, tile);

@@ -9,7 +9,9 @@
 // match.
 //
 // Synchronisation: one barrier lies between writing and reading the partial sums, and one before the next
-// write. In the ring a thread reads only what it asked for itself.
+// write. That comes as late as it can, so that one warp's product may overlap another's cells; but a lone
+// tile has it first, while it must wait for its operand anyway. In the ring a thread reads only what it asked
+// for itself.
 #pragma once
 
 #include <algorithm>
@@ -18,7 +20,7 @@
 
 namespace caulk::gpu::nvidia::grid {
 
-template <class Arithmetic, int kGates>
+template <class Arithmetic, int kGates, bool kHasRegistersToSpare = true>
 class Product {
   static constexpr int kRing = kRegisterSpans;  // spans of the operand on their way at once
   static constexpr int kFragments = 2 * kGates;
@@ -53,23 +55,31 @@ class Product {
     sent_spans_ = pinned(ceil_div(max(words - first_word, 0), 4 * kWarps));
     offset_ = pinned(static_cast<int>(blockIdx.x % p.crew.parts) * p.crew.operand_bytes() +
                      operand_offset(first_word, lane_group()));
+  }
 
-    for (int i = 0; i < p.shared_spans * kFragments; ++i) {
+  // Asks for the weights. The first product waits for them.
+  CAULK_DEVICE void open() {
+    for (int i = 0; i < (resident_spans_ - kRegisterSpans) * kFragments; ++i) {
       ptx::copy_async_if<16>(true, ptx::address_of(shared_weights_ + i * kThreads),
                              global_weights_ + (kRegisterSpans * kFragments + i) * kThreads);
     }
-    ptx::commit_copies();
     CAULK_UNROLL
-    for (int i = 0; i < kRegisterSpans * kFragments; ++i)
-      first_fragment(i) = i < spans_ * kFragments ? __ldg(global_weights_ + i * kThreads) : uint4{};
-    ptx::wait_for_copies<0>();
+    for (int i = 0; i < kRegisterSpans * kFragments; ++i) {
+      const bool exists = i < spans_ * kFragments;
+      if (i < kInRegisters) {
+        weights_[i] = exists ? __ldg(global_weights_ + i * kThreads) : uint4{};
+      } else {
+        ptx::copy_async_if<16>(exists, ptx::address_of(&first_fragment(i)), global_weights_ + i * kThreads);
+      }
+    }
+    ptx::commit_copies();
   }
 
   CAULK_DEVICE void close() { ptx::wait_for_copies<0>(); }
 
   // By the whole block, for every turn and tile in order. Gives the results of the thread's cell.
   CAULK_DEVICE Results multiply(uint32_t turn, int tile) {
-    sync_block();
+    if (!job_.has_tile(1)) sync_block();
     if (job_.rows_from(tile) > kHalfRows) {
       multiply_halves<2>(turn, tile);
     } else {
@@ -155,14 +165,21 @@ class Product {
     }
   }
 
+  // Each check of tags stalls a warp, so it takes as many spans as the registers allow. A full tile's later
+  // spans were asked for too recently to be waited for together.
+  static constexpr int spans_at_once(int halves, bool are_first) {
+    if (Arithmetic::kIsSplit) return 1;
+    if (halves == 1) return kRing;
+    return are_first && kHasRegistersToSpare ? 2 : 1;
+  }
+
   // kRing spans from `first`. Each place in the ring then asks for its next.
   template <int kHalves, bool kIsFirst>
   CAULK_DEVICE void multiply_spans(uint32_t turn, int tile, int first, float (&sums)[kHalves][kGates][4]) {
     const Source source = source_of(turn, tile, first);
     const Source next = source_after(turn, tile, first);
     const bool looks_ahead = first + kRing < spans_ || job_.has_tile(1);
-    // Unless factors are split, half a tile leaves the registers to take the whole ring at once.
-    constexpr int kTaken = kHalves == 1 && !Arithmetic::kIsSplit ? kRing : 1;
+    constexpr int kTaken = spans_at_once(kHalves, kIsFirst);
     uint4 taken[kTaken][kHalves];
     CAULK_UNROLL
     for (int slot = 0; slot < kRing; ++slot) {
@@ -214,6 +231,7 @@ class Product {
     for (int first = kRing; first < spans_; first += kRing)
       multiply_spans<kHalves, false>(turn, tile, first, sums);
 
+    if (job_.has_tile(1)) sync_block();
     CAULK_UNROLL
     for (int i = 0; i < 4 * kHalves; ++i) {
       Padded partial{};

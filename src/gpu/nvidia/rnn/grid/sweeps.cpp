@@ -34,9 +34,13 @@ class GridSweeps final : public LayerKernels {
                       std::span<const caulk_rnn_weights> weights) const override {
     CAULK_TRY(LayerKernels::load_weights(run, layer, weights));
     const PassPlan& plan = passes_[run.pass];
-    FragmentPacking packing{.crew = plan.crew,
-                            .transposed = run.pass == Pass::kBackward,
-                            .hidden = static_cast<int>(problem().hidden)};
+    const Slices slices = slices_of(plan.crew, run.batch);
+    FragmentPacking packing{
+        .crew = plan.crew,
+        .transposed = run.pass == Pass::kBackward,
+        .hidden = static_cast<int>(problem().hidden),
+        .exchange = run.scratch[plan.exchange],
+        .exchange_bytes = std::min(slices.crews, slices.jobs()) * slices.tiles() * plan.crew.tile_bytes()};
     for (int d = 0; d < problem().directions; ++d) {
       packing.from[d] = weights[d].recurrent;
       packing.to[d] = run.scratch[plan.fragments[d]];
@@ -107,8 +111,10 @@ class GridSweeps final : public LayerKernels {
     }
     for (; params.first_job < slices.jobs(); params.first_job += static_cast<int>(slices.crews)) {
       const int64_t crews = std::min(slices.crews, slices.jobs() - params.first_job);
-      CAULK_TRY(clear(run, {params.exchange, crews * slices.tiles(), plan.crew.tile_bytes()},
-                      plan.crew.tile_bytes()));
+      if (!sweeps[0].is_first || params.first_job > 0) {
+        CAULK_TRY(clear(run, {params.exchange, crews * slices.tiles(), plan.crew.tile_bytes()},
+                        plan.crew.tile_bytes()));
+      }
       CAULK_TRY(launch(kernel, {plan.crew.blocks, crews}, run.stream, params));
     }
     return {};

@@ -20,13 +20,14 @@ struct Mailbox {
   Message messages[2];
   uint64_t barriers[2];
 
-  // By all threads of the cluster, before any sends.
+  // By all threads of the cluster, before any sends. The loop and the block's barrier are for racecheck,
+  // which takes a predicated initialisation for one by every warp.
   CAULK_DEVICE void open() {
-    if (threadIdx.x < 2) {
-      ptx::init_barrier(barrier(threadIdx.x), 1);
-      ptx::arrive_expecting_bytes(barrier(threadIdx.x), sizeof(Message));
-    }
-    sync_block();  // implied by the next, but racecheck does not know that
+    CAULK_UNROLL_BY(1)
+    for (int number = 0; number < 2 && threadIdx.x == 0; ++number) ptx::init_barrier(barrier(number), 1);
+    sync_block();
+    reuse(0);
+    reuse(1);
     ptx::sync_cluster();
   }
 
