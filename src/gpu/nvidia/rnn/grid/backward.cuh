@@ -27,8 +27,9 @@ class BackwardThread {
   // The one part of the previous state that the cell's slopes need, if any.
   using Recorded = std::conditional_t<Cell::kHasC, float, T>;
   static constexpr int kGates = gate_count(kKind);
-  static constexpr bool kAsksEarly = !Arithmetic::kIsSplit;  // split products have no registers to spare
-  using Recurrence = Product<Arithmetic, kGates, (kGates < 4 || !Arithmetic::kIs16Bit)>;
+  using Budget = RegisterBudget<Arithmetic, kGates, true>;
+  using Recurrence = Product<Arithmetic, kGates, Budget>;
+  static constexpr bool kAsksEarly = Budget::kHoldsSharesThroughAProduct;
 
  public:
   using Sweep = rnn::BackwardSweep;

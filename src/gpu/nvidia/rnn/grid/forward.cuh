@@ -23,7 +23,7 @@ class ForwardThread {
   using State = typename Cell::State;
   using Slots = typename Cell::Slots;
   static constexpr int kGates = gate_count(kKind);
-  using Recurrence = Product<Arithmetic, kGates>;
+  using Recurrence = Product<Arithmetic, kGates, RegisterBudget<Arithmetic, kGates, false>>;
 
  public:
   using Sweep = rnn::ForwardSweep;

@@ -17,15 +17,15 @@
 #include <algorithm>
 
 #include "gpu/nvidia/rnn/grid/exchange.cuh"
+#include "gpu/nvidia/rnn/grid/registers.cuh"
 
 namespace caulk::gpu::nvidia::grid {
 
-template <class Arithmetic, int kGates, bool kHasRegistersToSpare = true>
+template <class Arithmetic, int kGates, class Budget>
 class Product {
   static constexpr int kRing = kRegisterSpans;  // spans of the operand on their way at once
   static constexpr int kFragments = 2 * kGates;
-  // Of the first kRegisterSpans spans' fragments. Four gates' would leave too few registers for the rest.
-  static constexpr int kInRegisters = std::min(kRegisterSpans * kFragments, 30);
+  static constexpr int kInRegisters = Budget::kFragments;
   static constexpr int kLeftOver = kRegisterSpans * kFragments - kInRegisters;
   static constexpr int kSpanStride = kWarps * kTileRows * 64;
   static constexpr int kHalfRows = kTileRows / 2;
@@ -165,21 +165,14 @@ class Product {
     }
   }
 
-  // Each check of tags stalls a warp, so it takes as many spans as the registers allow. A full tile's later
-  // spans were asked for too recently to be waited for together.
-  static constexpr int spans_at_once(int halves, bool are_first) {
-    if (Arithmetic::kIsSplit) return 1;
-    if (halves == 1) return kRing;
-    return are_first && kHasRegistersToSpare ? 2 : 1;
-  }
-
   // kRing spans from `first`. Each place in the ring then asks for its next.
   template <int kHalves, bool kIsFirst>
   CAULK_DEVICE void multiply_spans(uint32_t turn, int tile, int first, float (&sums)[kHalves][kGates][4]) {
     const Source source = source_of(turn, tile, first);
     const Source next = source_after(turn, tile, first);
     const bool looks_ahead = first + kRing < spans_ || job_.has_tile(1);
-    constexpr int kTaken = spans_at_once(kHalves, kIsFirst);
+    // A whole tile's later spans were asked for too recently to be waited for together.
+    constexpr int kTaken = kHalves == 1 ? Budget::kSpansOfHalfATile : (kIsFirst ? Budget::kSpansOfATile : 1);
     uint4 taken[kTaken][kHalves];
     CAULK_UNROLL
     for (int slot = 0; slot < kRing; ++slot) {
