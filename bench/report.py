@@ -42,7 +42,9 @@ class Result:
 def read(path: Path) -> list[Result]:
     report = json.loads(path.read_text())
     rows = report["rows"]
-    return [Result(report["suite"], report["device"], *pair) for pair in zip(rows[::2], rows[1::2], strict=True)]
+    return [
+        Result(report["suite"], report["device"], *pair) for pair in zip(rows[::2], rows[1::2], strict=True)
+    ]
 
 
 def floor(row: Row, device: str) -> float | None:
@@ -105,10 +107,17 @@ def details(results: list[Result]) -> str:
         return [times(row), f"{ours / row['steps']:.2f}", f"{ours / least:.1f}" if least else ""]
 
     lines = (
-        [r.shape, f"`{r.inference['caulk']['name']}`", *figures(r.inference, r.device), *figures(r.training, r.device)]
+        [
+            r.shape,
+            f"`{r.inference['caulk']['name']}`",
+            *figures(r.inference, r.device),
+            *figures(r.training, r.device),
+        ]
         for r in results
     )
-    return table(["H, B, T", "variant", "inference", "a step", "floors", "training", "a step", "floors"], lines)
+    return table(
+        ["H, B, T", "variant", "inference", "a step", "floors", "training", "a step", "floors"], lines
+    )
 
 
 def by_shape(results: list[Result]) -> str:
@@ -118,13 +127,23 @@ def by_shape(results: list[Result]) -> str:
 
 
 def models(results: list[Result]) -> str:
-    lines = ([r.inference["name"], r.shape, r.inference["type"], *map(times, r.modes), ratios(r)] for r in results)
+    lines = (
+        [r.inference["name"], r.shape, r.inference["type"], *map(times, r.modes), ratios(r)] for r in results
+    )
     return table(["model", "H, B, T", "type", "inference", "training", ""], lines)
 
 
 def losses(results: list[Result]) -> str:
     lines = (
-        [r.suite, r.kind, r.shape, row["mode"], f"`{row['caulk']['name']}`", times(row), ratio(row["speedup"])]
+        [
+            r.suite,
+            r.kind,
+            r.shape,
+            row["mode"],
+            f"`{row['caulk']['name']}`",
+            times(row),
+            ratio(row["speedup"]),
+        ]
         for r in results
         for row in r.modes
         if row["speedup"] < 1
