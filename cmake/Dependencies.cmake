@@ -18,6 +18,8 @@ function(caulk_dependency package)
   FetchContent_MakeAvailable(${package})
 endfunction()
 
+find_package(Threads REQUIRED)
+
 caulk_dependency(hwy VERSION 1.0 DEBIAN libhwy-dev
   URL https://github.com/google/highway/archive/refs/tags/1.2.0.tar.gz
   SHA256 7e0be78b8318e8bdbf6fa545d2ecb4c90f947df03f7aadc42c1967f019e63343

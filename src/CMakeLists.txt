@@ -14,7 +14,9 @@ add_library(caulk_core OBJECT
   cpu/cholesky/variants.cpp
   cpu/device.cpp
   cpu/gemm/variants.cpp
+  cpu/pool.cpp
   cpu/rnn/variants.cpp
+  cpu/threads.cpp
   ops/cholesky/plan.cpp
   ops/gemm/arrays.cpp
   ops/gemm/plan.cpp
@@ -29,7 +31,7 @@ add_library(caulk_core OBJECT
   ops/rnn/problem.cpp
   ops/rnn/trial.cpp
   ops/search.cpp)
-target_link_libraries(caulk_core PUBLIC caulk_internal PRIVATE hwy::hwy)
+target_link_libraries(caulk_core PUBLIC caulk_internal PRIVATE hwy::hwy Threads::Threads)
 target_compile_definitions(caulk_core PRIVATE CAULK_VERSION="${PROJECT_VERSION}")
 
 add_library(caulk_gpu_host OBJECT EXCLUDE_FROM_ALL

@@ -24,7 +24,8 @@ add_library(caulk_test_suite OBJECT
 target_include_directories(caulk_test_suite PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(caulk_test_suite PUBLIC GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
 
-add_executable(caulk_tests api/guard_test.cpp support/targets.cpp)
+add_executable(caulk_tests
+  api/guard_test.cpp cpu/allocations.cpp cpu/kernels_test.cpp cpu/threads_test.cpp support/targets.cpp)
 target_compile_definitions(caulk_tests PRIVATE CAULK_TEST_SIMULATION=false)
 target_link_libraries(caulk_tests PRIVATE caulk_test_suite caulk)
 if(CAULK_WITH_CUDA)

@@ -60,10 +60,23 @@ typedef void* caulk_stream;
 
 typedef struct caulk_context caulk_context;
 
+/* A thread pool of the caller's. It calls `task(work, i)` once for each i from 0 to count - 1, and returns
+ * when all have returned and their writes are visible. Tasks never wait for each other, so any order and any
+ * threads will do. A run calls it on the run's own thread, with a count of at most the context's `threads`;
+ * runs on several threads may call it at once. */
+typedef void (*caulk_task)(void* work, int64_t index);
+typedef void (*caulk_parallel_for)(void* pool, int64_t count, caulk_task task, void* work);
+
+#define CAULK_MAX_THREADS 1024
+
 typedef struct caulk_context_desc {
   size_t struct_size;
   caulk_backend backend;
   int32_t device; /* the back end's own numbering */
+  /* The rest matters to the CPU alone. */
+  int64_t threads;                 /* the most that share a run, the calling one included; 0 is 1 */
+  caulk_parallel_for parallel_for; /* if null, the context starts `threads` - 1 of its own */
+  void* pool;                      /* passed to `parallel_for`; must outlive the last run or search */
 } caulk_context_desc;
 
 /* Fails with CAULK_NO_DEVICE, and the reason, where there would be none. */

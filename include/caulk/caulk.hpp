@@ -35,10 +35,24 @@ inline void check(caulk_status status) {
   return count;
 }
 
+// As in caulk_context_desc: without `parallel_for`, the context starts threads of its own.
+struct Threads {
+  std::int64_t count = 1;
+  caulk_parallel_for parallel_for = nullptr;
+  void* pool = nullptr;
+};
+
 class Context {
  public:
   explicit Context(caulk_backend backend = CAULK_BACKEND_CPU, int device = 0) {
-    const caulk_context_desc desc{sizeof(desc), backend, device};
+    const caulk_context_desc desc{sizeof(desc), backend, device, 0, nullptr, nullptr};
+    check(caulk_context_create(&desc, handle_.put()));
+  }
+
+  // On the CPU.
+  explicit Context(const Threads& threads) {
+    const caulk_context_desc desc{sizeof(desc),  CAULK_BACKEND_CPU,    0,
+                                  threads.count, threads.parallel_for, threads.pool};
     check(caulk_context_create(&desc, handle_.put()));
   }
 

@@ -42,6 +42,10 @@ constexpr gemm::Variant kGpuGemmVariants[] = {
     {gpu::Blas::kName, gpu::prepare_vendor_gemm, gpu::Blas::kMostProposals},
     {"tiled", gpu::prepare_tiled_gemm},
 };
+
+Status open_gpu(const caulk_context_desc& desc, std::shared_ptr<const Device>* device) {
+  return gpu::open_device(desc.device, device);
+}
 #endif
 
 }  // namespace
@@ -54,8 +58,7 @@ Status find_backend(caulk_backend id, Backend* backend) {
       return {};
     case CAULK_BACKEND_CUDA:
 #if CAULK_WITH_GPU
-      *backend = {gpu::count_devices, gpu::open_device, kGpuRnnVariants, kGpuCholeskyVariants,
-                  kGpuGemmVariants};
+      *backend = {gpu::count_devices, open_gpu, kGpuRnnVariants, kGpuCholeskyVariants, kGpuGemmVariants};
       return {};
 #else
       return fail(CAULK_NO_DEVICE, "this build of caulk has no CUDA back end: it was built without nvcc");

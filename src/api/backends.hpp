@@ -15,7 +15,7 @@ namespace caulk::api {
 
 struct Backend {
   Status (*count_devices)(int32_t* count);
-  Status (*open_device)(int32_t index, std::shared_ptr<const Device>* device);
+  Status (*open_device)(const caulk_context_desc& desc, std::shared_ptr<const Device>* device);
   // In order of preference; the last takes every problem.
   std::span<const rnn::Variant> rnn_variants;
   std::span<const cholesky::Variant> cholesky_variants;

@@ -1,3 +1,4 @@
+#include <cstddef>
 #include <memory>
 
 #include "api/backends.hpp"
@@ -25,7 +26,8 @@ caulk_status caulk_context_create(const caulk_context_desc* desc, caulk_context*
   return api::enter([&]() -> Status {
     CAULK_TRY(check_not_null("context", context));
     caulk_context_desc ours;
-    CAULK_TRY(api::read_struct("desc", desc, &ours));
+    CAULK_TRY(api::read_struct("desc", desc, &ours, offsetof(caulk_context_desc, threads)));
+    CAULK_TRY(caulk::check_range("threads", ours.threads, 0, CAULK_MAX_THREADS));
     api::Backend backend{};
     CAULK_TRY(api::find_backend(ours.backend, &backend));
     int32_t count = 0;
@@ -35,7 +37,7 @@ caulk_status caulk_context_create(const caulk_context_desc* desc, caulk_context*
                          count - 1);
     }
     auto made = std::make_unique<caulk_context>();
-    CAULK_TRY(backend.open_device(ours.device, &made->device));
+    CAULK_TRY(backend.open_device(ours, &made->device));
     *context = made.release();
     return {};
   });

@@ -11,6 +11,9 @@ namespace {
 
 class CpuDevice final : public Device {
  public:
+  explicit CpuDevice(const caulk_context_desc& desc) : threads_(desc) {}
+
+  [[nodiscard]] const Threads& threads() const { return threads_; }
   [[nodiscard]] caulk_backend backend() const override { return CAULK_BACKEND_CPU; }
   [[nodiscard]] const std::string& name() const override { return name_; }
 
@@ -32,6 +35,7 @@ class CpuDevice final : public Device {
  private:
   static constexpr std::align_val_t kAlignment{kSlotAlignment};
   std::string name_ = "CPU";
+  Threads threads_;
 };
 
 }  // namespace
@@ -41,9 +45,11 @@ Status count_devices(int32_t* count) {
   return {};
 }
 
-Status open_device(int32_t /*index*/, std::shared_ptr<const Device>* device) {
-  *device = std::make_shared<CpuDevice>();
+Status open_device(const caulk_context_desc& desc, std::shared_ptr<const Device>* device) {
+  *device = std::make_shared<CpuDevice>(desc);
   return {};
 }
+
+const Threads& threads_of(const Device& device) { return static_cast<const CpuDevice&>(device).threads(); }
 
 }  // namespace caulk::cpu

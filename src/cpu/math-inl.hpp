@@ -25,54 +25,79 @@ struct VectorMath {
 
   static HWY_INLINE Value constant(double value) { return hn::Set(Tag<Real>(), static_cast<Real>(value)); }
 
-  static HWY_INLINE Value sigmoid(Value x) {
-    const Value bounded = at_most(max(hn::Neg(x), constant(-kLimit)), constant(kLimit));
-    return constant(1) / (constant(2) + exp_minus_one(bounded));
+  static CAULK_INLINE_ON_CPU Value sigmoid(Value x) {
+    const Exponential e = exp_of_minus(at_most(max(x, constant(-kLimit)), constant(kLimit)));
+    const Value denominator = e.even - e.odd;
+    return denominator / hn::MulAdd(e.power, e.even + e.odd, denominator);
   }
 
-  static HWY_INLINE Value tanh(Value x) {
-    const Value e = exp_minus_one(max(constant(-2) * hn::Abs(x), constant(-kLimit)));
-    return hn::CopySign(e / (constant(2) + e), x);
+  // (e - 1) / (e + 1) for e = exp 2|x|, arranged so that nothing cancels near zero.
+  static CAULK_INLINE_ON_CPU Value tanh(Value x) {
+    const Exponential e = exp_of_minus(max(hn::Or(x + x, constant(-0.0)), constant(-kLimit)));
+    const Value excess = hn::MulSub(e.power, constant(0.5), constant(0.5));
+    const Value sum = e.even + e.odd;
+    return hn::CopySignToAbs(hn::MulAdd(excess, sum, e.odd) / hn::MulAdd(excess, sum, e.even), x);
   }
 
   static HWY_INLINE Value relu(Value x) { return hn::IfThenZeroElse(x < constant(0), x); }
-  static HWY_INLINE Value max(Value x, Value least) { return hn::IfThenElse(x < least, least, x); }
+  static HWY_INLINE Value max(Value x, Value least) {
+    return kKeepsSecondIfNan ? hn::Max(least, x) : hn::IfThenElse(x < least, least, x);
+  }
   static HWY_INLINE Value copy_sign(Value magnitude, Value sign) { return hn::CopySign(magnitude, sign); }
   static HWY_INLINE Value step(Value x) { return hn::IfThenElseZero(x > constant(0), constant(1)); }
 
  private:
   static constexpr bool kIsFloat = std::is_same_v<Real, float>;
-  static constexpr double kLimit = kIsFloat ? 80 : 700;  // keeps exp finite and normal
+  static constexpr bool kKeepsSecondIfNan = HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4;  // of Min and Max
+  static constexpr double kLimit = kIsFloat ? 80 : 690;  // keeps both sides of the division finite
   static constexpr int kFractionBits = std::numeric_limits<Real>::digits - 1;
 
-  // Of Taylor's series, whose next term is under half a unit in the last place.
-  static constexpr int kDegree = kIsFloat ? 7 : 13;
-  static constexpr auto kInverseFactorials = [] {
-    std::array<double, kDegree + 1> values{1};
-    for (int i = 1; i <= kDegree; ++i) values[i] = values[i - 1] / i;
-    return values;
+  // Of the Pade approximant to exp, whose error up to ln 2 / 2 is under half a unit in the last place.
+  static constexpr int kDegree = kIsFloat ? 3 : 6;
+  static constexpr int kEvenDegree = kDegree / 2 * 2;
+
+  // Its numerator for exp(-r), divided by the last even coefficient.
+  static constexpr auto kNumerator = [] {
+    std::array<double, kDegree + 1> terms{1};
+    for (int i = 1; i <= kDegree; ++i)
+      terms[i] = -terms[i - 1] * (kDegree - i + 1) / (i * (2 * kDegree - i + 1));
+    for (const double last = terms[kEvenDegree]; double& term : terms) term /= last;
+    return terms;
   }();
 
-  static HWY_INLINE Value at_most(Value x, Value most) { return hn::IfThenElse(x > most, most, x); }
+  // power (even + odd) / (even - odd). Both functions divide anyway, so the division is free.
+  struct Exponential {
+    Value power, even, odd;
+  };
 
-  // With x = n ln 2 + r, this is 2^n (e^r - 1) + (2^n - 1), which does not cancel near zero.
-  static HWY_INLINE Value exp_minus_one(Value x) {
-    // Adding this rounds to an integer, and leaves the exponent field of 2^n in the lowest bits.
+  static HWY_INLINE Exponential exp_of_minus(Value x) {
+    // Adding this rounds to an integer, and leaves the exponent field of the power in the lowest bits.
     const Value shifter =
         constant(1.5 * (uint64_t{1} << kFractionBits) + std::numeric_limits<Real>::max_exponent - 1);
-    const Value shifted = hn::MulAdd(x, constant(std::numbers::log2e), shifter);
-    const Value n = shifted - shifter;
+    const Value shifted = hn::MulAdd(x, constant(-std::numbers::log2e), shifter);
     const auto bits = hn::BitCast(hn::RebindToUnsigned<Tag<Real>>(), shifted);
-    const Value power = hn::BitCast(Tag<Real>(), hn::ShiftLeft<kFractionBits>(bits));
+    const Value r = remainder(x, shifted - shifter);
 
-    // The head of ln 2 has so few bits that its product with n is exact.
+    const Value square = r * r;
+    Value even = square + constant(kNumerator[kEvenDegree - 2]);
+    for (int i = kEvenDegree - 4; i >= 0; i -= 2) even = hn::MulAdd(even, square, constant(kNumerator[i]));
+    constexpr int kOddDegree = (kDegree - 1) | 1;
+    Value odd = constant(kNumerator[kOddDegree]);
+    for (int i = kOddDegree - 2; i >= 1; i -= 2) odd = hn::MulAdd(odd, square, constant(kNumerator[i]));
+    return {hn::BitCast(Tag<Real>(), hn::ShiftLeft<kFractionBits>(bits)), even, odd * r};
+  }
+
+  // x + n ln 2. The nearest float is within 2^-28 of ln 2, so one fused step is enough for it.
+  static HWY_INLINE Value remainder(Value x, Value n) {
+    if constexpr (kIsFloat && HWY_NATIVE_FMA) return hn::MulAdd(n, constant(std::numbers::ln2), x);
+    // The head has so few bits that its product with n is exact.
     constexpr double kHead = kIsFloat ? 0x1.62e4p-1 : 0x1.62e42feep-1;
     constexpr double kTail = kIsFloat ? std::numbers::ln2 - kHead : 0x1.a39ef35793c76p-33;
-    const Value r = hn::NegMulAdd(n, constant(kTail), hn::NegMulAdd(n, constant(kHead), x));
-    Value series = constant(kInverseFactorials[kDegree]);
-    CAULK_UNROLL_ON_CPU
-    for (int i = kDegree - 1; i >= 2; --i) series = hn::MulAdd(series, r, constant(kInverseFactorials[i]));
-    return hn::MulAdd(power, hn::MulAdd(series, r * r, r), power - constant(1));
+    return hn::MulAdd(n, constant(kTail), hn::MulAdd(n, constant(kHead), x));
+  }
+
+  static HWY_INLINE Value at_most(Value x, Value most) {
+    return kKeepsSecondIfNan ? hn::Min(most, x) : hn::IfThenElse(x > most, most, x);
   }
 };
 

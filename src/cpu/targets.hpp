@@ -10,17 +10,17 @@
 #include <cstdint>
 #include <memory>
 
+#include "cpu/device.hpp"
 #include "ops/variants.hpp"
 
 namespace caulk::cpu {
 
 template <std::int64_t kTarget, auto kMake, class Problem, class Kernels>
-Status prepare_for_target(const Device& /*device*/, const Problem& problem,
-                          std::unique_ptr<Kernels>* kernels) {
+Status prepare_for_target(const Device& device, const Problem& problem, std::unique_ptr<Kernels>* kernels) {
   if (kTarget != HWY_STATIC_TARGET && (hwy::SupportedTargets() & kTarget) == 0) {
     return unsupported("this processor lacks its instructions");
   }
-  *kernels = kMake(problem);
+  *kernels = kMake(problem, threads_of(device));
   return {};
 }
 

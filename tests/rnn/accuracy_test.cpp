@@ -164,8 +164,9 @@ TEST_P(Accuracy, SixteenBitValuesConvertAndRoundExactly) {
       Values expected = inputs.x;
       for (double& value : expected) value = rounded(dtype, rounded(CAULK_F32, value + bias));
       const Values y = run(s, inputs).at("y");
-      // Tensor cores may flush what is subnormal in fp32.
-      const int64_t first = dtype == CAULK_BF16 && is_real_gpu() ? 128 : 0;
+      // The CPU flushes what is subnormal in fp32, and tensor cores may.
+      const bool flushes = is_real_gpu() || GetParam().backend == CAULK_BACKEND_CPU;
+      const int64_t first = dtype == CAULK_BF16 && flushes ? 128 : 0;
       EXPECT_TRUE(std::equal(y.begin() + first, y.end(), expected.begin() + first)) << dtype << " " << bias;
     }
   }

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "base/layout.hpp"
+#include "cpu/threads.hpp"
 #include "ops/cholesky/kernels.hpp"
 
 #if defined(CAULK_CPU_CHOLESKY_KERNELS_INL) == defined(HWY_TARGET_TOGGLE)
@@ -72,43 +73,63 @@ class Solver {
   T* memory_;
 };
 
+// Each task takes a share of the batch.
 template <class T, class Factorer>
 class CholeskyKernels final : public cholesky::Kernels {
- public:
-  explicit CholeskyKernels(int n)
-      : factoring_(layout_.add<T>(Factorer::elements_for(n))), solving_(layout_.add<T>(n, Runs<T>::kCount)) {}
+  static constexpr int64_t kAtOnce = Factorer::kMatricesAtOnce;
 
-  [[nodiscard]] int64_t workspace_bytes() const override { return layout_.bytes(); }
+ public:
+  CholeskyKernels(const cholesky::Problem& problem, const Threads& threads)
+      : threads_(threads),
+        most_tasks_(std::clamp<int64_t>(ceil_div(problem.max_batch, kAtOnce), 1, threads.count())),
+        factoring_(layout_.add<T>(Factorer::elements_for(problem.n))),
+        solving_(layout_.add<T>(problem.n, Runs<T>::kCount)) {}
+
+  [[nodiscard]] int64_t workspace_bytes() const override {
+    return checked_product(most_tasks_, layout_.bytes());
+  }
 
   Status run(const cholesky::Job& job, void* workspace, caulk_stream /*stream*/) const override {
-    const Scratch scratch(workspace);
-    const Factorer factorer(job.n, scratch[factoring_]);
-    const Solver<T> solver(job.solving, job.n, scratch[solving_]);
-    for (int64_t first = 0; first < job.batch; first += Factorer::kMatricesAtOnce) {
-      const int64_t count = std::min(Factorer::kMatricesAtOnce, job.batch - first);
-      if (job.factors) factorer.run(job.factoring, first, count);
-      for (int64_t i = 0; i < count && job.solving.right_sides > 0; ++i) solver.run(first + i);
-    }
+    const int64_t work_of_entry = checked_sum(2 * kWorkOfMove, job.factors ? job.n : 0,
+                                              round_up(job.solving.right_sides, Runs<T>::kCount));
+    const int64_t tasks = tasks_for(checked_product(job.batch, job.n, job.n, work_of_entry),
+                                    std::min(most_tasks_, ceil_div(job.batch, kAtOnce)));
+    threads_.run(tasks, FloatMode::current(), [&](Task task) {
+      run_share(job, task.share_of(job.batch, kAtOnce), task.scratch(workspace, layout_));
+    });
     return {};
   }
 
  private:
-  Layout layout_;
+  void run_share(const cholesky::Job& job, Range matrices, Scratch scratch) const {
+    const Factorer factorer(job.n, scratch[factoring_]);
+    const Solver<T> solver(job.solving, job.n, scratch[solving_]);
+    for (int64_t first = matrices.first; first < matrices.end(); first += kAtOnce) {
+      const int64_t count = std::min(kAtOnce, matrices.end() - first);
+      if (job.factors) factorer.run(job.factoring, first, count);
+      for (int64_t i = 0; i < count && job.solving.right_sides > 0; ++i) solver.run(first + i);
+    }
+  }
+
+  const Threads& threads_;
+  int64_t most_tasks_;
+  Layout layout_;  // of one task
   Slot<T> factoring_, solving_;
 };
 
 // Lanes win while their triangles stay in cache and the batch fills enough of them.
-inline std::unique_ptr<cholesky::Kernels> make_cholesky_kernels(const cholesky::Problem& problem) {
+inline std::unique_ptr<cholesky::Kernels> make_cholesky_kernels(const cholesky::Problem& problem,
+                                                                const Threads& threads) {
   return with_scalar(problem.scalar, [&]<class T>() -> std::unique_ptr<cholesky::Kernels> {
     if constexpr (!kIsComplex<T>) {
       constexpr int kMostRowsInLanes = 80;
       constexpr int kMostRowsInIdleLanes = 12;
       const bool fills_lanes = problem.max_batch >= kLanes<T> / 2;
       if (problem.n > 0 && problem.n <= (fills_lanes ? kMostRowsInLanes : kMostRowsInIdleLanes)) {
-        return std::make_unique<CholeskyKernels<T, LaneFactorer<T>>>(problem.n);
+        return std::make_unique<CholeskyKernels<T, LaneFactorer<T>>>(problem, threads);
       }
     }
-    return std::make_unique<CholeskyKernels<T, PanelFactorer<T>>>(problem.n);
+    return std::make_unique<CholeskyKernels<T, PanelFactorer<T>>>(problem, threads);
   });
 }
 

@@ -7,8 +7,10 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
 
 #include "base/layout.hpp"
+#include "cpu/tasks.hpp"
 #include "ops/gemm/kernels.hpp"
 
 namespace caulk::cpu {
@@ -16,6 +18,36 @@ namespace caulk::cpu {
 // Rows of A are packed this many at a time: a multiple of every tile's height and of every vector's lanes.
 inline constexpr int64_t kStripRows = 48;
 
+// Tasks divide a batch into teams as far as that is even, and a team divides each of its products.
+class GemmDivision {
+ public:
+  GemmDivision(const gemm::Shape& shape, int64_t tasks, int64_t column_grain)
+      : tasks_(tasks),
+        batch_(shape.batch),
+        teams_(shape.batch >= kEvenEnough * tasks ? tasks : std::gcd(shape.batch, tasks)),
+        in_team_(tasks / teams_, shape.m, shape.n, column_grain) {}
+
+  [[nodiscard]] int64_t tasks() const { return tasks_; }
+  [[nodiscard]] Range matrices(Task task) const { return task.row_in(teams_).share_of(batch_); }
+  [[nodiscard]] Part part(Task task) const { return in_team_.share(task.column_in(teams_)); }
+
+  // What the busiest task has of a problem.
+  [[nodiscard]] gemm::Problem largest_part(gemm::Problem problem) const {
+    const Part first = part({0, tasks_});
+    problem.m = first.rows.count;
+    problem.n = first.columns.count;
+    problem.max_scratch_bytes /= tasks_;
+    return problem;
+  }
+
+ private:
+  static constexpr int64_t kEvenEnough = 8;  // products for each task
+
+  int64_t tasks_, batch_, teams_;
+  ProductDivision in_team_;
+};
+
+// Of one task.
 template <class Real>
 struct GemmBlocks {
   int64_t rows, columns, depth;
@@ -50,9 +82,9 @@ struct GemmBlocks {
 
   // The extra vector keeps rows of A from falling into the same cache sets.
   GemmBlocks(const gemm::Shape& shape, Limits most, int64_t lanes, int64_t tile_rows)
-      : rows(even_share(shape.m, most.rows, kStripRows)),
-        columns(even_share(shape.n, most.groups * most.group_columns, 4 * lanes)),
-        depth(even_share(shape.k, most.depth, lanes)),
+      : rows(even_part(shape.m, most.rows, kStripRows)),
+        columns(even_part(shape.n, most.groups * most.group_columns, 4 * lanes)),
+        depth(even_part(shape.k, most.depth, lanes)),
         group_columns(std::min(columns, most.group_columns)),
         keeps_a(columns > group_columns),
         keeps_sums(shape.k > depth),
@@ -61,11 +93,6 @@ struct GemmBlocks {
         a(layout.add<Real>(std::min(shape.m, keeps_a ? rows : kStripRows), a_pitch)),
         sums(keeps_sums ? layout.add<Real>(std::min(shape.m, rows), columns)
                         : layout.add<Real>(tile_rows, 4 * lanes)) {}
-
-  // So that the last block is no sliver.
-  static int64_t even_share(int64_t size, int64_t most, int64_t multiple) {
-    return size == 0 ? multiple : round_up(ceil_div(size, ceil_div(size, most)), multiple);
-  }
 };
 
 }  // namespace caulk::cpu

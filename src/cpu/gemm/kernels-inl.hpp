@@ -1,5 +1,5 @@
-// gemm::Kernels on the CPU, on the calling thread. Sums are kept wide, in the workspace, until their last
-// term. Each is added up in the order of k, so the sizes of the blocks change no bit of the result.
+// gemm::Kernels on the CPU. Sums are kept wide, in the workspace, until their last term. Each is added up in
+// the order of k, so neither the sizes of the blocks nor the number of threads changes a bit of the result.
 #include <algorithm>
 #include <cstdint>
 #include <memory>
@@ -8,6 +8,7 @@
 
 #include "base/layout.hpp"
 #include "cpu/gemm/blocks.hpp"
+#include "cpu/threads.hpp"
 #include "math/activation_kind.hpp"
 #include "ops/gemm/kernels.hpp"
 
@@ -26,17 +27,6 @@ namespace caulk::cpu::HWY_NAMESPACE {
 
 #include "math/activations.inc"
 
-struct Range {
-  int64_t first, count;
-
-  [[nodiscard]] int64_t end() const { return first + count; }
-
-  template <class Body>
-  HWY_INLINE void for_each_part(int64_t most, Body body) const {
-    for (int64_t at = first; at < end(); at += most) body(Range{at, std::min(most, end() - at)});
-  }
-};
-
 template <class In, class Out>
 class GemmRun {
   using Real = Wide<In>;
@@ -45,14 +35,14 @@ class GemmRun {
   GemmRun(const gemm::Job& job, const GemmBlocks<Real>& blocks, Scratch scratch)
       : job_(job), blocks_(blocks), scratch_(scratch) {}
 
-  void run() {
-    for (index_ = 0; index_ < job_.batch; ++index_) {
+  void run(Range matrices, Part share) {
+    for (index_ = matrices.first; index_ < matrices.end(); ++index_) {
       if (!job_.multiplies()) {
-        finish<false>({0, job_.m}, {0, job_.n}, {});
+        finish<false>(share.rows, share.columns, {});
         continue;
       }
-      Range{0, job_.n}.for_each_part(blocks_.columns, [&](Range columns) {
-        Range{0, job_.m}.for_each_part(blocks_.rows, [&](Range rows) {
+      share.columns.for_each_part(blocks_.columns, [&](Range columns) {
+        share.rows.for_each_part(blocks_.rows, [&](Range rows) {
           Range{0, job_.k}.for_each_part(blocks_.depth,
                                          [&](Range terms) { add_terms(rows, columns, terms); });
         });
@@ -80,7 +70,7 @@ class GemmRun {
 
   // One tile's rows of A stay in the first-level cache while the panels pass. Returns where the next sums
   // lie.
-  Real* multiply_across(Range rows, Range group, Range terms, Strided<Real> a, const Panels<Real>& panels,
+  Real* multiply_across(Range rows, Range group, Range terms, Rows<const Real> a, const Panels<Real>& panels,
                         Real* sums) const {
     const bool finishes = terms.end() == job_.k;
     for (int64_t column = 0; column < panels.n; column += panels.width_at(column)) {
@@ -93,8 +83,9 @@ class GemmRun {
       }
       for (int64_t i = 0; finishes && i < rows.count; ++i)
         prefetch(d_at(rows.first + i, columns.first), columns.count);
-      const Real* panel = panels.data + column * panels.k;
-      multiply_panel<false>(rows.count, a, panel, panels.k, width, tile, terms.first > 0);
+      TileProduct<Real, Rows<const Real>> product{a, panels.data + column * panels.k, panels.k, tile,
+                                                  terms.first > 0};
+      multiply_panel(rows.count, width, product);
       if (finishes) finish<true>(rows, columns, tile);
     }
     return sums;
@@ -108,8 +99,9 @@ class GemmRun {
     const Packed wanted{corner, terms.count, columns.count};
     if (std::exchange(packed_, wanted) == wanted) return panels;
     if (job_.transposes_b) {
-      panels.set_columns([&](int64_t j) { return j < columns.count ? corner + j * job_.b.pitch : nullptr; },
-                         terms.count);
+      panels.set_columns([&](int64_t j) {
+        return Lines<In>{corner + j * job_.b.pitch, job_.b.pitch, columns.count - j, terms.count};
+      });
       return panels;
     }
     constexpr int64_t kRowsAhead = 4;
@@ -128,9 +120,8 @@ class GemmRun {
       return;
     }
     terms.for_each_part(kLanes<Real>, [&](Range some) {
-      const In* lines[kLanes<Real>] = {};
-      for (int64_t i = 0; i < some.count; ++i) lines[i] = line(some.first + i) + rows.first;
-      convert_columns(lines, rows.count, to.data + (some.first - terms.first), to.pitch, rows.count);
+      const Lines<In> lines{line(some.first) + rows.first, job_.a.pitch, some.count, rows.count};
+      convert_columns(lines, {0, rows.count}, to.data + (some.first - terms.first), to.pitch);
     });
   }
 
@@ -180,23 +171,39 @@ class GemmRun {
 template <class In, class Out>
 class GemmKernels final : public gemm::Kernels {
  public:
-  explicit GemmKernels(const gemm::Problem& problem)
-      : blocks_(GemmBlocks<Wide<In>>::within_cap(problem, kLanes<Wide<In>>, kTallestTile)) {}
+  GemmKernels(const gemm::Problem& problem, const Threads& threads, int64_t tasks)
+      : threads_(threads),
+        division_(problem, tasks, Panels<Wide<In>>::kWidest),
+        blocks_(GemmBlocks<Wide<In>>::within_cap(division_.largest_part(problem), kLanes<Wide<In>>,
+                                                 kTallestTile)) {}
 
-  [[nodiscard]] int64_t workspace_bytes() const override { return blocks_.layout.bytes(); }
+  [[nodiscard]] int64_t workspace_bytes() const override {
+    return division_.tasks() * blocks_.layout.bytes();
+  }
 
   Status run(const gemm::Job& job, void* workspace, caulk_stream /*stream*/) const override {
-    GemmRun<In, Out>(job, blocks_, Scratch(workspace)).run();
+    threads_.run(division_.tasks(), FloatMode::current(), [&](Task task) {
+      GemmRun<In, Out>(job, blocks_, task.scratch(workspace, blocks_.layout))
+          .run(division_.matrices(task), division_.part(task));
+    });
     return {};
   }
 
  private:
+  const Threads& threads_;
+  GemmDivision division_;
   GemmBlocks<Wide<In>> blocks_;
 };
 
-inline std::unique_ptr<gemm::Kernels> make_gemm_kernels(const gemm::Problem& problem) {
+// Under a cap there are no more tasks than can each have blocks of a useful size.
+inline std::unique_ptr<gemm::Kernels> make_gemm_kernels(const gemm::Problem& problem,
+                                                        const Threads& threads) {
+  constexpr int64_t kUsefulBytes = 256 << 10;  // more than the smallest blocks take
+  const int64_t work = checked_product(problem.batch, checked_sum(problem.m, kWorkOfMove), problem.n,
+                                       checked_sum(problem.k, kWorkOfMove));
+  const int64_t tasks = tasks_for(work, std::min(threads.count(), problem.max_scratch_bytes / kUsefulBytes));
   return gemm::with_types(problem, [&]<class In, class Out>() -> std::unique_ptr<gemm::Kernels> {
-    return std::make_unique<GemmKernels<In, Out>>(problem);
+    return std::make_unique<GemmKernels<In, Out>>(problem, threads, tasks);
   });
 }
 

@@ -1,9 +1,13 @@
 // The CPU's matrix product, C = A B. B is packed into panels a few vectors wide, each contiguous along k. A
 // tile of C stays in registers while A's elements are broadcast from wherever they lie.
 #include <algorithm>
+#include <array>
 #include <cstdint>
+#include <utility>
 
 #include "base/sizes.hpp"
+#include "cpu/gemm/blocks.hpp"
+#include "cpu/tasks.hpp"
 
 #if defined(CAULK_CPU_GEMM_PANELS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef CAULK_CPU_GEMM_PANELS_INL
@@ -17,23 +21,30 @@
 HWY_BEFORE_NAMESPACE();
 namespace caulk::cpu::HWY_NAMESPACE {
 
+// The tallest and widest tile leaves registers for a row of B and an element of A.
+inline constexpr int kTallestTile = 6;
+inline constexpr int kPanelVectors = kHasManyRegisters ? 4 : 2;
+
 // A [k, n] matrix in k x n elements. n is a multiple of the vector's lanes.
 template <class Real>
 struct Panels {
+  static constexpr int64_t kWidest = kPanelVectors * kLanes<Real>;
+
   Real* data;
   int64_t k, n;
 
-  // Of the panel that starts at `column`: 4 vectors, or what is left.
+  // They must start at a multiple of kWidest, and end at one or at n.
+  [[nodiscard]] Panels columns(Range range) const { return {data + range.first * k, k, range.count}; }
+
+  // Of the panel that starts at `column`: the widest, or what is left.
   [[nodiscard]] int64_t width_at(int64_t column) const {
-    const int64_t vectors = (n - column) / kLanes<Real>;
-    if (vectors >= 4) return 4 * kLanes<Real>;
-    return (vectors >= 2 ? 2 : 1) * kLanes<Real>;
+    if (n - column >= kWidest) return kWidest;
+    return n - column >= 2 * kLanes<Real> ? 2 * kLanes<Real> : kLanes<Real>;
   }
 
   // Takes `count` elements, and zeros after them.
   template <class T>
   void set_row(int64_t row, const T* from, int64_t count) const {
-    constexpr int64_t kWidest = 4 * kLanes<Real>;
     int64_t column = 0;
     for (; column + kWidest <= count; column += kWidest) {
       CAULK_UNROLL_ON_CPU
@@ -47,25 +58,15 @@ struct Panels {
     }
   }
 
-  // `column_at(c)` gives `count` elements of column c, or null for zeros. Zeros follow them.
-  template <class ColumnAt>
-  void set_columns(ColumnAt column_at, int64_t count) const {
+  // `lines_at(c)` gives the Lines that become the columns from c on.
+  template <class LinesAt>
+  void set_columns(LinesAt lines_at) const {
     for (int64_t first = 0; first < n; first += width_at(first)) {
       const int64_t width = width_at(first);
-      for (int64_t column = 0; column < width; column += kLanes<Real>) {
-        decltype(column_at(0)) lines[kLanes<Real>];
-        for (int64_t i = 0; i < kLanes<Real>; ++i) lines[i] = column_at(first + column + i);
-        convert_columns(lines, count, data + first * k + column, width, k);
-      }
+      for (int64_t column = 0; column < width; column += kLanes<Real>)
+        convert_columns(lines_at(first + column), {0, k}, data + first * k + column, width);
     }
   }
-};
-
-// Element (i, k) lies at i * row_stride + k * k_stride.
-template <class Real>
-struct Strided {
-  const Real* data;
-  int64_t row_stride, k_stride = 1;
 };
 
 template <class Real>
@@ -74,95 +75,200 @@ struct Rows {
   int64_t pitch;
 
   [[nodiscard]] Real* operator[](int64_t row) const { return data + row * pitch; }
-  [[nodiscard]] Strided<Real> strided() const { return {data, pitch}; }
+  [[nodiscard]] Rows<const Real> as_const() const { return {data, pitch}; }
+  [[nodiscard]] Rows moved(int64_t rows, int64_t columns) const {
+    return {data + rows * pitch + columns, pitch};
+  }
 };
 
-// With 4 vectors a row, this many rows leave registers for a row of B and an element of A.
-inline constexpr int kTallestTile = kHasManyRegisters ? 6 : 3;
+// Up to kStripRows rows, column after column.
+template <class Real>
+struct Strip {
+  Real* data;
+
+  [[nodiscard]] Real* operator[](int64_t row) const { return data + row; }
+  [[nodiscard]] Strip moved(int64_t rows, int64_t columns) const {
+    return {data + rows + columns * kStripRows};
+  }
+};
+
+// C = A B, or C += A B, for `depth` rows of B. A is Rows or a Strip.
+template <class Real, class A>
+struct TileProduct {
+  A a;
+  const Real* panel;
+  int64_t depth;
+  Rows<Real> c;
+  bool accumulates;
+  int64_t panel_stride = 0;  // to the same row of the next panel, for a tile that spans several
+  // What to fetch meanwhile: from where, and how many elements for every two rows of B.
+  const Real* ahead = panel;
+  int64_t ahead_step = 0;
+};
 
 namespace detail {
 
-// A tile that has time to spare also fetches half as much as it reads, from `ahead`.
-template <bool kFetches, int kRows, int kVectors, class Real>
-void multiply_tile(Strided<Real> a, const Real* HWY_RESTRICT panel, int64_t depth, Rows<Real> c,
-                   bool accumulates, const Real* ahead) {
-  constexpr int64_t kFetched = kVectors * kLanes<Real> / 2;
-  Vector<Real> sums[kRows][kVectors];
-  CAULK_UNROLL_ON_CPU
-  for (int i = 0; i < kRows; ++i) {
-    CAULK_UNROLL_ON_CPU
-    for (int v = 0; v < kVectors; ++v)
-      sums[i][v] = accumulates ? load(c[i] + v * kLanes<Real>) : hn::Zero(Tag<Real>());
+// kRows x kVectors x kPanels vectors of C, in registers.
+template <class Real, class A, int kRows, int kVectors, int kPanels>
+class Tile {
+ public:
+  // Works down `count` tiles, and moves the product on past them.
+  static HWY_NOINLINE void multiply(TileProduct<Real, A>& product, int64_t count) {
+    TileProduct<Real, A> p = product;
+    for (int64_t done = 0; done < count; ++done, p.a = p.a.moved(kRows, 0)) {
+      Tile tile(p);
+      for (int64_t left = p.depth / kUnrolled; left > 0; --left) {
+        CAULK_UNROLL_ON_CPU
+        for (int k = 0; k < kUnrolled; ++k) {
+          if (kPanels == 1 && k % 2 == 0) {
+            prefetch(p.ahead, 1);
+            step_pointer(p.ahead, p.ahead_step);
+          }
+          tile.add_term(p, k);
+        }
+        tile.move_on(kUnrolled);
+      }
+      CAULK_KEEP_LOOP
+      for (int64_t left = p.depth % kUnrolled; left > 0; --left) {
+        tile.add_term(p, 0);
+        tile.move_on(1);
+      }
+      tile.write(p.c);
+    }
+    product.a.data = p.a.data;
+    product.c.data = p.c.data;
+    product.ahead = p.ahead;
   }
-  for (int64_t k = 0; k < depth; ++k, panel += kVectors * kLanes<Real>) {
-    if constexpr (kFetches && kRows > 2) prefetch(ahead + k * kFetched, kFetched);
+
+ private:
+  static constexpr int kColumns = kVectors * kPanels;
+  static constexpr int kUnrolled = 4;
+  static constexpr int kRowsOfPointer = std::is_same_v<A, Strip<const Real>> ? kRows : 3;
+
+  // Also fetches the tile below.
+  HWY_INLINE explicit Tile(const TileProduct<Real, A>& p) : panel_(p.panel) {
+    CAULK_UNROLL_ON_CPU
+    for (int i = 0; i < kRows; i += kRowsOfPointer) a_[i / kRowsOfPointer] = p.a.moved(i, 0);
+    const Real* line = p.c.data;
+    CAULK_UNROLL_ON_CPU
+    for (int i = 0; i < kRows; ++i, step_pointer(line, p.c.pitch)) {
+      CAULK_UNROLL_ON_CPU
+      for (int v = 0; v < kColumns; ++v)
+        sums_[i][v] = p.accumulates ? load(line + v * kLanes<Real>) : hn::Zero(Tag<Real>());
+    }
+    for (int i = 0; kPanels == 1 && p.accumulates && i < kRows; ++i, step_pointer(line, p.c.pitch))
+      prefetch(line, kColumns * kLanes<Real>);
+  }
+
+  HWY_INLINE void add_term(const TileProduct<Real, A>& p, int k) {
     CAULK_UNROLL_ON_CPU
     for (int i = 0; i < kRows; ++i) {
-      const Vector<Real> element = hn::Set(Tag<Real>(), a.data[i * a.row_stride + k * a.k_stride]);
+      const Vector<Real> element =
+          hn::Set(Tag<Real>(), *a_[i / kRowsOfPointer].moved(0, k)[i % kRowsOfPointer]);
       CAULK_UNROLL_ON_CPU
-      for (int v = 0; v < kVectors; ++v)
-        sums[i][v] = hn::MulAdd(element, load(panel + v * kLanes<Real>), sums[i][v]);
+      for (int v = 0; v < kColumns; ++v) {
+        const Real* b = panel_ + v / kVectors * p.panel_stride + (k * kVectors + v % kVectors) * kLanes<Real>;
+        add_product(element, load(b), sums_[i][v]);
+      }
     }
   }
-  CAULK_UNROLL_ON_CPU
-  for (int i = 0; i < kRows; ++i) {
+
+  HWY_INLINE void move_on(int terms) {
     CAULK_UNROLL_ON_CPU
-    for (int v = 0; v < kVectors; ++v) store(sums[i][v], c[i] + v * kLanes<Real>);
+    for (A& rows : a_) step_pointer(rows.data, rows.moved(0, terms).data - rows.data);
+    step_pointer(panel_, terms * kVectors * kLanes<Real>);
   }
+
+  HWY_INLINE void write(Rows<Real>& c) const {
+    CAULK_UNROLL_ON_CPU
+    for (int i = 0; i < kRows; ++i, step_pointer(c.data, c.pitch)) {
+      CAULK_UNROLL_ON_CPU
+      for (int v = 0; v < kColumns; ++v) store(sums_[i][v], c.data + v * kLanes<Real>);
+    }
+  }
+
+  Vector<Real> sums_[kRows][kColumns];
+  A a_[(kRows + kRowsOfPointer - 1) / kRowsOfPointer];
+  const Real* panel_;
+};
+
+// A low tile has too few sums to keep the processor busy, so the tiles are as even as can be.
+template <int kVectors, class Real, class A, int... kLess>
+HWY_INLINE void multiply_rows(int64_t rows, TileProduct<Real, A>& product,
+                              std::integer_sequence<int, kLess...> /*heights*/) {
+  static constexpr std::array kByHeight{Tile<Real, A, kLess + 1, kVectors, 1>::multiply...};
+  const int64_t tiles = ceil_div(rows, kTallestTile);
+  const int64_t height = ceil_div(rows, tiles);
+  const int64_t lower = tiles * height - rows;
+  if (lower < tiles) kByHeight[height - 1](product, tiles - lower);
+  if (lower > 0) kByHeight[height - 2](product, lower);
 }
 
-template <bool kFetches, int kRows, int kVectors, class Real>
-void multiply_tiles(int64_t rows, Strided<Real> a, const Real* panel, int64_t depth, Rows<Real> c,
-                    bool accumulates, const Real* next) {
-  for (int64_t tile = 0; rows >= kRows; rows -= kRows, ++tile) {
-    const Real* ahead = kFetches ? next + tile % 2 * depth * kVectors * kLanes<Real> / 2 : nullptr;
-    multiply_tile<kFetches, kRows, kVectors>(a, panel, depth, c, accumulates, ahead);
-    if (rows == kRows) return;
-    a.data += kRows * a.row_stride;
-    c.data = c[kRows];
+// Up to three rows span as many whole panels as give them eight sums. Returns the columns that it did.
+template <int kRows, class Real, class A>
+int64_t multiply_few_rows(A a, const Panels<Real>& b, Rows<Real> c, bool accumulates, bool from_last) {
+  constexpr int kPanels = (kRows == 1 ? 8 : 4) / kPanelVectors;
+  constexpr int64_t kWidth = kPanels * Panels<Real>::kWidest;
+  const int64_t columns = b.n / kWidth * kWidth;
+  for (int64_t turn = 0; turn < columns; turn += kWidth) {
+    const int64_t column = from_last ? columns - kWidth - turn : turn;
+    TileProduct<Real, A> product{a,           b.data + column * b.k,      b.k, {c.data + column, c.pitch},
+                                 accumulates, Panels<Real>::kWidest * b.k};
+    Tile<Real, A, kRows, kPanelVectors, kPanels>::multiply(product, 1);
   }
-  if constexpr (kRows > 1)
-    multiply_tiles<kFetches,
-                   (kRows > 4   ? 4
-                    : kRows > 2 ? 2
-                                : 1),
-                   kVectors>(rows, a, panel, depth, c, accumulates, next);
+  return columns;
 }
 
 }  // namespace detail
 
-// C = A B for `depth` rows of one panel, a tile at a time. If it fetches, `next` is the panel to come.
-template <bool kFetches, class Real>
-void multiply_panel(int64_t rows, Strided<Real> a, const Real* panel, int64_t depth, int64_t width,
-                    Rows<Real> c, bool accumulates, const Real* next = nullptr) {
-  auto* multiply = &detail::multiply_tiles<kFetches, kTallestTile, 4, Real>;
-  if (width == 2 * kLanes<Real>) multiply = &detail::multiply_tiles<kFetches, kTallestTile, 2, Real>;
-  if (width == kLanes<Real>) multiply = &detail::multiply_tiles<kFetches, kTallestTile, 1, Real>;
-  multiply(rows, a, panel, depth, c, accumulates, next);
+template <class Real, class A>
+HWY_INLINE void multiply_panel(int64_t rows, int64_t width, TileProduct<Real, A>& product) {
+  constexpr std::make_integer_sequence<int, kTallestTile> kHeights;
+  if (width == Panels<Real>::kWidest) return detail::multiply_rows<kPanelVectors>(rows, product, kHeights);
+  if (width == kLanes<Real>) return detail::multiply_rows<1>(rows, product, kHeights);
+  detail::multiply_rows<2>(rows, product, kHeights);
 }
 
 // The order of B's panels changes no result. Taking turns between the two starts a repeated product on what
 // is still in cache.
 enum class PanelOrder : std::uint8_t { kFromFirst, kFromLast };
 
-template <class Real>
-void multiply(int64_t rows, Strided<Real> a, const Panels<Real>& b, Rows<Real> c, bool accumulates,
-              PanelOrder order = PanelOrder::kFromFirst) {
-  constexpr int64_t kMostDepth = 256;  // two such pieces of a panel fit any second-level cache
-  constexpr int64_t kWidest = 4 * kLanes<Real>;
-  const int64_t depth = b.k <= kMostDepth ? b.k : ceil_div(b.k, ceil_div(b.k, kMostDepth));
+// All the rows pass over one piece of a panel after another, and meanwhile fetch the next.
+template <class Real, class A>
+HWY_NOINLINE void multiply(int64_t rows, A a, Panels<Real> b, Rows<Real> c, bool accumulates,
+                           PanelOrder order = PanelOrder::kFromFirst) {
+  if (rows == 0) return;
+  const bool from_last = order == PanelOrder::kFromLast;
+  if constexpr (std::is_same_v<A, Rows<const Real>>)
+    if (rows <= 3) {
+      constexpr std::array kByRows{detail::multiply_few_rows<1, Real, A>,
+                                   detail::multiply_few_rows<2, Real, A>,
+                                   detail::multiply_few_rows<3, Real, A>};
+      const int64_t done = kByRows[rows - 1](a, b, c, accumulates, from_last);
+      b = b.columns({done, b.n - done});
+      c.data += done;
+    }
+  constexpr int64_t kMostDepth = 512;
+  constexpr int64_t kWidest = Panels<Real>::kWidest;
+  const int64_t depth = b.k <= kMostDepth ? b.k : even_part(b.k, kMostDepth, 8);
+  const int64_t ahead_step = ceil_div(2 * kWidest, ceil_div(rows, kTallestTile));
   // The narrow panels at the end keep their place.
-  const int64_t reversed = order == PanelOrder::kFromLast ? b.n / kWidest * kWidest : 0;
+  const int64_t reversed = from_last ? b.n / kWidest * kWidest : 0;
   const auto column_at = [&](int64_t turn) { return turn < reversed ? reversed - kWidest - turn : turn; };
   for (int64_t turn = 0; turn < b.n; turn += b.width_at(turn)) {
     const int64_t column = column_at(turn);
     const int64_t width = b.width_at(column);
     for (int64_t k = 0; k < b.k; k += depth) {
       const Real* piece = b.data + column * b.k + k * width;
-      const Real* next = k + depth < b.k ? piece + depth * width : b.data + column_at(turn + width) * b.k;
-      multiply_panel<true>(rows, {a.data + k * a.k_stride, a.row_stride, a.k_stride}, piece,
-                           std::min(depth, b.k - k), width, {c.data + column, c.pitch}, accumulates || k > 0,
-                           next);
+      TileProduct<Real, A> product{
+          .a = a.moved(0, k),
+          .panel = piece,
+          .depth = std::min(depth, b.k - k),
+          .c = {c.data + column, c.pitch},
+          .accumulates = accumulates || k > 0,
+          .ahead = k + depth < b.k ? piece + depth * width : b.data + column_at(turn + width) * b.k,
+          .ahead_step = ahead_step};
+      multiply_panel(rows, width, product);
     }
   }
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "cpu/tasks.hpp"
 #include "math/dropout.hpp"
 #include "ops/rnn/views.hpp"
 
@@ -29,10 +30,10 @@ void drop_elements(const DropoutMask& mask, Real scale, int64_t time, int64_t ro
 
 // `line` has room for a padded row.
 template <class T>
-void copy_rows(const rnn::RowCopy& copy, Wide<T>* line) {
+void copy_rows(const rnn::RowCopy& copy, Range rows, Wide<T>* line) {
   const DropoutMask mask(copy.dropout, copy.dropout_layer);
   for (int64_t step = 0; step < copy.steps; ++step) {
-    for (int64_t row = 0; row < copy.batch; ++row) {
+    for (int64_t row = rows.first; row < rows.end(); ++row) {
       const bool is_active = copy.is_active(step, row);
       T* to = is_active || !copy.to.is_packed() ? rnn::as<T>(copy.to.find(step, row)) : nullptr;
       if (to == nullptr) continue;

@@ -1,5 +1,8 @@
-// rnn::Kernels on the CPU: packing weights into panels, the large products a block of rows at a time, and
-// storing gradients. Everything is computed in Wide<T>, on the calling thread.
+// rnn::Kernels on the CPU: its scratch, and the division of each call among tasks. A task takes its rows of
+// the batch through a whole sweep, so no step waits for another thread.
+//
+// Everything is computed in Wide<T>. Denormal numbers count as zero: fading states and gradients would
+// otherwise spend many steps among them, where processors can be a hundred times slower.
 #include <algorithm>
 #include <array>
 #include <cstddef>
@@ -8,6 +11,7 @@
 #include <span>
 #include <type_traits>
 
+#include "cpu/threads.hpp"
 #include "ops/rnn/kernels.hpp"
 
 #if defined(CAULK_CPU_RNN_KERNELS_INL) == defined(HWY_TARGET_TOGGLE)
@@ -17,9 +21,11 @@
 #define CAULK_CPU_RNN_KERNELS_INL
 #endif
 
-#include "cpu/gemm/panels-inl.hpp"
 #include "cpu/rnn/copy-inl.hpp"
+#include "cpu/rnn/lone-row-inl.hpp"
+#include "cpu/rnn/products-inl.hpp"
 #include "cpu/rnn/sweeps-inl.hpp"
+#include "cpu/rnn/weights-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace caulk::cpu::HWY_NAMESPACE {
@@ -31,74 +37,77 @@ class RnnKernels final : public rnn::Kernels {
   using Run = rnn::Run;
 
  public:
-  explicit RnnKernels(const rnn::Problem& problem)
+  RnnKernels(const rnn::Problem& problem, const Threads& threads)
       : p_(problem),
+        threads_(threads),
         units_(rnn::padded(problem.hidden)),
         block_rows_(std::min(kBlockRows, problem.max_steps * problem.max_batch)),
         // The extra vector keeps rows from falling into the same cache sets.
-        pitch_(std::max({p_.slot_columns(), rnn::padded(p_.input), rnn::padded(p_.output_width())}) +
-               rnn::kPadding) {
-    lay_out(rnn::Pass::kForward);
-    lay_out(rnn::Pass::kBackward);
-  }
+        pitch_(
+            std::max({p_.slot_columns(), rnn::padded(p_.input), rnn::padded(p_.output_width()), kStripRows}) +
+            rnn::kPadding),
+        own_(lay_out_task()),
+        most_tasks_(count_tasks()),
+        shared_{lay_out(rnn::Pass::kForward), lay_out(rnn::Pass::kBackward)} {}
 
-  [[nodiscard]] const Layout& layout(rnn::Pass pass) const override { return scratch_[pass].layout; }
+  [[nodiscard]] const Layout& layout(rnn::Pass pass) const override { return shared_[pass].layout; }
 
-  // Gate rows should still be in cache when the sweep reads them.
+  // Gate rows should still be in cache when the sweep reads them, but must be enough to repay fetching the
+  // weights and, in training, their gradients' sums.
   [[nodiscard]] rnn::ChunkPreference chunk_preference() const override {
-    return {int64_t{1} << 20, kOverflow};
+    const int64_t row_bytes = p_.directions * p_.gate_row_bytes(rnn::Pass::kForward);
+    return {checked_product(most_tasks_, std::max<int64_t>(256 << 10, kBlockRows * row_bytes)), kOverflow};
   }
 
   Status copy(const Run& run, const rnn::RowCopy& copy) const override {
-    copy_rows<T>(copy, left_block(run).data);
-    return {};
+    return divide(
+        checked_product(copy.steps, copy.batch, copy.width, kWorkOfMove), copy.batch,
+        [&](Task task) { copy_rows<T>(copy, task.share_of(copy.batch), left_block(run, task).data); });
   }
 
   Status load_weights(const Run& run, int64_t layer,
                       std::span<const caulk_rnn_weights> weights) const override {
-    for (int d = 0; d < p_.directions; ++d) {
-      for (const Tensor matrix : rnn::kMatrices) {
-        const auto* given = static_cast<const T*>(member(weights[d], matrix));
-        if (given == nullptr) continue;
-        const int64_t columns = p_.extent(layer, matrix).columns;
-        const auto row_at = [&](int64_t row) { return given_row(given, matrix, row, columns); };
-        if (packs(run.pass, Form::kApply, matrix))
-          panels(run, Form::kApply, layer, d, matrix).set_columns(row_at, columns);
-        if (!packs(run.pass, Form::kTranspose, matrix)) continue;
-        const Panels<Real> transposed = panels(run, Form::kTranspose, layer, d, matrix);
-        for (int64_t row = 0; row < transposed.k; ++row) {
-          transposed.set_row(row, row_at(row), row_at(row) != nullptr ? columns : 0);
+    return divide(is_brief(run.pass) ? 0 : kWorkOfMove * layer_elements(), most_tasks_, [&](Task task) {
+      for (int d = 0; d < p_.directions; ++d) {
+        for (const Tensor matrix : rnn::kMatrices) {
+          if (const void* given = member(weights[d], matrix))
+            pack(run, layer, d, matrix, static_cast<const T*>(given), task);
         }
+        if (task.index == 0) merge_biases<T>(p_, weights[d], run.scratch[shared_[run.pass].biases[d]]);
       }
-      merge_biases(weights[d], run.scratch[scratch_[run.pass].biases[d]]);
-    }
-    return {};
+    });
   }
 
   Status project_input(const Run& run, int64_t layer, int direction, rnn::ConstMatrix x,
                        rnn::Matrix gates) const override {
-    if (!p_.skips(layer))
-      return multiply_rows(run, x, panels(run, Form::kApply, layer, direction, Tensor::kInput), gates, false);
-    for (int64_t row = 0; row < x.rows; ++row) {
-      for (int s = 0; s < gate_count(p_.cell); ++s) {
-        std::copy_n(rnn::as<T>(x.at(row)), units_, rnn::as<T>(gates.at(row)) + s * units_);
+    if (p_.skips(layer)) {
+      for (int64_t row = 0; row < x.rows; ++row) {
+        for (int s = 0; s < gate_count(p_.cell); ++s)
+          std::copy_n(rnn::as<T>(x.at(row)), units_, rnn::as<T>(gates.at(row)) + s * units_);
       }
+      return {};
     }
-    return {};
+    if (packs(run.pass, Form::kApply, Tensor::kInput))
+      return multiply_rows(run, x, panels(run, Form::kApply, layer, direction, Tensor::kInput), gates, false);
+    const WeightMatrix<T> ours(p_, layer, Tensor::kInput);
+    return divide(work_of_product(x.rows, ours.extent().elements()), most_tasks_, [&](Task task) {
+      ours.apply_unpacked(static_cast<const T*>(run.weights[direction].input), x.rows, rows_of<const T>(x),
+                          rows_of<T>(gates), task.share_of(ours.extent().rows, rnn::kPadding));
+    });
   }
 
   Status recompute_slots(const Run& run, int direction, rnn::ConstMatrix h,
                          rnn::Matrix gates) const override {
-    const SweepMemory<Real> memory = sweep_memory(run, Form::kApply, direction);
-    for (int64_t first = 0; first < h.rows; first += block_rows_) {
-      const int64_t rows = std::min(block_rows_, h.rows - first);
-      multiply(rows, widened(run, h, first, rows, memory.recurrent.k), memory.recurrent, memory.slots, false);
-      with_cell(p_.cell, [&]<CellKind kKind>() {
-        for (int64_t i = 0; i < rows; ++i)
-          Sweeps<T, kKind>(memory).activate_row(rnn::as<T>(gates.at(first + i)), i);
+    return divide(work_of_steps(h.rows), h.rows, [&](Task task) {
+      const SweepMemory<T> memory = sweep_memory(run, Form::kApply, direction, task);
+      task.share_of(h.rows).for_each_part(block_rows_, [&](Range rows) {
+        multiply(rows.count, products(run, task).widened(h, rows, memory.recurrent.k), memory.recurrent,
+                 memory.slots, false);
+        for (int64_t i = 0; i < rows.count; ++i)
+          memory.cells.recompute(memory.shape, rnn::as<T>(gates.at(rows.first + i)), memory.biases,
+                                 {memory.slots[i], units_});
       });
-    }
-    return {};
+    });
   }
 
   Status sweep(const Run& run, std::span<const rnn::ForwardSweep> sweeps) const override {
@@ -114,216 +123,269 @@ class RnnKernels final : public rnn::Kernels {
       return multiply_rows(run, gates, panels(run, Form::kTranspose, layer, direction, Tensor::kInput), dx,
                            accumulates);
     }
-    Real* sum = left_block(run).data;
-    for (int64_t row = 0; row < dx.rows; ++row) {
-      convert_row(accumulates ? rnn::as<T>(dx.at(row)) : nullptr, units_, sum, units_);
-      for (int s = 0; s < gate_count(p_.cell); ++s)
-        add_row(rnn::as<T>(gates.at(row)) + s * units_, units_, sum);
-      convert_row(sum, units_, rnn::as<T>(dx.at(row)), units_);
-    }
-    return {};
+    return divide(checked_product(dx.rows, p_.slot_columns(), kWorkOfMove), dx.rows, [&](Task task) {
+      Real* sum = left_block(run, task).data;
+      const Range rows = task.share_of(dx.rows);
+      for (int64_t row = rows.first; row < rows.end(); ++row) {
+        convert_row(accumulates ? rnn::as<T>(dx.at(row)) : nullptr, units_, sum, units_);
+        for (int s = 0; s < gate_count(p_.cell); ++s)
+          add_row(rnn::as<T>(gates.at(row)) + s * units_, units_, sum);
+        convert_row(sum, units_, rnn::as<T>(dx.at(row)), units_);
+      }
+    });
   }
 
-  // The sums hold only the rows that the matrix has, from the start.
+  // The sums hold only the rows that our matrix has, from the start.
   Status correlate(const Run& run, int64_t layer, Tensor matrix, rnn::ConstMatrix gradient,
                    rnn::ConstMatrix operand, std::byte* sums, bool accumulates) const override {
-    const rnn::Extent extent = our_extent(layer, matrix);
+    const rnn::Extent extent = WeightMatrix<T>(p_, layer, matrix).extent();
     const int64_t skipped = matrix == Tensor::kRecurrent ? first_recurrent_slot(p_.cell) * units_ : 0;
-    const Rows<Real> left = left_block(run);
-    for (int64_t first = 0; first < gradient.rows; first += block_rows_) {
-      const Panels<Real> right{result_block(run).data, std::min(block_rows_, gradient.rows - first),
-                               extent.columns};
-      for (int64_t i = 0; i < right.k; ++i) {
-        convert_row(rnn::as<T>(gradient.at(first + i)) + skipped, extent.rows, left[i], extent.rows);
-        right.set_row(i, rnn::as<T>(operand.at(first + i)), right.n);
-      }
-      multiply<Real>(extent.rows, {left.data, 1, left.pitch}, right, {rnn::as<Real>(sums), right.n},
-                     accumulates || first > 0);
-    }
-    return {};
+    return divide(work_of_product(gradient.rows, extent.elements()), most_tasks_, [&](Task task) {
+      products(run, task).correlate(gradient.from_byte(skipped * sizeof(T)), operand, rnn::as<Real>(sums),
+                                    extent, accumulates);
+    });
+  }
+
+  // The GRU's input matrix has its gates in another order.
+  [[nodiscard]] bool keeps_layout(int64_t layer, Tensor matrix) const override {
+    const rnn::Extent given = p_.extent(layer, matrix);
+    const rnn::Extent ours = WeightMatrix<T>(p_, layer, matrix).extent();
+    return std::is_same_v<T, Real> && given.rows == ours.rows && given.columns == ours.columns &&
+           (matrix != Tensor::kInput || p_.cell != CellKind::kGru);
+  }
+
+  Status correlate_in_place(const Run& run, int64_t layer, Tensor matrix, rnn::ConstMatrix gradient,
+                            rnn::ConstMatrix operand, std::byte* given, bool accumulates) const override {
+    return correlate(run, layer, matrix, gradient, operand, given, accumulates);
   }
 
   Status store_gradients(const Run& run, int64_t layer, std::span<const rnn::GradientSums> sums,
                          std::span<const caulk_rnn_weight_gradients> gradients,
                          bool accumulates) const override {
-    for (int d = 0; d < p_.directions; ++d) {
-      for (const Tensor matrix : rnn::kMatrices) {
-        auto* given = static_cast<T*>(member(gradients[d], matrix));
-        const Real* ours = rnn::as<Real>(sums[d].of(matrix));
-        const rnn::Extent extent = our_extent(layer, matrix);
-        const int64_t columns = p_.extent(layer, matrix).columns;
-        for (int64_t row = 0; given != nullptr && row < extent.rows; ++row) {
-          store_row(ours != nullptr ? ours + row * extent.columns : nullptr,
-                    given_row(given, matrix, row, columns), columns, accumulates);
+    return divide(kWorkOfMove * layer_elements(), most_tasks_, [&](Task task) {
+      for (int d = 0; d < p_.directions; ++d) {
+        for (const Tensor matrix : rnn::kMatrices) {
+          if (void* given = member(gradients[d], matrix)) {
+            WeightMatrix<T>(p_, layer, matrix)
+                .store_gradient(rnn::as<Real>(sums[d].of(matrix)), static_cast<T*>(given), accumulates, task);
+          }
         }
+        if (task.index > 0) continue;
+        store_bias_gradients<T>(p_, rnn::as<Real>(sums[d].slots), sums[d].slots != nullptr ? run.batch : 0,
+                                left_block(run, task).data, gradients[d], accumulates);
       }
-      store_bias_gradients(run, rnn::as<Real>(sums[d].slots), gradients[d], accumulates);
-    }
-    return {};
+    });
   }
 
  private:
   // Enough to repay packing and loading a panel, and a multiple of every tile's height.
-  static constexpr int64_t kBlockRows = 96;
+  static constexpr int64_t kBlockRows = 192;
 
   // Panels for x W', or for g W.
   enum class Form : std::uint8_t { kApply, kTranspose };
+
+  struct TaskScratch {
+    Layout layout;
+    Slot<Real> left_block, result_block;
+    Slot<Real> h, c, unprojected, projected;
+  };
 
   struct PassScratch {
     Layout layout;
     Slot<Real> matrices[2][rnn::kMaxDirections][rnn::kTensors.size()];
     Slot<Real> biases[rnn::kMaxDirections];
-    Slot<Real> left_block, result_block;
-    Slot<Real> h, c, unprojected, projected;
+    Slot<std::byte> tasks;
   };
 
-  [[nodiscard]] bool packs(rnn::Pass pass, Form form, Tensor matrix) const {
-    if (pass == rnn::Pass::kForward) return form == Form::kApply;
-    return form == Form::kTranspose || (p_.lean && matrix != Tensor::kProjection);
+  [[nodiscard]] TaskScratch lay_out_task() const {
+    TaskScratch own;
+    own.left_block = own.layout.template add<Real>(block_rows_, pitch_);
+    own.result_block = own.layout.template add<Real>(block_rows_, pitch_);
+    for (Slot<Real>* state : {&own.h, &own.c, &own.unprojected, &own.projected}) {
+      *state = own.layout.template add<Real>(std::min(block_rows_, p_.max_batch), units_);
+    }
+    return own;
   }
 
-  void lay_out(rnn::Pass pass) {
-    PassScratch& scratch = scratch_[pass];
-    Layout& layout = scratch.layout;
+  // Their scratch may take half of a cap.
+  [[nodiscard]] int64_t count_tasks() const {
+    return tasks_for(work_of_product(p_.max_steps * p_.max_batch, layer_elements()),
+                     std::min(threads_.count(), p_.max_scratch_bytes / 2 / own_.layout.bytes()));
+  }
+
+  [[nodiscard]] HWY_NOINLINE PassScratch lay_out(rnn::Pass pass) const {
+    PassScratch shared;
     for (int d = 0; d < p_.directions; ++d) {
       for (const Form form : {Form::kApply, Form::kTranspose}) {
         for (const Tensor matrix : rnn::kMatrices) {
-          scratch.matrices[static_cast<int>(form)][d][static_cast<int>(matrix)] =
-              layout.add<Real>(packs(pass, form, matrix) ? p_.most_padded_elements(matrix) : 0);
+          shared.matrices[static_cast<int>(form)][d][static_cast<int>(matrix)] =
+              shared.layout.template add<Real>(packs(pass, form, matrix) ? packed_elements(matrix) : 0);
         }
       }
-      scratch.biases[d] = layout.add<Real>(p_.slot_columns());
+      shared.biases[d] = shared.layout.template add<Real>(p_.slot_columns());
     }
-    scratch.left_block = layout.add<Real>(block_rows_, pitch_);
-    scratch.result_block = layout.add<Real>(block_rows_, pitch_);
-    for (Slot<Real>* state : {&scratch.h, &scratch.c, &scratch.unprojected, &scratch.projected}) {
-      *state = layout.add<Real>(std::min(block_rows_, p_.max_batch), units_);
+    shared.tasks = shared.layout.add(most_tasks_, own_.layout.bytes());
+    return shared;
+  }
+
+  [[nodiscard]] int64_t layer_elements() const {
+    return p_.directions *
+           (p_.most_padded_elements(Tensor::kInput) + p_.most_padded_elements(Tensor::kRecurrent));
+  }
+
+  static int64_t work_of_product(int64_t rows, int64_t elements) {
+    return checked_product(checked_sum(rows, kWorkOfMove), elements);
+  }
+
+  // A cell takes about as long as 64 more terms of its product.
+  [[nodiscard]] int64_t work_of_steps(int64_t rows) const {
+    return checked_product(rows, p_.slot_columns(), p_.output + 64);
+  }
+
+  template <class Body>
+  Status divide(int64_t work, int64_t most_parts, const Body& body) const {
+    threads_.run(tasks_for(work, std::min(most_parts, most_tasks_)), FloatMode::current().without_denormals(),
+                 body);
+    return {};
+  }
+
+  // Too few rows in all to repay packing the weights.
+  [[nodiscard]] bool is_brief(rnn::Pass pass) const {
+    return pass == rnn::Pass::kForward && p_.max_steps * p_.max_batch <= 4;
+  }
+
+  [[nodiscard]] bool packs(rnn::Pass pass, Form form, Tensor matrix) const {
+    if (pass == rnn::Pass::kForward)
+      return form == Form::kApply && (!is_brief(pass) || matrix == Tensor::kProjection);
+    return form == Form::kTranspose || (p_.lean && matrix != Tensor::kProjection);
+  }
+
+  // Whether a matrix is the one that a batch of one is swept with.
+  [[nodiscard]] bool uses_triangles(const Run& run, Form form, Tensor matrix) const {
+    const Form swept = run.pass == rnn::Pass::kForward ? Form::kApply : Form::kTranspose;
+    return run.batch == 1 && !p_.projected && matrix == Tensor::kRecurrent && form == swept &&
+           !is_brief(run.pass);
+  }
+
+  [[nodiscard]] Triangles<Real> triangles(Form form, Real* data) const {
+    const WeightMatrix<T> ours(p_, 0, Tensor::kRecurrent);
+    return form == Form::kApply ? ours.applied_triangles(data) : ours.transposed_triangles(data);
+  }
+
+  [[nodiscard]] int64_t packed_elements(Tensor matrix) const {
+    const int64_t in_triangles =
+        matrix == Tensor::kRecurrent && !p_.projected ? triangles(Form::kApply, nullptr).elements() : 0;
+    return std::max(p_.most_padded_elements(matrix), in_triangles);
+  }
+
+  HWY_NOINLINE void pack(const Run& run, int64_t layer, int direction, Tensor matrix, const T* given,
+                         Task task) const {
+    const WeightMatrix<T> ours(p_, layer, matrix);
+    for (const Form form : {Form::kApply, Form::kTranspose}) {
+      if (!packs(run.pass, form, matrix)) continue;
+      Real* data = packed(run, form, direction, matrix);
+      if (uses_triangles(run, form, matrix)) {
+        form == Form::kApply ? ours.pack_applied_triangles(given, data, task)
+                             : ours.pack_transposed_triangles(given, data, task);
+      } else {
+        form == Form::kApply ? ours.pack_applied(given, data, task) : ours.pack_transposed(given, data, task);
+      }
     }
   }
 
-  // Our matrices have no rows for a slot that their product does not feed.
-  [[nodiscard]] rnn::Extent our_extent(int64_t layer, Tensor matrix) const {
-    const rnn::Extent extent = p_.padded_extent(layer, matrix);
-    return matrix == Tensor::kProjection ? extent : rnn::Extent{gate_count(p_.cell) * units_, extent.columns};
-  }
-
-  // The caller's row for one of ours, or null for padding.
-  template <class Element>
-  Element* given_row(Element* given, Tensor matrix, int64_t row, int64_t columns) const {
-    if (matrix == Tensor::kProjection) return row < p_.output ? given + row * columns : nullptr;
-    const auto position = static_cast<int>(row / units_);
-    const int gate = matrix == Tensor::kInput ? input_gate(p_.cell, position) : position;
-    return row % units_ < p_.hidden ? given + (gate * p_.hidden + row % units_) * columns : nullptr;
+  [[nodiscard]] Real* packed(const Run& run, Form form, int direction, Tensor matrix) const {
+    return run
+        .scratch[shared_[run.pass].matrices[static_cast<int>(form)][direction][static_cast<int>(matrix)]];
   }
 
   [[nodiscard]] Panels<Real> panels(const Run& run, Form form, int64_t layer, int direction,
                                     Tensor matrix) const {
-    const rnn::Extent extent = our_extent(layer, matrix);
-    Real* data =
-        run.scratch[scratch_[run.pass].matrices[static_cast<int>(form)][direction][static_cast<int>(matrix)]];
-    return form == Form::kApply ? Panels<Real>{data, extent.columns, extent.rows}
-                                : Panels<Real>{data, extent.rows, extent.columns};
+    const WeightMatrix<T> ours(p_, layer, matrix);
+    Real* data = packed(run, form, direction, matrix);
+    return form == Form::kApply ? ours.applied(data) : ours.transposed(data);
   }
 
-  [[nodiscard]] Rows<Real> left_block(const Run& run) const {
-    return {run.scratch[scratch_[run.pass].left_block], pitch_};
+  [[nodiscard]] Scratch scratch_of(const Run& run, Task task) const {
+    return task.scratch(run.scratch[shared_[run.pass].tasks], own_.layout);
   }
-  [[nodiscard]] Rows<Real> result_block(const Run& run) const {
-    return {run.scratch[scratch_[run.pass].result_block], pitch_};
+  [[nodiscard]] Rows<Real> left_block(const Run& run, Task task) const {
+    return {scratch_of(run, task)[own_.left_block], pitch_};
   }
-
-  [[nodiscard]] SweepMemory<Real> sweep_memory(const Run& run, Form form, int direction) const {
-    const PassScratch& scratch = scratch_[run.pass];
-    return {.shape = p_.cell_shape(),
-            .block_rows = block_rows_,
-            .recurrent = panels(run, form, 0, direction, Tensor::kRecurrent),
-            .projection = panels(run, form, 0, direction, Tensor::kProjection),
-            .biases = run.scratch[scratch.biases[direction]],
-            .h = {run.scratch[scratch.h], units_},
-            .c = {run.scratch[scratch.c], units_},
-            .slots = result_block(run),
-            .unprojected = {run.scratch[scratch.unprojected], units_},
-            .projected = {run.scratch[scratch.projected], units_}};
+  [[nodiscard]] Rows<Real> result_block(const Run& run, Task task) const {
+    return {scratch_of(run, task)[own_.result_block], pitch_};
   }
 
-  template <class Sweep>
-  Status run_sweeps(const Run& run, Form form, std::span<const Sweep> sweeps) const {
-    for (int d = 0; d < p_.directions; ++d) {
-      with_cell(p_.cell, [&]<CellKind kKind>() {
-        Sweeps<T, kKind>(sweep_memory(run, form, d)).run(sweeps[d], run.batch);
-      });
-    }
-    return {};
+  [[nodiscard]] ChunkProducts<T> products(const Run& run, Task task) const {
+    return {block_rows_, left_block(run, task), result_block(run, task), task};
   }
 
-  // Some rows of a matrix in Wide<T>: where they lie, or else in the left block.
-  [[nodiscard]] Strided<Real> widened(const Run& run, rnn::ConstMatrix matrix, int64_t first, int64_t rows,
-                                      int64_t width) const {
-    if constexpr (std::is_same_v<T, Real>) {
-      return {rnn::as<Real>(matrix.at(first)), matrix.pitch / static_cast<int64_t>(sizeof(Real))};
-    } else {
-      for (int64_t i = 0; i < rows; ++i)
-        convert_row(rnn::as<T>(matrix.at(first + i)), width, left_block(run)[i], width);
-      return left_block(run).strided();
-    }
+  // Given enough rows of the batch, a task takes the same ones in products as in sweeps, so that they stay in
+  // its cache.
+  static bool keeps_rows(const Run& run, Task task) {
+    return task.count > 1 && run.batch >= 2 * kTallestTile * task.count;
   }
 
   Status multiply_rows(const Run& run, rnn::ConstMatrix left, const Panels<Real>& right, rnn::Matrix result,
                        bool accumulates) const {
-    const Rows<Real> sums = result_block(run);
-    for (int64_t first = 0; first < left.rows; first += block_rows_) {
-      const int64_t rows = std::min(block_rows_, left.rows - first);
-      multiply(rows, widened(run, left, first, rows, right.k), right, sums, false);
-      for (int64_t i = 0; i < rows; ++i)
-        store_row(sums[i], rnn::as<T>(result.at(first + i)), right.n, accumulates);
-    }
-    return {};
+    return divide(work_of_product(left.rows, right.k * right.n), most_tasks_, [&](Task task) {
+      const ChunkProducts<T> ours = products(run, task);
+      if (!keeps_rows(run, task))
+        return ours.multiply_rows(left, right, result, accumulates, ours.share_of(left.rows, right.n));
+      for (Range rows = task.share_of(run.batch); rows.first < left.rows; rows.first += run.batch)
+        ours.multiply_rows(left, right, result, accumulates, {rows, {0, right.n}});
+    });
   }
 
-  // Null `from` is zeros, and null `to` is skipped.
-  static void store_row(const Real* from, T* to, int64_t width, bool accumulates) {
-    if (to == nullptr) return;
-    if (!accumulates) return convert_row(from, width, to, width);
-    if (from != nullptr) add_row(from, width, to);
+  [[nodiscard]] HWY_NOINLINE SweepMemory<T> sweep_memory(const Run& run, Form form, int direction,
+                                                         Task task) const {
+    const Scratch scratch = scratch_of(run, task);
+    return {{p_.cell_shape(), {scratch[own_.h], units_}, {scratch[own_.c], units_}},
+            row_cells<T>(p_.cell),
+            p_.slot_columns(),
+            panels(run, form, 0, direction, Tensor::kRecurrent),
+            panels(run, form, 0, direction, Tensor::kProjection),
+            run.scratch[shared_[run.pass].biases[direction]],
+            result_block(run, task),
+            {scratch[own_.unprojected], units_},
+            {scratch[own_.projected], units_},
+            WeightMatrix<T>(p_, 0, Tensor::kRecurrent),
+            is_brief(run.pass) ? static_cast<const T*>(run.weights[direction].recurrent) : nullptr};
   }
 
-  // Calls `body(the caller's part of a bias, its slot)` for each part that there is.
-  template <class Pointers, class Body>
-  void for_each_bias(const Pointers& pointers, Body body) const {
-    using Element = std::conditional_t<std::is_same_v<Pointers, caulk_rnn_weights>, const T, T>;
-    for (int slot = 0; slot < slot_count(p_.cell); ++slot) {
-      for (const auto& [bias, gate] : {std::pair(pointers.input_bias, input_gate(p_.cell, slot)),
-                                       std::pair(pointers.recurrent_bias, recurrent_gate(p_.cell, slot))}) {
-        if (bias != nullptr && gate != kNoGate) body(static_cast<Element*>(bias) + gate * p_.hidden, slot);
+  // Tasks that keep no rows divide those of all directions, laid end to end.
+  template <class Sweep>
+  Status run_sweeps(const Run& run, Form form, std::span<const Sweep> sweeps) const {
+    const int64_t all_rows = p_.directions * run.batch;
+    return divide(work_of_steps(checked_product(sweeps[0].time.steps, all_rows)), all_rows, [&](Task task) {
+      for (int d = 0; d < p_.directions; ++d) {
+        const Range share = keeps_rows(run, task)
+                                ? task.share_of(run.batch)
+                                : task.share_of(all_rows).within({d * run.batch, run.batch});
+        share.for_each_part(even_part(share.count, block_rows_),
+                            [&](Range rows) { sweep_block(run, form, d, task, sweeps[d], rows); });
       }
-    }
+    });
   }
 
-  void merge_biases(const caulk_rnn_weights& weights, Real* merged) const {
-    std::fill_n(merged, p_.slot_columns(), 0);
-    for_each_bias(weights,
-                  [&](const T* part, int slot) { add_row(part, p_.hidden, merged + slot * units_); });
-  }
-
-  void store_bias_gradients(const Run& run, const Real* slot_sums,
-                            const caulk_rnn_weight_gradients& gradients, bool accumulates) const {
-    Real* total = left_block(run).data;
-    std::fill_n(total, p_.slot_columns(), 0);
-    for (int64_t row = 0; slot_sums != nullptr && row < run.batch; ++row) {
-      add_row(slot_sums + row * p_.slot_columns(), p_.slot_columns(), total);
-    }
-    for_each_bias(gradients,
-                  [&](T* part, int slot) { store_row(total + slot * units_, part, p_.hidden, accumulates); });
+  template <class Sweep>
+  void sweep_block(const Run& run, Form form, int direction, Task task, const Sweep& sweep,
+                   Range rows) const {
+    const SweepMemory<T> memory = sweep_memory(run, form, direction, task);
+    if (!uses_triangles(run, form, Tensor::kRecurrent)) return BlockSweeps<T>(memory, rows).run(sweep);
+    LoneRowSweeps<T>(memory, triangles(form, memory.recurrent.data), left_block(run, task).data).run(sweep);
   }
 
   const rnn::Problem p_;
+  const Threads& threads_;
   const int64_t units_, block_rows_, pitch_;
-  rnn::PerPass<PassScratch> scratch_;
+  const TaskScratch own_;
+  const int64_t most_tasks_;
+  const rnn::PerPass<PassScratch> shared_;
 };
 
-inline std::unique_ptr<rnn::Kernels> make_rnn_kernels(const rnn::Problem& problem) {
+inline std::unique_ptr<rnn::Kernels> make_rnn_kernels(const rnn::Problem& problem, const Threads& threads) {
   return with_type(problem.dtype, [&]<class T>() -> std::unique_ptr<rnn::Kernels> {
-    return std::make_unique<RnnKernels<T>>(problem);
+    return std::make_unique<RnnKernels<T>>(problem, threads);
   });
 }
 
