@@ -107,7 +107,15 @@ class CholeskyKernels final : public cholesky::Kernels {
     for (int64_t first = matrices.first; first < matrices.end(); first += kAtOnce) {
       const int64_t count = std::min(kAtOnce, matrices.end() - first);
       if (job.factors) factorer.run(job.factoring, first, count);
-      for (int64_t i = 0; i < count && job.solving.right_sides > 0; ++i) solver.run(first + i);
+      if (job.solving.right_sides == 0) continue;
+      if constexpr (kAtOnce > 1) {
+        // Too few to fill the lanes of a Solver.
+        if (job.solving.right_sides < kAtOnce) {
+          factorer.solve(job, first, count, scratch[solving_]);
+          continue;
+        }
+      }
+      for (int64_t i = 0; i < count; ++i) solver.run(first + i);
     }
   }
 

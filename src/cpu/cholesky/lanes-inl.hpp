@@ -34,8 +34,7 @@ class LaneFactorer {
 
   HWY_FLATTEN void run(const cholesky::Factoring& f, int64_t first, int64_t count) const {
     const Batch<const T> a(f.a, first, count);
-    const Interleaved rows{memory_, pitch_for(n_) * kWidth, kWidth};
-    const Interleaved ours = a.first.is_column_major() ? rows.transposed() : rows;
+    const Interleaved ours = oriented_as(f.a);
     read(a, a.first, ours, false);
     if (f.symmetrizes) read(a, a.first.transposed(), ours, true);
 
@@ -45,6 +44,25 @@ class LaneFactorer {
 
     if (f.reports()) report(f, first, count, ours);
     write(Batch<T>(f.factor, first, count), ours, f.zeroes_upper);
+  }
+
+  // One right-hand side at a time, with the factors that `run` has just left if the job made them. `x` has
+  // room for n vectors.
+  HWY_NOINLINE HWY_FLATTEN void solve(const cholesky::Job& job, int64_t first, int64_t count, T* x) const {
+    const cholesky::Solving& s = job.solving;
+    const Interleaved ours = oriented_as(job.factors ? job.factoring.a : s.factor);
+    if (!job.factors) {
+      const Batch<const T> factors(s.factor, first, count);
+      read(factors, factors.first, ours, false);
+    }
+    const Batch<const T> sides(s.b, first, count);
+    const Batch<T> solutions(s.x, first, count);
+    for (int64_t side = 0; side < s.right_sides; ++side) {
+      read_span(sides, {side * s.b.column_stride, s.b.row_stride, x, kWidth, n_}, false);
+      for (int i = 0; i < n_; ++i) eliminate(ours, x, i, i + 1, n_);
+      for (int i = n_ - 1; i >= 0; --i) eliminate(ours.transposed(), x, i, 0, i);
+      write_span(solutions, {side * s.x.column_stride, s.x.row_stride, x, kWidth, n_});
+    }
   }
 
  private:
@@ -103,24 +121,48 @@ class LaneFactorer {
     return {line * view.row_stride, view.column_stride, &ours(line, 0), ours.column_stride, line + 1};
   }
 
+  // Ours, in the orientation of the caller's.
+  [[nodiscard]] Interleaved oriented_as(const caulk_const_matrices& given) const {
+    const Interleaved rows{memory_, pitch_for(n_) * kWidth, kWidth};
+    return given.row_stride < given.column_stride ? rows.transposed() : rows;
+  }
+
+  static HWY_INLINE void read_span(const Batch<const T>& batch, const Span& span, bool is_adjoint) {
+    for (int64_t done = 0; done < span.count; done += kWidth) {
+      Vector<T> block[kWidth];
+      CAULK_UNROLL_ON_CPU
+      for (int lane = 0; lane < kWidth; ++lane) {
+        block[lane] = R::gather(batch.at_and_prefetch_next(lane, span.offset + done * span.stride),
+                                span.stride, span.count - done);
+      }
+      R::transpose(block);
+      CAULK_UNROLL_ON_CPU
+      for (int i = 0; i < kWidth; ++i) {
+        if (done + i < span.count)
+          merge_input(block[i], is_adjoint, span.ours + (done + i) * span.our_stride);
+      }
+    }
+  }
+
   HWY_NOINLINE HWY_FLATTEN void read(const Batch<const T>& batch, cholesky::MatrixView<const T> view,
                                      Interleaved ours, bool is_adjoint) const {
     const bool is_whole = is_one_span(view, ours);
-    for (int64_t line = 0; line < (is_whole ? 1 : n_); ++line) {
-      const Span span = span_of(view, ours, is_whole, line);
-      for (int64_t done = 0; done < span.count; done += kWidth) {
-        Vector<T> block[kWidth];
-        CAULK_UNROLL_ON_CPU
-        for (int lane = 0; lane < kWidth; ++lane) {
-          block[lane] = R::gather(batch.at_and_prefetch_next(lane, span.offset + done * span.stride),
-                                  span.stride, span.count - done);
-        }
-        R::transpose(block);
-        CAULK_UNROLL_ON_CPU
-        for (int i = 0; i < kWidth; ++i) {
-          if (done + i < span.count)
-            merge_input(block[i], is_adjoint, span.ours + (done + i) * span.our_stride);
-        }
+    for (int64_t line = 0; line < (is_whole ? 1 : n_); ++line)
+      read_span(batch, span_of(view, ours, is_whole, line), is_adjoint);
+  }
+
+  static HWY_INLINE void write_span(const Batch<T>& batch, const Span& span) {
+    for (int64_t done = 0; done < span.count; done += kWidth) {
+      Vector<T> block[kWidth];
+      CAULK_UNROLL_ON_CPU
+      for (int i = 0; i < kWidth; ++i)
+        block[i] = load(span.ours + std::min(done + i, span.count - 1) * span.our_stride);
+      R::transpose(block);
+      CAULK_UNROLL_ON_CPU
+      for (int lane = 0; lane < kWidth; ++lane) {
+        if (lane < batch.count)
+          R::scatter(block[lane], batch.at_and_prefetch_next(lane, span.offset + done * span.stride),
+                     span.stride, span.count - done);
       }
     }
   }
@@ -130,25 +172,19 @@ class LaneFactorer {
     for (int64_t row = 0; row < n_ && is_whole; ++row) {
       for (int64_t column = row + 1; column < n_; ++column) store(R::splat(0), &ours(row, column));
     }
-    for (int64_t line = 0; line < (is_whole ? 1 : n_); ++line) {
-      const Span span = span_of(batch.first, ours, is_whole, line);
-      for (int64_t done = 0; done < span.count; done += kWidth) {
-        Vector<T> block[kWidth];
-        CAULK_UNROLL_ON_CPU
-        for (int i = 0; i < kWidth; ++i)
-          block[i] = load(span.ours + std::min(done + i, span.count - 1) * span.our_stride);
-        R::transpose(block);
-        CAULK_UNROLL_ON_CPU
-        for (int lane = 0; lane < kWidth; ++lane) {
-          if (lane < batch.count)
-            R::scatter(block[lane], batch.at_and_prefetch_next(lane, span.offset + done * span.stride),
-                       span.stride, span.count - done);
-        }
-      }
-    }
+    for (int64_t line = 0; line < (is_whole ? 1 : n_); ++line)
+      write_span(batch, span_of(batch.first, ours, is_whole, line));
     for (int64_t lane = 0; lane < batch.count && zeroes_upper && !is_whole; ++lane) {
       zero_upper<T>({batch.data[lane], batch.first.row_stride, batch.first.column_stride}, n_);
     }
+  }
+
+  // Finishes unknown i, and takes it out of the equations from `first` to `end`.
+  static HWY_INLINE void eliminate(Interleaved matrix, T* x, int i, int first, int end) {
+    const Vector<T> known = load(x + i * kWidth) * (R::splat(1) / load(&matrix(i, i)));
+    store(known, x + i * kWidth);
+    for (int k = first; k < end; ++k)
+      store(hn::NegMulAdd(load(&matrix(k, i)), known, load(x + k * kWidth)), x + k * kWidth);
   }
 
   // The entries of kCount rows in a column, less their products with that column's own row.
