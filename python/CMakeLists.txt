@@ -3,8 +3,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS native/linalg.cpp native/module.cpp native/plans.cpp native/rnn.cpp)
-target_link_libraries(_core PRIVATE caulk::caulk)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS
+  native/linalg.cpp native/module.cpp native/plans.cpp native/rnn.cpp native/torch_threads.cpp)
+target_link_libraries(_core PRIVATE caulk::caulk ${CMAKE_DL_LIBS})
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
 
 # Only jaxlib's headers are used. The handlers work with its release and later ones.
@@ -12,7 +13,7 @@ execute_process(
   COMMAND ${Python_EXECUTABLE} -c "import importlib.util as u; print(u.find_spec('jaxlib').submodule_search_locations[0])"
   OUTPUT_VARIABLE jaxlib_folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 if(EXISTS "${jaxlib_folder}/include/xla/ffi/api/ffi.h")
-  target_sources(_core PRIVATE native/xla_handlers.cpp)
+  target_sources(_core PRIVATE native/xla_handlers.cpp native/xla_threads.cpp)
   target_include_directories(_core SYSTEM PRIVATE ${jaxlib_folder}/include)
   target_compile_definitions(_core PRIVATE CAULK_WITH_XLA=1)
 else()

@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from . import _core
-from ._plans import CPU, Site
+from ._plans import CPU, Site, threads_from_environment
 from ._shapes import Shape
 
 Array: TypeAlias = Any  # of NumPy or of CuPy
+
+_HOST = CPU._replace(threads=threads_from_environment("OMP_NUM_THREADS"))
 
 
 class PlainLibrary:
@@ -20,7 +22,7 @@ class PlainLibrary:
         if array.size == 0:
             return 0, (0,) * array.ndim
         # The work goes on CuPy's own stream, so the exchange needs no waiting.
-        return _core.address_and_strides(array if self.site == CPU else array.__dlpack__(stream=-1))
+        return _core.address_and_strides(array if self.site == _HOST else array.__dlpack__(stream=-1))
 
     def dense(self, array: Array, shape: Shape) -> Array:
         return self.module.ascontiguousarray(self.module.broadcast_to(array, shape))
@@ -77,7 +79,7 @@ def library_of(arrays: Mapping[str, Array], optional: Collection[str] = ()) -> I
     if cupy is None or device is None:
         import numpy
 
-        yield PlainLibrary(numpy, CPU, 0)
+        yield PlainLibrary(numpy, _HOST, 0)
     else:
         with cupy.cuda.Device(device):
             yield PlainLibrary(cupy, Site(_core.BACKEND_CUDA, device), cupy.cuda.get_current_stream().ptr)

@@ -3,8 +3,9 @@
 native/plans.cpp reads the fields by name, from here or from an XLA call's attributes.
 """
 
+import os
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from . import _core
 
@@ -24,9 +25,18 @@ REAL_PART = {"float32": "float32", "float64": "float64", "complex64": "float32",
 class Site(NamedTuple):
     backend: int
     device: int
+    threads: int = 1
+    thread_owner: Literal["caulk", "torch", "xla"] = "caulk"
 
 
 CPU = Site(_core.BACKEND_CPU, 0)
+
+
+def threads_from_environment(*names: str) -> int:
+    """The first of these variables that holds a count, or else the processors that this process may use."""
+    counts = (os.environ.get(name, "").partition(",")[0].strip() for name in names)
+    given = next((int(count) for count in counts if count.isdecimal() and int(count) > 0), None)
+    return min(given or len(os.sched_getaffinity(0)), _core.MAX_THREADS)
 
 
 class RnnProblem(NamedTuple):

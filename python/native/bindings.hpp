@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "plans.hpp"
+#include "threads.hpp"
 
 namespace caulk::python {
 
@@ -39,6 +40,23 @@ class DictFields final : public Fields {
  private:
   nb::dict fields_;
 };
+
+inline Threads threads_of(const std::string& owner, std::int64_t count) {
+#if CAULK_WITH_XLA
+  if (owner == "xla") return xla_threads(count);
+#endif
+  return owner == "torch" ? torch_threads(count) : Threads{count};
+}
+
+// A plan's Python class, which is made from a site's fields and then a description's.
+template <class Holder>
+nb::class_<Holder> plan_class(nb::module_& module, const char* name) {
+  const auto init = [](Holder* self, caulk_backend backend, int device, std::int64_t threads,
+                       const std::string& owner, const nb::dict& fields) {
+    new (self) Holder({backend, device, threads_of(owner, threads)}, DictFields(fields));
+  };
+  return nb::class_<Holder>(module, name).def("__init__", init);
+}
 
 void bind_rnn(nb::module_& module);
 void bind_linalg(nb::module_& module);

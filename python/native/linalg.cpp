@@ -17,8 +17,7 @@ View matrices(const Matrices& m) {
 struct Cholesky {
   std::shared_ptr<const CholeskyPlan> plan;
 
-  Cholesky(caulk_backend backend, int device, const nb::dict& fields)
-      : plan(cholesky_plan({backend, device}, DictFields(fields))) {}
+  Cholesky(const Site& site, const Fields& fields) : plan(cholesky_plan(site, fields)) {}
 
   void factor(Address stream, std::int64_t batch, Matrices a, Matrices lower, Address statuses,
               Sized workspace, bool symmetrize, Address jitters, Address log_determinants,
@@ -56,8 +55,7 @@ struct Cholesky {
 struct Gemm {
   std::shared_ptr<const GemmPlan> plan;
 
-  Gemm(caulk_backend backend, int device, const nb::dict& fields)
-      : plan(gemm_plan({backend, device}, DictFields(fields))) {}
+  Gemm(const Site& site, const Fields& fields) : plan(gemm_plan(site, fields)) {}
 
   void run(Address stream, double alpha, double beta, Address a, Address b, Address c, Address d,
            Address bias, Sized workspace) const {
@@ -76,8 +74,7 @@ struct Gemm {
 
 template <class Holder>
 nb::class_<Holder> bind_plan(nb::module_& module, const char* name) {
-  return nb::class_<Holder>(module, name)
-      .def(nb::init<caulk_backend, int, nb::dict>())
+  return plan_class<Holder>(module, name)
       .def_prop_ro("variant", [](const Holder& holder) { return holder.plan->info().variant; })
       .def_prop_ro("workspace_bytes",
                    [](const Holder& holder) { return holder.plan->info().workspace_bytes; });

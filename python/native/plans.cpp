@@ -20,16 +20,24 @@ T& immortal() {
   return *object;
 }
 
+auto key_of(const Site& site) {
+  return std::tuple(site.backend, site.device, site.threads.count,
+                    reinterpret_cast<std::uintptr_t>(site.threads.parallel_for));
+}
+using SiteKey = decltype(key_of({}));
+
 class Contexts {
  public:
   const Context& at(Site site) {
     const std::scoped_lock lock(mutex_);
-    return contexts_.try_emplace({site.backend, site.device}, site.backend, site.device).first->second;
+    if (site.backend == CAULK_BACKEND_CPU)
+      return contexts_.try_emplace(key_of(site), site.threads).first->second;
+    return contexts_.try_emplace(key_of(site), site.backend, site.device).first->second;
   }
 
  private:
   std::mutex mutex_;
-  std::map<std::pair<caulk_backend, int>, Context> contexts_;
+  std::map<SiteKey, Context> contexts_;
 };
 
 template <class Plan, class Desc>
@@ -39,7 +47,7 @@ class PlanCache {
  public:
   // An empty `variant` leaves the choice to the library.
   std::shared_ptr<const Plan> find(Site site, Desc desc, const std::string& variant) {
-    const Key key{site.backend, site.device, std::bit_cast<std::array<char, sizeof(Desc)>>(desc), variant};
+    const Key key{key_of(site), std::bit_cast<std::array<char, sizeof(Desc)>>(desc), variant};
     std::unique_lock lock(mutex_);
     auto found = entries_.find(key);
     if (found == entries_.end()) {
@@ -60,7 +68,7 @@ class PlanCache {
  private:
   static constexpr std::size_t kCapacity = 256;
 
-  using Key = std::tuple<caulk_backend, int, std::array<char, sizeof(Desc)>, std::string>;
+  using Key = std::tuple<SiteKey, std::array<char, sizeof(Desc)>, std::string>;
   struct Entry {
     std::shared_ptr<const Plan> plan;
     std::uint64_t last_use = 0;

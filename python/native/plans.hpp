@@ -13,6 +13,7 @@ namespace caulk::python {
 struct Site {
   caulk_backend backend;
   int device;
+  Threads threads{};  // on the CPU
 };
 
 class Fields {
@@ -28,7 +29,7 @@ class Fields {
 
 caulk_rnn_desc rnn_desc(const Fields& fields);
 
-// Each keeps the plans most recently asked for, and one context for each device. Safe from any thread.
+// Each keeps the plans most recently asked for, and one context for each site. Safe from any thread.
 std::shared_ptr<const RnnPlan> rnn_plan(Site site, const Fields& fields);
 std::shared_ptr<const GemmPlan> gemm_plan(Site site, const Fields& fields);
 std::shared_ptr<const CholeskyPlan> cholesky_plan(Site site, const Fields& fields);

@@ -45,8 +45,7 @@ Args completed(Args args, const Call& call) {
 
 class Rnn {
  public:
-  Rnn(caulk_backend backend, int device, const nb::dict& fields)
-      : desc_(rnn_desc(DictFields(fields))), plan_(rnn_plan({backend, device}, DictFields(fields))) {}
+  Rnn(const Site& site, const Fields& fields) : desc_(rnn_desc(fields)), plan_(rnn_plan(site, fields)) {}
 
   [[nodiscard]] const caulk_rnn_plan_info& info() const { return plan_->info(); }
 
@@ -96,8 +95,7 @@ class Rnn {
 
 void bind_rnn(nb::module_& module) {
   const nb::call_guard<nb::gil_scoped_release> without_gil;
-  nb::class_<Rnn>(module, "RnnPlan")
-      .def(nb::init<caulk_backend, int, nb::dict>())
+  plan_class<Rnn>(module, "RnnPlan")
       .def_prop_ro("forward_workspace_bytes",
                    [](const Rnn& rnn) { return rnn.info().forward_workspace_bytes; })
       .def_prop_ro("backward_workspace_bytes",

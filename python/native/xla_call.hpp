@@ -12,6 +12,7 @@
 #include <string_view>
 
 #include "plans.hpp"
+#include "threads.hpp"
 #include "xla/ffi/api/ffi.h"
 
 namespace caulk::python {
@@ -92,12 +93,19 @@ template <XlaFunction kFunction>
 XLA_FFI_Error* cpu_handler(XLA_FFI_CallFrame* frame) {
   static const auto* const handler =
       ffi::Ffi::Bind()
+          .Ctx<ffi::ThreadPool>()
           .RemainingArgs()
           .RemainingRets()
           .Attrs()
-          .To([](ffi::RemainingArgs operands, ffi::RemainingRets results, ffi::Dictionary attributes) {
-            return reporting_errors(kFunction,
-                                    {{CAULK_BACKEND_CPU, 0}, nullptr, operands, results, attributes});
+          .To([](ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRets results,
+                 ffi::Dictionary attributes) {
+            const ffi::ErrorOr<std::int64_t> count = attributes.get<std::int64_t>("threads");
+            if (count.has_error()) return count.error();
+            const Site site{CAULK_BACKEND_CPU, 0, xla_threads(*count)};
+            lend_to_this_thread(&pool);
+            ffi::Error outcome = reporting_errors(kFunction, {site, nullptr, operands, results, attributes});
+            lend_to_this_thread(nullptr);
+            return outcome;
           })
           .release();
   return handler->Call(frame);

@@ -12,13 +12,16 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from .. import _core
-from .._plans import CPU, Site
+from .._plans import Site, threads_from_environment
 from ._signature import Arrays, Signature, absent, is_absent, partitioned, result_shapes, result_types
 
 Dims: TypeAlias = Sequence[int | None]
 
 # For a GPU that is not at hand to say what it needs: planning there meets the cap.
 BLIND_WORKSPACE_BYTES = 64 << 20
+
+# XLA does not tell the size of its pool until a call runs, so this reads what it reads.
+_CPU = Site(_core.BACKEND_CPU, 0, threads_from_environment("PJRT_NPROC", "NPROC"), "xla")
 
 
 class Operation(ABC):
@@ -62,7 +65,7 @@ def result_types_of(*operands: Any, operation: Operation) -> list[Any]:
 def site_of(platform: str) -> Site | None:
     """A device to plan on. Planning here also makes the vendor's handle before anything runs."""
     if platform == "cpu":
-        return CPU
+        return _CPU
     try:
         device = jax.local_devices(backend=platform)[0]
     except RuntimeError:
@@ -73,6 +76,8 @@ def site_of(platform: str) -> Site | None:
 def _call(operation: Operation, platform: str, *operands: Any) -> list[Any]:
     """On one device, with the workspace as one more result."""
     fields, workspace_bytes = operation.plan(operands, site_of(platform))
+    if platform == "cpu":
+        fields = {**fields, "threads": _CPU.threads}
     shapes = [
         *result_shapes(operation.signature(operands), operands),
         jax.ShapeDtypeStruct((workspace_bytes,), np.uint8),

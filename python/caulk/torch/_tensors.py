@@ -1,22 +1,28 @@
 """What kernels need to know of tensors, and PyTorch as an array library."""
 
 from collections.abc import Collection, Sequence
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import _core
-from .._plans import CHOLESKY_TYPES, CPU, REAL_TYPES, Site
+from .._plans import CHOLESKY_TYPES, REAL_TYPES, Site
 from .._shapes import Shape
 
 TYPE_NAMES: dict[torch.dtype, str] = {getattr(torch, name): name for name in (*REAL_TYPES, *CHOLESKY_TYPES)}
 _AUTOCAST_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
+@cache
+def _cpu_site(threads: int) -> Site:
+    return Site(_core.BACKEND_CPU, 0, min(threads, _core.MAX_THREADS), "torch")
+
+
 def site_and_stream(tensor: Tensor) -> tuple[Site, int]:
     if not tensor.is_cuda:
-        return CPU, 0
+        return _cpu_site(torch.get_num_threads()), 0
     index = tensor.get_device()
     return Site(_core.BACKEND_CUDA, index), torch._C._cuda_getCurrentRawStream(index)
 
