@@ -65,15 +65,14 @@ class RnnKernels final : public rnn::Kernels {
         [&](Task task) { copy_rows<T>(copy, task.share_of(copy.batch), left_block(run, task).data); });
   }
 
-  Status load_weights(const Run& run, int64_t layer,
-                      std::span<const caulk_rnn_weights> weights) const override {
+  Status load_weights(const Run& run, int64_t layer) const override {
     return divide(is_brief(run.pass) ? 0 : kWorkOfMove * layer_elements(), most_tasks_, [&](Task task) {
       for (int d = 0; d < p_.directions; ++d) {
         for (const Tensor matrix : rnn::kMatrices) {
-          if (const void* given = member(weights[d], matrix))
+          if (const void* given = member(run.weights[d], matrix))
             pack(run, layer, d, matrix, static_cast<const T*>(given), task);
         }
-        if (task.index == 0) merge_biases<T>(p_, weights[d], run.scratch[shared_[run.pass].biases[d]]);
+        if (task.index == 0) merge_biases<T>(p_, run.weights[d], run.scratch[shared_[run.pass].biases[d]]);
       }
     });
   }

@@ -49,7 +49,7 @@ class Frame {
   // `weights` has an entry for each layer and direction.
   Status load_layer(const caulk_rnn_weights* weights, int64_t layer) {
     run.weights = of_layer(weights, layer);
-    return kernels.load_weights(run, layer, run.weights);
+    return kernels.load_weights(run, layer);
   }
 
   [[nodiscard]] bool has_rows() const { return steps_ > 0 && run.batch > 0; }

@@ -61,9 +61,8 @@ class Kernels {
 
   virtual Status copy(const Run& run, const RowCopy& copy) const = 0;
 
-  // Packs a layer's weights, one entry a direction, into scratch for the functions below.
-  virtual Status load_weights(const Run& run, int64_t layer,
-                              std::span<const caulk_rnn_weights> weights) const = 0;
+  // Packs `run.weights`, which are this layer's, into scratch for the functions below.
+  virtual Status load_weights(const Run& run, int64_t layer) const = 0;
 
   // gates = x W_input', or x in every gate where the layer skips its input.
   virtual Status project_input(const Run& run, int64_t layer, int direction, ConstMatrix x,

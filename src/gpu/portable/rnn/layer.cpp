@@ -231,18 +231,18 @@ MatrixMove LayerKernels::move_of(int64_t layer, Tensor matrix, const void* from,
           .padded_columns = ours.columns};
 }
 
-Status LayerKernels::load_weights(const Run& run, int64_t layer,
-                                  std::span<const caulk_rnn_weights> weights) const {
+Status LayerKernels::load_weights(const Run& run, int64_t layer) const {
   const PassScratch& scratch = scratch_[run.pass];
   WeightPacking packing{problem_.cell, problem_.hidden, gate_layout()};
   for (int d = 0; d < problem_.directions; ++d) {
     for (const Tensor matrix : rnn::kMatrices) {
-      if (member(weights[d], matrix) == nullptr || !packs(run.pass, layer, matrix)) continue;
+      if (member(run.weights[d], matrix) == nullptr || !packs(run.pass, layer, matrix)) continue;
       packing.matrices[packing.matrix_count++] =
-          move_of(layer, matrix, member(weights[d], matrix),
+          move_of(layer, matrix, member(run.weights[d], matrix),
                   run.scratch[scratch.matrices[d][static_cast<std::size_t>(matrix)]]);
     }
-    packing.biases[d] = {weights[d].input_bias, weights[d].recurrent_bias, run.scratch[scratch.biases[d]]};
+    packing.biases[d] = {run.weights[d].input_bias, run.weights[d].recurrent_bias,
+                         run.scratch[scratch.biases[d]]};
   }
   const Grid grid = device_.grid_for(weight_kernels_.pack, most_items(packing, problem_.slot_columns()),
                                      packing.matrix_count + problem_.directions);

@@ -18,8 +18,7 @@ class LayerKernels : public rnn::Kernels {
   [[nodiscard]] rnn::ChunkPreference chunk_preference() const final;
 
   Status copy(const rnn::Run& run, const rnn::RowCopy& copy) const final;
-  Status load_weights(const rnn::Run& run, int64_t layer,
-                      std::span<const caulk_rnn_weights> weights) const override;
+  Status load_weights(const rnn::Run& run, int64_t layer) const override;
   Status project_input(const rnn::Run& run, int64_t layer, int direction, rnn::ConstMatrix x,
                        rnn::Matrix gates) const final;
   [[nodiscard]] bool sweeps_take_x() const final { return needs_.order == GateOrder::kBySlot; }

@@ -30,9 +30,8 @@ class GridSweeps final : public LayerKernels {
     return prepare_layers();
   }
 
-  Status load_weights(const Run& run, int64_t layer,
-                      std::span<const caulk_rnn_weights> weights) const override {
-    CAULK_TRY(LayerKernels::load_weights(run, layer, weights));
+  Status load_weights(const Run& run, int64_t layer) const override {
+    CAULK_TRY(LayerKernels::load_weights(run, layer));
     const PassPlan& plan = passes_[run.pass];
     const Slices slices = slices_of(plan.crew, run.batch);
     FragmentPacking packing{
@@ -42,7 +41,7 @@ class GridSweeps final : public LayerKernels {
         .exchange = run.scratch[plan.exchange],
         .exchange_bytes = std::min(slices.crews, slices.jobs()) * slices.tiles() * plan.crew.tile_bytes()};
     for (int d = 0; d < problem().directions; ++d) {
-      packing.from[d] = weights[d].recurrent;
+      packing.from[d] = run.weights[d].recurrent;
       packing.to[d] = run.scratch[plan.fragments[d]];
     }
     return launch(pack_, device().grid_for(pack_, plan.crew.fragment_bytes() / 32, problem().directions),

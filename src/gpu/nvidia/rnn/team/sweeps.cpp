@@ -78,15 +78,14 @@ class TeamSweeps final : public LayerKernels {
     return prepare_layers();
   }
 
-  Status load_weights(const Run& run, int64_t layer,
-                      std::span<const caulk_rnn_weights> weights) const override {
-    CAULK_TRY(LayerKernels::load_weights(run, layer, weights));
+  Status load_weights(const Run& run, int64_t layer) const override {
+    CAULK_TRY(LayerKernels::load_weights(run, layer));
     FragmentPacking packing{.order = run.pass == Pass::kForward ? forward_.for_batch(run.batch).order
                                                                 : backward_.for_batch(run.batch).order,
                             .cell = problem().cell,
                             .hidden = static_cast<int>(problem().hidden)};
     for (int d = 0; d < problem().directions; ++d) {
-      packing.from[d] = weights[d].recurrent;
+      packing.from[d] = run.weights[d].recurrent;
       packing.to[d] = run.scratch[fragments_[run.pass][d]];
     }
     const Kernel<FragmentPacking> pack = fragment_packing_kernel(packing.order.precision);
