@@ -7,7 +7,7 @@ pytest.importorskip("jax")
 import jax
 import jax.numpy as jnp
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from jax.scipy import linalg
 from jax_support import assert_close, calls, normal, with_gradients
@@ -67,6 +67,7 @@ def test_gemm_and_its_derivatives(shapes, activation, dtype):
 @given(system_shapes(), st.sampled_from(["float32", "float64", "complex128"]), st.booleans())
 def test_factors_solves_and_their_derivatives(shapes, dtype, upper):
     a, b = positive_definite(shapes[0], dtype), normal(1, shapes[1], dtype)
+    assume(b.ndim != a.ndim - 1 or b.shape[-1] != a.shape[-1])  # cho_solve would take b for vectors
     lopsided, jitter = a + normal(2, a.shape, dtype) / 100, abs(normal(3, a.shape[:-2], dtype))
 
     def through(factorise, solve, fused):
