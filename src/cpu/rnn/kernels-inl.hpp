@@ -218,7 +218,8 @@ class RnnKernels final : public rnn::Kernels {
       for (const Form form : {Form::kApply, Form::kTranspose}) {
         for (const Tensor matrix : rnn::kMatrices) {
           shared.matrices[static_cast<int>(form)][d][static_cast<int>(matrix)] =
-              shared.layout.template add<Real>(packs(pass, form, matrix) ? packed_elements(matrix) : 0);
+              shared.layout.template add<Real>(packs(pass, form, matrix) ? p_.most_padded_elements(matrix)
+                                                                         : 0);
         }
       }
       shared.biases[d] = shared.layout.template add<Real>(p_.slot_columns());
@@ -269,12 +270,6 @@ class RnnKernels final : public rnn::Kernels {
   [[nodiscard]] Triangles<Real> triangles(Form form, Real* data) const {
     const WeightMatrix<T> ours(p_, 0, Tensor::kRecurrent);
     return form == Form::kApply ? ours.applied_triangles(data) : ours.transposed_triangles(data);
-  }
-
-  [[nodiscard]] int64_t packed_elements(Tensor matrix) const {
-    const int64_t in_triangles =
-        matrix == Tensor::kRecurrent && !p_.projected ? triangles(Form::kApply, nullptr).elements() : 0;
-    return std::max(p_.most_padded_elements(matrix), in_triangles);
   }
 
   HWY_NOINLINE void pack(const Run& run, int64_t layer, int direction, Tensor matrix, const T* given,

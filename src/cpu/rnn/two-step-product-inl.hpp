@@ -25,8 +25,8 @@ namespace caulk::cpu::HWY_NAMESPACE {
 
 inline constexpr int64_t kGroupUnits = rnn::kPadding;
 
-// The two triangles, each with the diagonal and in the order in which it is read: for each group its panels,
-// and in each of those the group's own block and then the others, from the first to be finished.
+// The blocks of the diagonal, and then the two triangles, each in the order in which it is read: for each
+// group its panels, and in each of those the blocks of the other groups, from the first to be finished.
 template <class Real>
 struct Triangles {
   Real* data;
@@ -38,29 +38,57 @@ struct Triangles {
     const int64_t vectors = width / kLanes<Real>;
     return vectors % 4 == 0 ? 4 * kLanes<Real> : width;
   }
-  [[nodiscard]] int64_t elements() const { return checked_product(groups, groups + 1, depth, width); }
+  [[nodiscard]] int64_t block_elements() const { return depth * width; }
 
+  [[nodiscard]] Real* diagonal(int64_t group) const { return data + group * block_elements(); }
   [[nodiscard]] Real* start(bool descending) const {
-    return descending ? data + groups * (groups + 1) / 2 * depth * width : data;
+    return data + (descending ? groups * (groups + 1) / 2 : groups) * block_elements();
   }
 
-  template <class Body>
-  HWY_INLINE void for_each_operand_group(bool descending, int64_t group, Body body) const {
-    for (int64_t other = descending ? group : 0; other < (descending ? groups : group + 1); ++other)
-      body(other);
-  }
-
-  // Where a block's part of a panel lies. A block on the diagonal is in both triangles.
-  [[nodiscard]] Real* find(bool descending, int64_t group, int64_t operand_group, int64_t column) const {
+  // Where a block's part of a panel lies.
+  [[nodiscard]] Real* find(int64_t group, int64_t operand_group, int64_t column) const {
+    const int64_t in_panel = column % panel_width();
+    const int64_t before = (column - in_panel) * depth;
+    if (operand_group == group) return diagonal(group) + before + in_panel;
+    const bool descending = operand_group > group;
     const auto turn_of = [&](int64_t of) { return descending ? groups - 1 - of : of; };
     const int64_t turn = turn_of(group);
-    const int64_t blocks = turn * (turn + 1) / 2;
-    const int64_t position = operand_group == group ? 0 : 1 + turn_of(operand_group);
-    const int64_t in_panel = column % panel_width();
-    return start(descending) +
-           depth * (blocks * width + (column - in_panel) * (turn + 1) + position * panel_width()) + in_panel;
+    return start(descending) + turn * (turn - 1) / 2 * block_elements() + turn * before +
+           turn_of(operand_group) * depth * panel_width() + in_panel;
   }
 };
+
+// Whether a block that is one vector wide has its terms interleaved, so that each 128 bits hold four terms of
+// one column. One load of the operand then serves four vectors of weights, where a broadcast would serve one.
+template <class Real>
+inline constexpr bool kInterleavesTerms = kLanes<Real> == kGroupUnits;
+
+// Of 32-bit lanes: transposes the square that four vectors have in each 128 bits.
+template <class Real>
+HWY_INLINE void transpose_fours([[maybe_unused]] Vector<Real> (&v)[4]) {
+#if HWY_TARGET != HWY_SCALAR
+  const Tag<Real> tag;
+  for (int round = 0; round < 2; ++round) {
+    const Vector<Real> next[4]{hn::InterleaveLower(tag, v[0], v[2]), hn::InterleaveUpper(tag, v[0], v[2]),
+                               hn::InterleaveLower(tag, v[1], v[3]), hn::InterleaveUpper(tag, v[1], v[3])};
+    for (int i = 0; i < 4; ++i) v[i] = next[i];
+  }
+#endif
+}
+
+// The last step in packing a block.
+template <class Real>
+void interleave_terms(const Triangles<Real>& matrix, Real* block) {
+  if constexpr (kInterleavesTerms<Real>) {
+    if (matrix.width != kLanes<Real>) return;
+    for (int64_t k = 0; k < matrix.depth; k += 4, block += 4 * kLanes<Real>) {
+      Vector<Real> terms[4];
+      for (int i = 0; i < 4; ++i) terms[i] = load(block + i * kLanes<Real>);
+      transpose_fours<Real>(terms);
+      for (int i = 0; i < 4; ++i) store(terms[i], block + i * kLanes<Real>);
+    }
+  }
+}
 
 // Operands and sums lie group after group.
 template <class Real>
@@ -79,7 +107,9 @@ class TwoStepProduct {
     HWY_ALIGN Real sums[4 * kGroupUnits];
     const int64_t first = descends_ ? matrix_.groups - 1 : 0;
     const int64_t way = descends_ ? -1 : 1;
-    Group group{.weights = matrix_.start(descends_),
+    const int64_t to_next_diagonal = way * matrix_.block_elements();
+    Group group{.diagonal = matrix_.diagonal(first),
+                .weights = matrix_.start(descends_),
                 .depth = matrix_.depth,
                 .width = matrix_.width,
                 .operand = operand + first * matrix_.depth,
@@ -87,15 +117,15 @@ class TwoStepProduct {
                 .stride = way * matrix_.depth};
     for (int64_t turn = 0, index = first; turn < matrix_.groups; ++turn, index += way) {
       group.weights = multiply_(group, turn, partial_ + index * matrix_.width, sums);
+      group.diagonal += to_next_diagonal;
       finish(index, sums);
     }
     descends_ = !descends_;
   }
 
  private:
-  static constexpr int kUnrolled = 4;
-
   struct Group {
+    const Real* diagonal;
     const Real* weights;
     int64_t depth, width;
     const Real* operand;  // both of the step's first group
@@ -119,24 +149,26 @@ class TwoStepProduct {
   static const Real* multiply(const Group& group, int64_t turn, Real* partial, Real* results) {
     constexpr int kSums = kVectors < 3 ? 4 : kVectors;
     constexpr int kTermsAtOnce = kSums / kVectors;
+    constexpr int kUnrolled = std::max(4, 2 * kTermsAtOnce);
+    const Real* diagonal = group.diagonal;
     const Real* weights = group.weights;
     for (int64_t column = 0; column < group.width; column += kVectors * kLanes<Real>) {
       Vector<Real> sums[kSums];
       Vector<Real> next_sums[kSums];
       CAULK_UNROLL_ON_CPU
       for (int i = 0; i < kSums; ++i) {
-        sums[i] = i < kVectors ? load(partial + column + i * kLanes<Real>) : hn::Zero(Tag<Real>());
+        const bool resumes = i < kVectors && !is_interleaved(kVectors);
+        sums[i] = resumes ? load(partial + column + i * kLanes<Real>) : hn::Zero(Tag<Real>());
         next_sums[i] = hn::Zero(Tag<Real>());
       }
       const Real* own = group.operand + turn * group.stride;
       for (int64_t k = 0; k < group.depth; k += kUnrolled) {
         CAULK_UNROLL_ON_CPU
-        for (int j = 0; j < kUnrolled; j += kTermsAtOnce, weights += kSums * kLanes<Real>) {
+        for (int j = 0; j < kUnrolled; j += kTermsAtOnce, diagonal += kSums * kLanes<Real>) {
           CAULK_UNROLL_ON_CPU
           for (int i = 0; i < kSums; ++i) {
             Vector<Real>& sum = j / kTermsAtOnce % 2 == 0 ? sums[i] : next_sums[i];
-            sum = hn::MulAdd(load(weights + i * kLanes<Real>),
-                             hn::Set(Tag<Real>(), own[k + j + i / kVectors]), sum);
+            sum = hn::MulAdd(load(diagonal + i * kLanes<Real>), factor<kVectors>(own + k + j, i), sum);
           }
         }
       }
@@ -153,16 +185,30 @@ class TwoStepProduct {
             CAULK_UNROLL_ON_CPU
             for (int i = 0; i < kSums; ++i) {
               const Vector<Real> weight = load(weights + i * kLanes<Real>);
-              add_product(weight, hn::Set(Tag<Real>(), operand[j + i / kVectors]), sums[i]);
-              add_product(weight, hn::Set(Tag<Real>(), next[j + i / kVectors]), next_sums[i]);
+              add_product(weight, factor<kVectors>(operand + j, i), sums[i]);
+              add_product(weight, factor<kVectors>(next + j, i), next_sums[i]);
             }
           }
         }
+      }
+      if constexpr (is_interleaved(kVectors)) {
+        transpose_fours<Real>(sums);
+        transpose_fours<Real>(next_sums);
+        sums[0] += load(partial);
       }
       store_folded<kVectors>(sums, results + column);
       store_folded<kVectors>(next_sums, partial + column);
     }
     return weights;
+  }
+
+  static constexpr bool is_interleaved(int vectors) { return kInterleavesTerms<Real> && vectors == 1; }
+
+  // What the weights of sum i are multiplied by.
+  template <int kVectors>
+  static HWY_INLINE Vector<Real> factor(const Real* terms, int i) {
+    if constexpr (is_interleaved(kVectors)) return hn::LoadDup128(Tag<Real>(), terms);
+    return hn::Set(Tag<Real>(), terms[i / kVectors]);
   }
 
   template <int kVectors, int kSums>

@@ -77,11 +77,10 @@ class WeightMatrix {
     for (int64_t group = share.first; group < share.end(); ++group) {
       for (int64_t column = 0; column < ours.width; column += kLanes<Real>) {
         const Lines<T> lines = given_rows(given, row_in_group(group, column));
-        for (const bool descending : {false, true}) {
-          ours.for_each_operand_group(descending, group, [&](int64_t other) {
-            convert_columns(lines, {other * kGroupUnits, kGroupUnits},
-                            ours.find(descending, group, other, column), ours.panel_width());
-          });
+        for (int64_t other = 0; other < ours.groups; ++other) {
+          Real* to = ours.find(group, other, column);
+          convert_columns(lines, {other * kGroupUnits, kGroupUnits}, to, ours.panel_width());
+          interleave_terms(ours, to);
         }
       }
     }
@@ -90,23 +89,20 @@ class WeightMatrix {
   HWY_NOINLINE void pack_transposed_triangles(const T* given, Real* data, Task task) const {
     const Triangles<Real> ours = transposed_triangles(data);
     const int64_t width = ours.panel_width();
+    const int64_t to_next_group = kGroupUnits * given_columns_;
     const Range share = task.share_of(ours.groups);
     for (int64_t other = share.first; other < share.end(); ++other) {
       const T* lines[4 * kGroupUnits];
       for (int64_t k = 0; k < ours.depth; ++k) lines[k] = given_row(given, row_in_group(other, k));
-      for (const bool descending : {false, true}) {
-        // The groups that a group is an operand of are its own operands in the other triangle.
-        ours.for_each_operand_group(!descending, other, [&](int64_t group) {
-          for (int64_t column = 0; column < kGroupUnits; column += kLanes<Real>) {
-            Real* to = ours.find(descending, group, other, column);
-            const int64_t first = group * kGroupUnits + column;
-            for (int64_t k = 0; k < ours.depth; ++k) {
-              store(lines[k] != nullptr ? load_first(lines[k] + first, given_columns_ - first)
-                                        : hn::Zero(Tag<Real>()),
-                    to + k * width);
-            }
-          }
-        });
+      for (int64_t first = 0; first < units_; first += kLanes<Real>) {
+        Real* to = ours.find(first / kGroupUnits, other, first % kGroupUnits);
+        for (int64_t k = 0; k < ours.depth; ++k) {
+          if (lines[k] != nullptr) prefetch(lines[k] + to_next_group + first, 1);
+          store(lines[k] != nullptr ? load_first(lines[k] + first, given_columns_ - first)
+                                    : hn::Zero(Tag<Real>()),
+                to + k * width);
+        }
+        interleave_terms(ours, to);
       }
     }
   }
