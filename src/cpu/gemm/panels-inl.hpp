@@ -205,8 +205,10 @@ HWY_INLINE void multiply_rows(int64_t rows, TileProduct<Real, A>& product,
 }
 
 // Up to three rows span as many whole panels as give them eight sums. Returns the columns that it did.
-template <int kRows, class Real, class A>
-int64_t multiply_few_rows(A a, const Panels<Real>& b, Rows<Real> c, bool accumulates, bool from_last) {
+template <int kRows, class Real>
+int64_t multiply_few_rows(Rows<const Real> a, const Panels<Real>& b, Rows<Real> c, bool accumulates,
+                          bool from_last) {
+  using A = Rows<const Real>;
   constexpr int kPanels = (kRows == 1 ? 8 : 4) / kPanelVectors;
   constexpr int64_t kWidth = kPanels * Panels<Real>::kWidest;
   const int64_t columns = b.n / kWidth * kWidth;
@@ -234,20 +236,18 @@ HWY_INLINE void multiply_panel(int64_t rows, int64_t width, TileProduct<Real, A>
 enum class PanelOrder : std::uint8_t { kFromFirst, kFromLast };
 
 // All the rows pass over one piece of a panel after another, and meanwhile fetch the next.
-template <class Real, class A>
-HWY_NOINLINE void multiply(int64_t rows, A a, Panels<Real> b, Rows<Real> c, bool accumulates,
+template <class Real>
+HWY_NOINLINE void multiply(int64_t rows, Rows<const Real> a, Panels<Real> b, Rows<Real> c, bool accumulates,
                            PanelOrder order = PanelOrder::kFromFirst) {
   if (rows == 0) return;
   const bool from_last = order == PanelOrder::kFromLast;
-  if constexpr (std::is_same_v<A, Rows<const Real>>)
-    if (rows <= 3) {
-      constexpr std::array kByRows{detail::multiply_few_rows<1, Real, A>,
-                                   detail::multiply_few_rows<2, Real, A>,
-                                   detail::multiply_few_rows<3, Real, A>};
-      const int64_t done = kByRows[rows - 1](a, b, c, accumulates, from_last);
-      b = b.columns({done, b.n - done});
-      c.data += done;
-    }
+  if (rows <= 3) {
+    constexpr std::array kByRows{detail::multiply_few_rows<1, Real>, detail::multiply_few_rows<2, Real>,
+                                 detail::multiply_few_rows<3, Real>};
+    const int64_t done = kByRows[rows - 1](a, b, c, accumulates, from_last);
+    b = b.columns({done, b.n - done});
+    c.data += done;
+  }
   constexpr int64_t kMostDepth = 512;
   constexpr int64_t kWidest = Panels<Real>::kWidest;
   const int64_t depth = b.k <= kMostDepth ? b.k : even_part(b.k, kMostDepth, 8);
@@ -260,7 +260,7 @@ HWY_NOINLINE void multiply(int64_t rows, A a, Panels<Real> b, Rows<Real> c, bool
     const int64_t width = b.width_at(column);
     for (int64_t k = 0; k < b.k; k += depth) {
       const Real* piece = b.data + column * b.k + k * width;
-      TileProduct<Real, A> product{
+      TileProduct<Real, Rows<const Real>> product{
           .a = a.moved(0, k),
           .panel = piece,
           .depth = std::min(depth, b.k - k),

@@ -68,9 +68,9 @@ class ChunkProducts {
       }
       rows.for_each_part(kStripRows, [&](Range strip) {
         pack_strip(gradient, terms, strip);
-        multiply(strip.count, Strip<const Real>{left_.data}, right,
-                 {sums + strip.first * extent.columns + columns.first, extent.columns},
-                 accumulates || terms.first > 0);
+        multiply_strip(strip.count, right,
+                       {sums + strip.first * extent.columns + columns.first, extent.columns},
+                       accumulates || terms.first > 0);
       });
     });
   }
@@ -100,6 +100,27 @@ class ChunkProducts {
       }
       prefetch(rnn::as<T>(matrix.at(row + kRowsAhead)) + columns.first, kStripRows);
       for (int64_t i = 0; i < kStripRows; i += kLanes<Real>) store(load(line + i), to + i);
+    }
+  }
+
+  // The panels are in cache already, so it fetches the next strip's sums instead, unless other tasks have
+  // columns between them.
+  HWY_NOINLINE void multiply_strip(int64_t rows, const Panels<Real>& right, Rows<Real> sums,
+                                   bool accumulates) const {
+    const bool is_dense = right.n == sums.pitch;
+    const Real* ahead = is_dense ? sums[rows] : right.data;
+    constexpr int64_t kSumsOfTile = kTallestTile * Panels<Real>::kWidest;
+    const int64_t ahead_step = is_dense ? ceil_div(2 * kSumsOfTile, right.k) : 0;
+    for (int64_t column = 0; column < right.n; column += right.width_at(column)) {
+      TileProduct<Real, Strip<const Real>> product{.a = {left_.data},
+                                                   .panel = right.data + column * right.k,
+                                                   .depth = right.k,
+                                                   .c = sums.moved(0, column),
+                                                   .accumulates = accumulates,
+                                                   .ahead = ahead,
+                                                   .ahead_step = ahead_step};
+      multiply_panel(rows, right.width_at(column), product);
+      ahead = product.ahead;
     }
   }
 
