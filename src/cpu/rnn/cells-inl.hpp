@@ -32,8 +32,8 @@ struct ForwardRow {
   const Wide<T>* h;
   Wide<T>* new_h;  // may be h
   Wide<T>* c;
-  std::byte* record;       // may be null; its h is left to the caller
-  int64_t to_next_record;  // bytes, to the one that is worth fetching meanwhile
+  std::byte* record;                      // may be null; its h is left to the caller
+  int64_t to_next_input, to_next_record;  // bytes, to those that are worth fetching meanwhile
 };
 
 template <class T>
@@ -48,7 +48,7 @@ struct BackwardRow {
 };
 
 // `gates` has a line for each gate of the recurrent product, which starts at the first of `units`: its sums,
-// which `advance` may overwrite, or their gradients.
+// which `advance` may overwrite, or their gradients, which `retreat` leaves out if it is null.
 template <class T>
 struct RowCells {
   void (*advance)(const rnn::CellShape& shape, const ForwardRow<T>& row, Range units, Rows<Wide<T>> gates);
@@ -121,7 +121,7 @@ class CellsOfKind {
         Real* sum = row.slot_sums + s * pitch + unit;
         store(load(sum) + result.slots.at[s], sum);
       }
-      for (int g = 0; g < kGates; ++g)
+      for (int g = 0; gates.data != nullptr && g < kGates; ++g)
         store(result.slots.at[kFirstRecurrent + g], gates[g] + (unit - units.first));
     }
   }
@@ -142,6 +142,8 @@ class CellsOfKind {
     const State next = Equations::advance(slots, previous);
     store(next.h, row.new_h + unit);
     if (Equations::kHasC) store(next.c, row.c + unit);
+    for (int g = 0; g < kGates; ++g)
+      prefetch(row.input + row.to_next_input / int64_t{sizeof(T)} + g * shape.padded_hidden + unit, 1);
     if (row.record == nullptr) return;
     fetch_part(row.record + row.to_next_record, unit);
     if (shape.records_slots)

@@ -44,6 +44,7 @@ class LoneRowSweeps {
                                 m_.unprojected.data,
                                 m_.c.data,
                                 record,
+                                sweep.input.step_stride,
                                 sweep.records.step_stride};
         m_.record_h(0, record);
         product.step(row.h, row.new_h, [&](int64_t group, Real* sums) {

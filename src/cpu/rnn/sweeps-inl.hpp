@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "cpu/tasks.hpp"
 #include "ops/rnn/views.hpp"
@@ -22,6 +23,8 @@ namespace caulk::cpu::HWY_NAMESPACE {
 template <class T>
 class BlockSweeps {
   using Real = Wide<T>;
+  // Gate rows of a 16-bit type are rounded, so the backward product needs a wide copy.
+  static constexpr bool kCopiesGradients = !std::is_same_v<T, Real>;
 
  public:
   BlockSweeps(const SweepMemory<T>& memory, Range rows)
@@ -48,7 +51,7 @@ class BlockSweeps {
       retreat(sweep, step);
       // A padded step has no gradients, so this leaves the carried one as it is.
       if (step > 0 || sweep.to.h.data != nullptr)
-        multiply(rows_.count, m_.slots.as_const(), m_.recurrent, m_.h, true, order_at(step));
+        multiply(rows_.count, recurrent_gradients(sweep, step), m_.recurrent, m_.h, true, order_at(step));
     }
     for (int64_t i = 0; i < rows_.count; ++i) {
       if (sweep.time.is_cut(0, rows_.first + i)) m_.clear(i);
@@ -68,6 +71,13 @@ class BlockSweeps {
                                : way * sequence.step_stride - i * sequence.batch_stride;
   }
 
+  // Those of the recurrent product are a gate row's last slots.
+  [[nodiscard]] Rows<const Real> recurrent_gradients(const rnn::BackwardSweep& sweep, int64_t step) const {
+    if (kCopiesGradients) return m_.slots.as_const();
+    return {rnn::as<Real>(sweep.gradients.at(step, rows_.first)) + m_.slot_columns - m_.recurrent.k,
+            sweep.gradients.batch_stride / int64_t{sizeof(Real)}};
+  }
+
   // Where the cells keep h, or its gradient.
   [[nodiscard]] Rows<Real> cells_h() const { return m_.shape.projected ? m_.unprojected : m_.h; }
 
@@ -80,7 +90,7 @@ class BlockSweeps {
         m_.record_h(i, record);
         m_.cells.advance(m_.shape,
                          {rnn::as<T>(sweep.input.at(step, row)), m_.biases, m_.h[i], cells_h()[i], m_.c[i],
-                          record, to_next(sweep.records, i, 1)},
+                          record, to_next(sweep.input, i, 1), to_next(sweep.records, i, 1)},
                          {0, units_}, {m_.slots[i], units_});
         if (!m_.shape.projected) convert_row(m_.h[i], m_.shape.output, y(i), m_.shape.output);
       } else {
@@ -110,10 +120,10 @@ class BlockSweeps {
       const BackwardRow<T> row =
           m_.backward_row(sweep, step, rows_.first + i, cells_h()[i], m_.c[i], to_next(sweep.records, i, -1));
       if (sweep.time.is_active(step, rows_.first + i)) {
-        m_.cells.retreat(m_.shape, row, {0, units_}, {m_.slots[i], units_});
+        m_.cells.retreat(m_.shape, row, {0, units_}, {kCopiesGradients ? m_.slots[i] : nullptr, units_});
       } else {
         std::fill_n(row.gradients, m_.slot_columns + (m_.shape.projected ? units_ : 0), T{});
-        std::fill_n(m_.slots[i], m_.recurrent.k, 0);
+        if (kCopiesGradients) std::fill_n(m_.slots[i], m_.recurrent.k, 0);
       }
     }
   }
