@@ -104,19 +104,16 @@ class CholeskyKernels final : public cholesky::Kernels {
   void run_share(const cholesky::Job& job, Range matrices, Scratch scratch) const {
     const Factorer factorer(job.n, scratch[factoring_]);
     const Solver<T> solver(job.solving, job.n, scratch[solving_]);
-    for (int64_t first = matrices.first; first < matrices.end(); first += kAtOnce) {
-      const int64_t count = std::min(kAtOnce, matrices.end() - first);
-      if (job.factors) factorer.run(job.factoring, first, count);
-      if (job.solving.right_sides == 0) continue;
+    matrices.for_each_part(kAtOnce, [&](Range some) {
+      if (job.factors) factorer.run(job.factoring, some.first, some.count);
+      if (job.solving.right_sides == 0) return;
       if constexpr (kAtOnce > 1) {
         // Too few to fill the lanes of a Solver.
-        if (job.solving.right_sides < kAtOnce) {
-          factorer.solve(job, first, count, scratch[solving_]);
-          continue;
-        }
+        if (job.solving.right_sides < kAtOnce)
+          return factorer.solve(job, some.first, some.count, scratch[solving_]);
       }
-      for (int64_t i = 0; i < count; ++i) solver.run(first + i);
-    }
+      for (int64_t matrix = some.first; matrix < some.end(); ++matrix) solver.run(matrix);
+    });
   }
 
   const Threads& threads_;
