@@ -162,11 +162,14 @@ TEST_P(Accuracy, SixteenBitValuesConvertAndRoundExactly) {
       inputs.weights[0][kInputBias] = Values(16, bias);
       inputs.weights[0][kRecurrentBias] = Values(16);
       Values expected = inputs.x;
-      for (double& value : expected) value = rounded(dtype, rounded(CAULK_F32, value + bias));
+      for (double& value : expected) {
+        // The CPU counts what is subnormal in fp32 as zero.
+        if (GetParam().backend == CAULK_BACKEND_CPU && value < 0x1p-126) value = 0;
+        value = rounded(dtype, rounded(CAULK_F32, value + bias));
+      }
       const Values y = run(s, inputs).at("y");
-      // The CPU flushes what is subnormal in fp32, and tensor cores may.
-      const bool flushes = is_real_gpu() || GetParam().backend == CAULK_BACKEND_CPU;
-      const int64_t first = dtype == CAULK_BF16 && flushes ? 128 : 0;
+      // Tensor cores may flush what is subnormal in fp32.
+      const int64_t first = dtype == CAULK_BF16 && is_real_gpu() ? 128 : 0;
       EXPECT_TRUE(std::equal(y.begin() + first, y.end(), expected.begin() + first)) << dtype << " " << bias;
     }
   }
