@@ -154,7 +154,7 @@ struct ForwardSweep {
 struct BackwardSweep {
   Timeline time;
   ConstSequence records;
-  ConstSequence slots;  // as saved; either the start of `records`, or the same rows as `gradients`
+  ConstSequence slots;  // the start of `records`, or what recompute_slots left in the rows of `gradients`
   ConstSequence dy;     // none for zero; its rows are whole, aligned 4-byte words
   Sequence gradients;   // gate rows
   ConstStates from;
