@@ -34,14 +34,8 @@ add_library(caulk_core OBJECT
 target_link_libraries(caulk_core PUBLIC caulk_internal PRIVATE hwy::hwy Threads::Threads)
 target_compile_definitions(caulk_core PRIVATE CAULK_VERSION="${PROJECT_VERSION}")
 
-add_library(caulk_gpu_host OBJECT EXCLUDE_FROM_ALL
-  gpu/portable/cholesky/variants.cpp
-  gpu/portable/device.cpp
-  gpu/portable/gemm/row_product.cpp
-  gpu/portable/gemm/tiled.cpp
-  gpu/portable/gemm/variants.cpp
-  gpu/portable/rnn/layer.cpp
-  gpu/portable/rnn/stepwise.cpp)
+include(gpu/portable/sources.cmake)
+add_library(caulk_gpu_host OBJECT EXCLUDE_FROM_ALL ${CAULK_PORTABLE_HOST_CODE})
 target_link_libraries(caulk_gpu_host PUBLIC caulk_internal)
 
 add_library(caulk SHARED api/backends.cpp)
@@ -67,14 +61,7 @@ if(CAULK_WITH_CUDA)
     target_link_libraries(caulk PRIVATE ${name})
   endfunction()
 
-  caulk_add_kernels(caulk_portable_kernels 75
-    gpu/portable/cholesky/small_kernels.cu
-    gpu/portable/cholesky/tiled_kernels.cu
-    gpu/portable/cholesky/tiny_kernels.cu
-    gpu/portable/gemm/kernels.cu
-    gpu/portable/rnn/row_kernels.cu
-    gpu/portable/rnn/step_kernels.cu
-    gpu/portable/rnn/weight_kernels.cu)
+  caulk_add_kernels(caulk_portable_kernels 75 ${CAULK_PORTABLE_KERNELS})
   caulk_add_kernels(caulk_tensor_kernels 80
     gpu/nvidia/rnn/grid/fragments.cu
     gpu/nvidia/rnn/grid/kernels.cu

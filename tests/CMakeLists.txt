@@ -39,17 +39,10 @@ target_compile_options(caulk_plain_c_test PRIVATE -pedantic-errors)
 target_link_libraries(caulk_plain_c_test PRIVATE caulk m)
 add_test(NAME PlainC COMMAND caulk_plain_c_test)
 
-set(portable_kernels
-  ${PROJECT_SOURCE_DIR}/src/gpu/portable/cholesky/small_kernels.cu
-  ${PROJECT_SOURCE_DIR}/src/gpu/portable/cholesky/tiled_kernels.cu
-  ${PROJECT_SOURCE_DIR}/src/gpu/portable/cholesky/tiny_kernels.cu
-  ${PROJECT_SOURCE_DIR}/src/gpu/portable/gemm/kernels.cu
-  ${PROJECT_SOURCE_DIR}/src/gpu/portable/rnn/row_kernels.cu
-  ${PROJECT_SOURCE_DIR}/src/gpu/portable/rnn/step_kernels.cu
-  ${PROJECT_SOURCE_DIR}/src/gpu/portable/rnn/weight_kernels.cu)
-set_source_files_properties(${portable_kernels} PROPERTIES LANGUAGE CXX)
+include(${PROJECT_SOURCE_DIR}/src/gpu/portable/sources.cmake)
+set_source_files_properties(${CAULK_PORTABLE_KERNELS} PROPERTIES LANGUAGE CXX)
 add_executable(caulk_simulated_tests
-  ${portable_kernels}
+  ${CAULK_PORTABLE_KERNELS}
   ${PROJECT_SOURCE_DIR}/src/api/backends.cpp
   sim/blas.cpp
   sim/block.cpp

@@ -1,0 +1,22 @@
+# What every GPU build and the tests' simulation compile.
+
+set(CAULK_PORTABLE_KERNELS
+  cholesky/small_kernels.cu
+  cholesky/tiled_kernels.cu
+  cholesky/tiny_kernels.cu
+  gemm/kernels.cu
+  rnn/row_kernels.cu
+  rnn/step_kernels.cu
+  rnn/weight_kernels.cu)
+
+set(CAULK_PORTABLE_HOST_CODE
+  cholesky/variants.cpp
+  device.cpp
+  gemm/row_product.cpp
+  gemm/tiled.cpp
+  gemm/variants.cpp
+  rnn/layer.cpp
+  rnn/stepwise.cpp)
+
+list(TRANSFORM CAULK_PORTABLE_KERNELS PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
+list(TRANSFORM CAULK_PORTABLE_HOST_CODE PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
