@@ -81,11 +81,35 @@ if(CAULK_WITH_CUDA)
     gpu/nvidia/rnn/variants.cpp)
   target_link_libraries(caulk_nvidia_host PUBLIC caulk_internal)
 
-  target_sources(caulk PRIVATE gpu/vendor/cublaslt.cpp gpu/vendor/cuda_runtime.cpp)
+  target_sources(caulk PRIVATE gpu/vendor/cuda/cublaslt.cpp gpu/vendor/cuda/runtime.cpp)
   target_link_libraries(caulk PRIVATE caulk_gpu_host caulk_nvidia_host CUDA::cudart_static ${CMAKE_DL_LIBS})
   target_compile_definitions(caulk PRIVATE
     CAULK_WITH_GPU=1
     CAULK_WITH_NVIDIA=1
     CAULK_CUBLASLT_NAME="libcublasLt.so.${CUDAToolkit_VERSION_MAJOR}"
     CAULK_CUBLASLT_DIRECTORY="${CUDAToolkit_LIBRARY_DIR}")
+endif()
+
+if(CAULK_WITH_HIP)
+  add_library(caulk_portable_kernels OBJECT ${CAULK_PORTABLE_KERNELS})
+  set_source_files_properties(${CAULK_PORTABLE_KERNELS} PROPERTIES LANGUAGE HIP)
+  set_target_properties(caulk_portable_kernels PROPERTIES HIP_ARCHITECTURES "${CAULK_HIP_ARCHITECTURES}")
+  target_link_libraries(caulk_portable_kernels PRIVATE caulk_internal)
+  # In any build type, as with nvcc: unoptimised, their arrays would not be in registers.
+  target_compile_options(caulk_portable_kernels PRIVATE -O3)
+  # That pass holds every address in shared memory in a register of its own across a loop, until they spill.
+  target_compile_options(caulk_portable_kernels PRIVATE "SHELL:-Xarch_device -mllvm=-disable-machine-licm")
+
+  target_sources(caulk PRIVATE gpu/vendor/hip/libraries.cpp gpu/vendor/hip/runtime.cpp)
+  target_link_libraries(caulk PRIVATE caulk_gpu_host caulk_portable_kernels caulk_hip_runtime ${CMAKE_DL_LIBS})
+  target_compile_definitions(caulk PRIVATE CAULK_WITH_GPU=1 CAULK_HIP_TARGETS="${CAULK_HIP_TARGETS}")
+  set_target_properties(caulk PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  foreach(library hipblaslt rocblas)
+    string(TOUPPER CAULK_${library} prefix)
+    if(${prefix}_NAME)
+      target_sources(caulk PRIVATE gpu/vendor/hip/${library}.cpp)
+      target_include_directories(caulk SYSTEM PRIVATE ${${prefix}_INCLUDE_DIR})
+      target_compile_definitions(caulk PRIVATE ${prefix}_NAME="${${prefix}_NAME}" ${prefix}_PATH="${${prefix}_PATH}")
+    endif()
+  endforeach()
 endif()

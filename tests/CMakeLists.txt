@@ -29,8 +29,13 @@ add_executable(caulk_tests
 target_compile_definitions(caulk_tests PRIVATE CAULK_TEST_SIMULATION=false)
 target_link_libraries(caulk_tests PRIVATE caulk_test_suite caulk)
 if(CAULK_WITH_CUDA)
-  target_sources(caulk_tests PRIVATE cuda/gemm_streams_test.cpp cuda/streams_test.cpp cuda/tuned_test.cpp)
+  target_sources(caulk_tests PRIVATE cuda/hopper_test.cpp cuda/tuned_test.cpp)
   target_link_libraries(caulk_tests PRIVATE CUDA::cudart_static)
+elseif(CAULK_WITH_HIP)
+  target_link_libraries(caulk_tests PRIVATE caulk_hip_runtime)
+endif()
+if(CAULK_WITH_CUDA OR CAULK_WITH_HIP)
+  target_sources(caulk_tests PRIVATE streams/gemm_test.cpp streams/streams_test.cpp)
 endif()
 
 add_executable(caulk_plain_c_test api/plain_c_test.c)
@@ -41,18 +46,15 @@ add_test(NAME PlainC COMMAND caulk_plain_c_test)
 
 include(${PROJECT_SOURCE_DIR}/src/gpu/portable/sources.cmake)
 set_source_files_properties(${CAULK_PORTABLE_KERNELS} PROPERTIES LANGUAGE CXX)
-add_executable(caulk_simulated_tests
-  ${CAULK_PORTABLE_KERNELS}
-  ${PROJECT_SOURCE_DIR}/src/api/backends.cpp
-  sim/blas.cpp
-  sim/block.cpp
-  sim/runtime.cpp
-  sim/simulation_test.cpp
-  support/targets.cpp)
-target_include_directories(caulk_simulated_tests BEFORE PRIVATE sim)
-target_compile_definitions(caulk_simulated_tests PRIVATE CAULK_TEST_SIMULATION=true CAULK_WITH_GPU=1)
-target_compile_options(caulk_simulated_tests PRIVATE -fno-strict-aliasing -U_FORTIFY_SOURCE)
-target_link_libraries(caulk_simulated_tests PRIVATE caulk_test_suite caulk_core caulk_gpu_host)
+add_library(caulk_simulation OBJECT
+  ${CAULK_PORTABLE_KERNELS} ${PROJECT_SOURCE_DIR}/src/api/backends.cpp sim/block.cpp sim/runtime.cpp support/targets.cpp)
+target_include_directories(caulk_simulation BEFORE PUBLIC sim)
+target_compile_definitions(caulk_simulation PRIVATE CAULK_TEST_SIMULATION=true CAULK_WITH_GPU=1)
+target_compile_options(caulk_simulation PUBLIC -fno-strict-aliasing -U_FORTIFY_SOURCE)
+target_link_libraries(caulk_simulation PUBLIC caulk_internal PRIVATE caulk_test_suite)
+
+add_executable(caulk_simulated_tests sim/blas.cpp sim/simulation_test.cpp)
+target_link_libraries(caulk_simulated_tests PRIVATE caulk_simulation caulk_test_suite caulk_core caulk_gpu_host)
 
 # Listed when they are run, since the machine that runs them may have other devices than the one that built them.
 include(GoogleTest)
@@ -69,6 +71,10 @@ if(CAULK_WITH_CUDA)
   target_link_libraries(caulk_selection_tests PRIVATE caulk_core caulk_gpu_host caulk_nvidia_host
     caulk_portable_kernels caulk_tensor_kernels caulk_cluster_kernels CUDA::cudart_static GTest::gtest_main)
   gtest_discover_tests(caulk_selection_tests DISCOVERY_MODE PRE_TEST)
+endif()
+
+if(CAULK_WITH_HIP)
+  add_subdirectory(hip)
 endif()
 
 add_test(NAME OnlyTheAbiIsExported COMMAND ${CMAKE_NM} --dynamic --defined-only $<TARGET_FILE:caulk>)

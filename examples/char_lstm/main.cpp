@@ -92,15 +92,25 @@ class Model {
   Readout readout_;
 };
 
+caulk_backend choose_backend() {
+  std::string reasons;
+  for (const caulk_backend backend : {CAULK_BACKEND_CUDA, CAULK_BACKEND_HIP}) {
+    if (caulk::device_count(backend) > 0) return backend;
+    reasons.append("\n  ").append(caulk_last_error());
+  }
+  std::printf("No GPU:%s\n", reasons.c_str());
+  return CAULK_BACKEND_CPU;
+}
+
 void run(const std::string& path, int updates) {
   const Text text = read_text(path, kMostSymbols);
   if (std::ssize(text.symbols) <= kSteps) {
     throw std::runtime_error(path + " has " + std::to_string(text.symbols.size()) +
                              " characters, and training needs more than " + std::to_string(kSteps));
   }
-  const bool has_gpu = caulk::device_count(CAULK_BACKEND_CUDA) > 0;
-  if (!has_gpu) std::printf("No GPU: %s.\n", caulk_last_error());
-  const caulk::Context context(has_gpu ? CAULK_BACKEND_CUDA : CAULK_BACKEND_CPU);
+  const caulk_backend backend = choose_backend();
+  const bool has_gpu = backend != CAULK_BACKEND_CPU;
+  const caulk::Context context(backend);
   std::printf("Training an LSTM of %ld units in %s on the %s: %zu characters, %zu symbols.\n\n", kHidden,
               has_gpu ? "bf16" : "fp32", context.device_name().c_str(), text.symbols.size(),
               text.alphabet.size());

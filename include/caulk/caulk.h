@@ -41,8 +41,9 @@ CAULK_API const char* caulk_version(void);
 /* ---- Contexts --------------------------------------------------------------------------------------------
  */
 
+/* A build has the CPU and at most one of the others. */
 typedef int32_t caulk_backend;
-enum { CAULK_BACKEND_CPU = 0, CAULK_BACKEND_CUDA = 1 };
+enum { CAULK_BACKEND_CPU = 0, CAULK_BACKEND_CUDA = 1, CAULK_BACKEND_HIP = 2 };
 
 typedef int32_t caulk_dtype;
 enum {
@@ -55,7 +56,8 @@ enum {
   CAULK_C128 = 6
 };
 
-/* A cudaStream_t; null is the default stream. The CPU ignores it and has finished when a call returns. */
+/* A cudaStream_t or a hipStream_t; null is the default stream. The CPU ignores it and has finished when a
+ * call returns. */
 typedef void* caulk_stream;
 
 typedef struct caulk_context caulk_context;

@@ -38,15 +38,26 @@ constexpr cholesky::Variant kGpuCholeskyVariants[] = {
     {"right_looking", gpu::prepare_right_looking_cholesky},
 };
 
-constexpr gemm::Variant kGpuGemmVariants[] = {
-    {gpu::Blas::kName, gpu::prepare_vendor_gemm, gpu::Blas::kMostProposals},
-    {"tiled", gpu::prepare_tiled_gemm},
-};
-
 Status open_gpu(const caulk_context_desc& desc, std::shared_ptr<const Device>* device) {
   return gpu::open_device(desc.device, device);
 }
 #endif
+
+Status find_gpu_backend(caulk_backend id, [[maybe_unused]] Backend* backend) {
+  const bool is_cuda = id == CAULK_BACKEND_CUDA;
+#if CAULK_WITH_GPU
+  if (id == gpu::vendor::backend()) {
+    *backend = {gpu::count_devices, open_gpu, kGpuRnnVariants, kGpuCholeskyVariants, gpu::gemm_variants()};
+    return {};
+  }
+  const char* cause = is_cuda ? "for HIP, and a build serves one vendor (see CAULK_CUDA)"
+                              : "for CUDA, and a build serves one vendor (see CAULK_HIP)";
+#else
+  const char* cause = is_cuda ? "without nvcc" : "without ROCm";
+#endif
+  return fail(CAULK_NO_DEVICE, "this build of caulk has no ", is_cuda ? "CUDA" : "HIP",
+              " back end: it was built ", cause);
+}
 
 }  // namespace
 
@@ -57,14 +68,9 @@ Status find_backend(caulk_backend id, Backend* backend) {
                   cpu::gemm_variants()};
       return {};
     case CAULK_BACKEND_CUDA:
-#if CAULK_WITH_GPU
-      *backend = {gpu::count_devices, open_gpu, kGpuRnnVariants, kGpuCholeskyVariants, kGpuGemmVariants};
-      return {};
-#else
-      return fail(CAULK_NO_DEVICE, "this build of caulk has no CUDA back end: it was built without nvcc");
-#endif
+    case CAULK_BACKEND_HIP: return find_gpu_backend(id, backend);
     default:
-      return invalid("backend is ", id, ", which is unknown: the values are 0 to ", +CAULK_BACKEND_CUDA);
+      return invalid("backend is ", id, ", which is unknown: the values are 0 to ", +CAULK_BACKEND_HIP);
   }
 }
 

@@ -1,5 +1,6 @@
 // Contexts, buffers, and structs from other releases of the header.
 #include <dlfcn.h>
+#include <gmock/gmock.h>
 
 #include <array>
 #include <cstddef>
@@ -27,8 +28,16 @@ TEST(Context, AMissingDriverIsNamed) {
   const std::string message = caulk_last_error();
   const bool has_driver = static_cast<bool>(Guard<void*, dlclose>(dlopen("libcuda.so.1", RTLD_LAZY)));
   const char* cause = has_driver ? "no CUDA d" : "no CUDA driver";
-  EXPECT_TRUE(message.starts_with(cause) || message.find("built without nvcc") != std::string::npos)
-      << message;
+  EXPECT_THAT(message, testing::AnyOf(testing::StartsWith(cause), testing::HasSubstr("built without nvcc"),
+                                      testing::HasSubstr("no CUDA back end: it was built for HIP")));
+}
+
+TEST(Context, AMissingAmdGpuIsNamed) {
+  if (device_count(CAULK_BACKEND_HIP) > 0) GTEST_SKIP() << "there is a device";
+  EXPECT_EQ(try_context({sizeof(caulk_context_desc), CAULK_BACKEND_HIP}), CAULK_NO_DEVICE);
+  EXPECT_THAT(caulk_last_error(),
+              testing::AnyOf(testing::StartsWith("no HIP device"), testing::HasSubstr("built without ROCm"),
+                             testing::HasSubstr("no HIP back end: it was built for CUDA")));
 }
 
 TEST(Context, BadDescriptionsAreNamed) {

@@ -48,7 +48,7 @@ TEST_P(Search, EveryGemmCandidateMakesARightPlanOfItsListedSize) {
                      .beta = 1};
     const auto candidates = candidates_for(c.desc(nullptr));
     EXPECT_THAT(names_of(candidates), testing::Contains(context().gemm_variants().back()));
-    if (is_gpu()) {
+    if (context().gemm_variants().front() == "cublaslt") {
       EXPECT_THAT(names_of(candidates), testing::IsSupersetOf({"cublaslt", "cublaslt:1"}));
     }
     for (const caulk_candidate& candidate : candidates) {
@@ -107,7 +107,8 @@ TEST_P(Search, CholeskyListsTheVariantsThatTakeTheProblem) {
 }
 
 TEST_P(Search, ANamedVariantOrACapNarrowsIt) {
-  const char* name = is_gpu() ? "cublaslt" : "baseline";
+  const GemmPlan chosen(context(), GemmCase{}.desc(nullptr));
+  const char* name = is_gpu() ? chosen.info().variant : "baseline";
   EXPECT_THAT(names_of(candidates_for(GemmCase{}.desc(name))), testing::Each(testing::StartsWith(name)));
   const GemmCase capped{.k = is_slow() ? 200 : 5000, .max_scratch_bytes = 20000};
   for (const caulk_candidate& candidate : candidates_for(capped.desc(nullptr)))

@@ -1,6 +1,7 @@
 // Products against the same in double.
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <random>
@@ -259,7 +260,14 @@ TEST_P(GemmSelection, WhatTheFirstVariantRefusesGoesToTheNext) {
       EXPECT_THAT(check({.types = types, .m = 3, .n = 5, .k = k, .beta = 1}), testing::SizeIs(15));
   }
   if (GetParam().backend == CAULK_BACKEND_CPU) return;
-  EXPECT_STREQ(GemmPlan(context(), GemmCase{}.desc(nullptr)).info().variant, "cublaslt");
+  // AMD's libraries may be missing, or have nothing for the device.
+  const std::vector<std::string> variants = context().gemm_variants();
+  const auto first = std::ranges::find_if(variants, [&](const std::string& name) {
+    const caulk_gemm_desc desc = GemmCase{}.desc(name.c_str());
+    return name == "cublaslt" || caulk_gemm_check(context().get(), &desc) == CAULK_OK;
+  });
+  ASSERT_NE(first, variants.end());
+  EXPECT_EQ(GemmPlan(context(), GemmCase{}.desc(nullptr)).info().variant, *first);
   const GemmCase far_apart{.gap = int64_t{1} << 32};
   EXPECT_STREQ(GemmPlan(context(), far_apart.desc(nullptr)).info().variant, "tiled");
 }

@@ -3,6 +3,7 @@
 //   - it has a bias for each column and ReLU, but neither in fp64, and no other activation
 //   - it has no bf16 product of an odd size, and takes no misaligned fp16
 //   - its second algorithm refuses any product but the one that it was proposed for
+// A spare library takes only bf16 with an even k, and has no bias or activation.
 #include "gpu/vendor/blas.hpp"
 
 #include <algorithm>
@@ -62,12 +63,18 @@ bool takes(const gemm::Shape& s, int alignment) {
   return s.input != Dtype::kF16 || alignment == CAULK_ALIGNMENT;
 }
 
+bool spare_takes(const gemm::Shape& s, int /*alignment*/) {
+  return s.input == Dtype::kBF16 && s.k % 2 == 0 && s.bias == Bias::kNone &&
+         s.activation == Activation::kNone;
+}
+
 uint64_t work_of(const gemm::Shape& shape) { return static_cast<uint64_t>(shape.m * shape.n * shape.k); }
 
+template <auto kTakes>
 class SimulatedBlas final : public Blas {
  public:
   Status propose(const gemm::Shape& shape, Request request, Algorithm* algorithm) const override {
-    if (request.rank >= kAlgorithms || !takes(shape, request.alignment))
+    if (request.rank >= kAlgorithms || !kTakes(shape, request.alignment))
       return unsupported("it has no algorithm");
     const int64_t bytes = std::min<int64_t>(request.max_workspace_bytes, int64_t{1000} * (request.rank + 1));
     *algorithm = {{work_of(shape), static_cast<uint64_t>(bytes), static_cast<uint64_t>(request.alignment),
@@ -103,11 +110,18 @@ class SimulatedBlas final : public Blas {
   }
 };
 
+template <auto kTakes>
+Status open_simulated(const DeviceFacts& /*device*/, std::unique_ptr<const Blas>* blas) {
+  *blas = std::make_unique<SimulatedBlas<kTakes>>();
+  return {};
+}
+
 }  // namespace
 
-Status Blas::open(std::unique_ptr<const Blas>* blas) {
-  *blas = std::make_unique<SimulatedBlas>();
-  return {};
+std::span<const BlasLibrary> blas_libraries() {
+  static constexpr BlasLibrary kLibraries[] = {{"cublaslt", open_simulated<takes>, Blas::kMostProposals},
+                                               {"spare", open_simulated<spare_takes>, 1}};
+  return kLibraries;
 }
 
 }  // namespace caulk::gpu

@@ -19,6 +19,8 @@ int wave_size_of(int device) { return device == 0 ? 32 : 64; }
 
 }  // namespace
 
+caulk_backend backend() { return CAULK_BACKEND_CUDA; }
+
 Status count_devices(int32_t* count) {
   *count = 2;
   return {};
@@ -28,7 +30,8 @@ Status count_devices(int32_t* count) {
 Status query_facts(int device, DeviceFacts* facts) {
   *facts = {.name = "simulated wave" + std::to_string(wave_size_of(device)),
             .multiprocessors = 1,
-            .max_shared_bytes = 65536};
+            .max_shared_bytes = 65536,
+            .target = device == 0 ? "gfx1201" : "gfx942"};
   return {};
 }
 

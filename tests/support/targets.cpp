@@ -4,6 +4,11 @@ namespace caulk::test {
 namespace {
 
 constexpr bool kIsSimulation = CAULK_TEST_SIMULATION;
+#if defined(__HIP_PLATFORM_AMD__)
+constexpr bool kIsHip = true;
+#else
+constexpr bool kIsHip = false;
+#endif
 
 bool exists(const Target& target) { return device_count(target.backend) > target.device; }
 
@@ -25,7 +30,8 @@ std::vector<Target> every_variant(std::vector<std::string> (Context::*table)() c
 
 std::vector<Target> every_device() {
   if (kIsSimulation) return {{"wave32", CAULK_BACKEND_CUDA, 0}, {"wave64", CAULK_BACKEND_CUDA, 1}};
-  return {{"cpu", CAULK_BACKEND_CPU, 0}, {"cuda", CAULK_BACKEND_CUDA, 0}};
+  return {{"cpu", CAULK_BACKEND_CPU, 0},
+          kIsHip ? Target{"hip", CAULK_BACKEND_HIP, 0} : Target{"cuda", CAULK_BACKEND_CUDA, 0}};
 }
 
 std::vector<Target> every_rnn_variant() { return every_variant(&Context::rnn_variants); }

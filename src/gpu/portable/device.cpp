@@ -14,10 +14,10 @@ Status open_device(int32_t index, std::shared_ptr<const Device>* device) {
   return {};
 }
 
-Status GpuDevice::blas(const Blas** blas) const {
+Status GpuDevice::blas(std::size_t library, const Blas** blas) const {
   const std::scoped_lock lock(blas_mutex_);
-  if (blas_ == nullptr) CAULK_TRY(Blas::open(&blas_));
-  *blas = blas_.get();
+  if (blas_[library] == nullptr) CAULK_TRY(blas_libraries()[library].open(facts_, &blas_[library]));
+  *blas = blas_[library].get();
   return {};
 }
 

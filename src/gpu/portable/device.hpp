@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
@@ -24,8 +25,8 @@ class GpuDevice final : public Device {
 
   [[nodiscard]] const DeviceFacts& facts() const { return facts_; }
 
-  // Opened by the first plan that asks, since the vendor's handle takes device memory.
-  Status blas(const Blas** blas) const;
+  // One of blas_libraries(). Opened by the first plan that asks, since its handle takes device memory.
+  Status blas(std::size_t library, const Blas** blas) const;
 
   // Refuses a kernel that this device cannot hold.
   Status load(const KernelEntry& kernel) const;
@@ -34,7 +35,7 @@ class GpuDevice final : public Device {
   // For a kernel that strides over `items`, one a thread.
   [[nodiscard]] Grid grid_for(const KernelEntry& kernel, int64_t items, int64_t jobs = 1) const;
 
-  [[nodiscard]] caulk_backend backend() const override { return CAULK_BACKEND_CUDA; }
+  [[nodiscard]] caulk_backend backend() const override { return vendor::backend(); }
   [[nodiscard]] const std::string& name() const override { return facts_.name; }
   Status allocate(int64_t bytes, void** memory) const override { return vendor::allocate(bytes, memory); }
   void release(void* memory) const override { vendor::release(memory); }
@@ -49,7 +50,7 @@ class GpuDevice final : public Device {
   int index_;
   DeviceFacts facts_;
   mutable std::mutex blas_mutex_;
-  mutable std::unique_ptr<const Blas> blas_;
+  mutable std::array<std::unique_ptr<const Blas>, kMostBlasLibraries> blas_;
 };
 
 }  // namespace caulk::gpu

@@ -25,14 +25,21 @@ class IdleBlas final : public Blas {
   }
 };
 
-}  // namespace
-
-Status Blas::open(std::unique_ptr<const Blas>* blas) {
+Status open_idle_blas(const DeviceFacts& /*device*/, std::unique_ptr<const Blas>* blas) {
   *blas = std::make_unique<IdleBlas>();
   return {};
 }
 
+}  // namespace
+
+std::span<const BlasLibrary> blas_libraries() {
+  static constexpr BlasLibrary kLibraries[] = {{"cublaslt", open_idle_blas, Blas::kMostProposals}};
+  return kLibraries;
+}
+
 namespace vendor {
+
+caulk_backend backend() { return CAULK_BACKEND_CUDA; }
 
 Status count_devices(int32_t* count) {
   *count = static_cast<int32_t>(test::kMadeUpGpus.size());

@@ -74,12 +74,13 @@ struct Group {
       CAULK_UNROLL
       for (int i = 0; i < kAtOnce; ++i) values[i] = lines.has(first + i) ? lines[first + i] : T{};
       if (first == 0) sync_wave();
+      const int own = anew(lane());
       if (view.is_column_major()) {
         CAULK_UNROLL
-        for (int i = 0; i < kAtOnce; ++i) tile.at[first + i][lane()] = values[i];
+        for (int i = 0; i < kAtOnce; ++i) tile.at[first + i][own] = values[i];
       } else {
         CAULK_UNROLL
-        for (int i = 0; i < kAtOnce; ++i) tile.at[lane()][first + i] = values[i];
+        for (int i = 0; i < kAtOnce; ++i) tile.at[own][first + i] = values[i];
       }
     }
     sync_wave();
@@ -88,7 +89,7 @@ struct Group {
   static CAULK_DEVICE void store(const Tile& tile, TileShape shape, MatrixView<T> view) {
     const Lines<T> lines(view, shape);
     const T* from = view.is_column_major() ? &tile.at[0][lane()] : &tile.at[lane()][0];
-    const int step = view.is_column_major() ? kLanes + 1 : 1;
+    const int step = anew(view.is_column_major() ? kLanes + 1 : 1);
     CAULK_UNROLL
     for (int line = 0; line < kSize; ++line) {
       const T value = from[line * step];
@@ -119,6 +120,7 @@ struct Group {
 
   // Entries from `end` on become zero.
   static CAULK_DEVICE void put_row(const Row& row, int end, Tile& tile) {
+    end = anew(end);
     sync_wave();
     CAULK_UNROLL
     for (int j = 0; j < kSize; ++j) tile.at[j][lane()] = j < end ? row[j] : T{};
@@ -136,10 +138,11 @@ struct Group {
   // Factors the first `order` columns of the lower triangle, or a few more. What lies above the diagonal is
   // ignored, and left as anything. A pivot needs no test: times its inverse root, any bad one gives NaN.
   static CAULK_DEVICE void factor(Row& row, int order, Columns& columns) {
+    const int own = anew(lane());
     CAULK_UNROLL
     for (int k = 0; k < kSize; ++k) {
       if (k % kExitEvery == 0 && k >= order) break;
-      if (kIsComplex<T> && lane() == k) row[k] = from_real<T>(real_part(row[k]));
+      if (kIsComplex<T> && own == k) row[k] = from_real<T>(real_part(row[k]));
       row[k] = row[k] * inverse_root(shuffle(real_part(row[k]), k, kLanes));
       if constexpr (kSharesColumns) {
         // Two buffers, so that one wait serves for both the writes of this column and the reads of the last.
@@ -178,6 +181,7 @@ struct Group {
   // The lane's entry of L^-1 v or, if kAdjoint, of L^-H v, for some vectors v and a factored tile.
   template <bool kAdjoint, int kVectors>
   static CAULK_DEVICE void substitute(const Tile& tile, Real inverse, T (&v)[kVectors]) {
+    const int own = anew(lane());
     CAULK_UNROLL
     for (int turn = 0; turn < kSize - 1; ++turn) {
       const int k = kAdjoint ? kSize - 1 - turn : turn;
@@ -185,7 +189,7 @@ struct Group {
       CAULK_UNROLL
       for (T& value : v) {
         const T known = from_lane(value * inverse, k);
-        if (kAdjoint ? lane() < k : lane() > k) value = value - entry * known;
+        if (kAdjoint ? own < k : own > k) value = value - entry * known;
       }
     }
     CAULK_UNROLL
@@ -213,6 +217,7 @@ struct Group {
       const bool is_inside = lane() < (are_columns ? shape.rows : shape.columns);
       present_ = is_inside ? first_bits(are_columns ? shape.columns : shape.rows) : 0;
       if (shape.is_lower) present_ &= are_columns ? first_bits(lane() + 1) : ~first_bits(lane());
+      present_ = static_cast<uint32_t>(anew(static_cast<int>(present_)));
     }
 
     CAULK_DEVICE bool has(int line) const { return (present_ & 1U << line) != 0; }

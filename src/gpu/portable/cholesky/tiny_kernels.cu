@@ -34,6 +34,7 @@ struct Tiny {
   // Calls `body(turn, index in the run, shared copy)` for this thread's share of the run.
   template <class Body>
   static CAULK_DEVICE void for_each_entry(int matrices, Body body) {
+    matrices = anew(matrices);
     CAULK_UNROLL
     for (int turn = 0; turn < kEntries; ++turn) {
       const unsigned i = turn * kThreads + threadIdx.x;

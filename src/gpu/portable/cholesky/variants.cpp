@@ -20,10 +20,11 @@ Status launch_blocks(const Kernel<Params>& kernel, int64_t blocks, caulk_stream 
 }
 
 // Before anything is written.
-Status check_blocks(int64_t blocks) {
-  constexpr int64_t kMostBlocks = std::numeric_limits<int32_t>::max();
-  if (blocks <= kMostBlocks) return {};
-  return unsupported("the run takes ", blocks, " blocks of threads, and a launch has at most ", kMostBlocks,
+Status check_blocks(const GpuDevice& device, const KernelEntry& kernel, int64_t blocks) {
+  const int64_t most = std::min<int64_t>(std::numeric_limits<int32_t>::max(),
+                                         device.facts().max_grid_threads / kernel.threads);
+  if (blocks <= most) return {};
+  return unsupported("the run takes ", blocks, " blocks of threads, and a launch has at most ", most,
                      ": split its batch");
 }
 
@@ -37,7 +38,8 @@ bool is_dense(const Matrices& m, int64_t n) {
 
 class LaneGroups final : public cholesky::Kernels {
  public:
-  LaneGroups(const SmallKernels& kernels, const Kernel<Job>& tiny) : kernels_(kernels), tiny_(tiny) {}
+  LaneGroups(const GpuDevice& device, const SmallKernels& kernels, const Kernel<Job>& tiny)
+      : device_(device), kernels_(kernels), tiny_(tiny) {}
 
   [[nodiscard]] int64_t workspace_bytes() const override { return 0; }
 
@@ -47,6 +49,7 @@ class LaneGroups final : public cholesky::Kernels {
     };
     const int64_t parts = ceil_div(job.solving.right_sides, kSidesInAnItem);
     CAULK_TRY(check_blocks(
+        device_, kernels_.solve,
         ceil_div(job.batch * std::max<int64_t>(parts, 1), kernels_.solve.threads / kernels_.lanes)));
     if (job.factors && parts == 1) return launch_groups(kernels_.factor_and_solve, job.batch);
     if (job.factors) {
@@ -59,6 +62,7 @@ class LaneGroups final : public cholesky::Kernels {
   }
 
  private:
+  const GpuDevice& device_;
   SmallKernels kernels_;
   Kernel<Job> tiny_;
 };
@@ -67,7 +71,8 @@ enum class Schedule : std::uint8_t { kWholeMatrix, kLeftLooking, kRightLooking }
 
 class Tiled final : public cholesky::Kernels {
  public:
-  Tiled(const TiledKernels& kernels, Schedule schedule) : kernels_(kernels), schedule_(schedule) {}
+  Tiled(const GpuDevice& device, const TiledKernels& kernels, Schedule schedule)
+      : device_(device), kernels_(kernels), schedule_(schedule) {}
 
   [[nodiscard]] int64_t workspace_bytes() const override { return 0; }
 
@@ -75,7 +80,8 @@ class Tiled final : public cholesky::Kernels {
     const int64_t sides = job.solving.right_sides;
     const int64_t panels = ceil_div(job.n, kTileOrder);
     CAULK_TRY(
-        check_blocks(job.batch * std::max({int64_t{1}, panels * panels, ceil_div(sides, kSidesInAnItem)})));
+        check_blocks(device_, kernels_.update,
+                     job.batch * std::max({int64_t{1}, panels * panels, ceil_div(sides, kSidesInAnItem)})));
     if (job.factors) CAULK_TRY(factor(job, stream));
     return launch_blocks(sides == 1 ? kernels_.solve_one : kernels_.solve_some,
                          job.batch * ceil_div(sides, kSidesInAnItem), stream, job);
@@ -100,6 +106,7 @@ class Tiled final : public cholesky::Kernels {
     return launch_blocks(kernels_.report, job.factoring.reports() ? job.batch : 0, stream, job);
   }
 
+  const GpuDevice& device_;
   TiledKernels kernels_;
   Schedule schedule_;
 };
@@ -109,7 +116,7 @@ Status prepare_tiled(const Device& device, const Problem& problem, Schedule sche
   const TiledKernels k = tiled_kernels(problem.scalar);
   CAULK_TRY(
       GpuDevice::of(device).load({k.factor_whole, k.update, k.divide, k.report, k.solve_one, k.solve_some}));
-  *kernels = std::make_unique<Tiled>(k, schedule);
+  *kernels = std::make_unique<Tiled>(GpuDevice::of(device), k, schedule);
   return {};
 }
 
@@ -123,7 +130,7 @@ Status prepare_lane_group_cholesky(const Device& device, const Problem& problem,
   const SmallKernels k = small_kernels(problem.scalar, problem.n);
   const Kernel<Job> tiny = tiny_kernel(problem.scalar, problem.n);
   CAULK_TRY(GpuDevice::of(device).load({k.factor, k.factor_and_solve, k.solve, tiny}));
-  *kernels = std::make_unique<LaneGroups>(k, tiny);
+  *kernels = std::make_unique<LaneGroups>(GpuDevice::of(device), k, tiny);
   return {};
 }
 

@@ -155,13 +155,14 @@ CAULK_DEVICE void multiply_tile(const Job& job, int64_t index, int64_t top, int6
     add_products(slices, down, across, sums);
   }
 
+  const Job& rest = read_anew(job);
   const int64_t column = left + int64_t{across} * kSquare;
   CAULK_UNROLL
   for (int i = 0; i < kSquare; ++i) {
     const int64_t row = top + int64_t{down} * kSquare + i;
     CAULK_UNROLL
-    for (Real& sum : sums[i].at) sum *= static_cast<Real>(o.alpha);
-    if (row < job.m && column < job.n) finish_run<Out, kSquare>(job, index, row, column, sums[i]);
+    for (Real& sum : sums[i].at) sum *= static_cast<Real>(rest.operands.alpha);
+    if (row < rest.m && column < rest.n) finish_run<Out, kSquare>(rest, index, row, column, sums[i]);
   }
 }
 

@@ -23,14 +23,28 @@ gemm::Shape RowProduct::dense_shape(int64_t rows) const {
   return shape;
 }
 
-// Leaves `algorithm` as it was where the vendor has none.
-Status RowProduct::propose(const gemm::Shape& shape, int rank, std::optional<Algorithm>* algorithm,
-                           int alignment) const {
+Status RowProduct::propose(const Blas& blas, const gemm::Shape& shape, int rank, int alignment,
+                           Choice* choice) const {
   Algorithm proposed{};
-  const Status status = blas_->propose(shape, {limits_.workspace_bytes, alignment, rank}, &proposed);
+  CAULK_TRY(blas.propose(shape, {limits_.workspace_bytes, alignment, rank}, &proposed));
   // It may be run with other rows, for which it needs more.
-  if (status.ok()) *algorithm = {proposed.words, limits_.workspace_bytes};
-  return status.code == CAULK_UNSUPPORTED ? Status{} : status;
+  *choice = {&blas, {proposed.words, limits_.workspace_bytes}};
+  return {};
+}
+
+// Leaves `choice` as it was where no library has an algorithm.
+Status RowProduct::choose(const GpuDevice& device, const gemm::Shape& shape, Choice* choice) {
+  for (std::size_t library = 0; library < blas_libraries().size(); ++library) {
+    const Blas*& blas = libraries_[library];
+    Status status = device.blas(library, &blas);
+    if (status.ok()) {
+      status = propose(*blas, shape, limits_.rank, CAULK_ALIGNMENT, choice);
+      if (status.code == CAULK_UNSUPPORTED && limits_.rank != 0)
+        status = propose(*blas, shape, 0, CAULK_ALIGNMENT, choice);
+    }
+    if (status.code != CAULK_UNSUPPORTED) return status;
+  }
+  return {};
 }
 
 // An algorithm is chosen here for every fourfold range of rows, so that a run has nothing to choose and a
@@ -39,13 +53,9 @@ Status RowProduct::plan(const GpuDevice& device, const Limits& limits) {
   constexpr int64_t kRatio = 4;
   constexpr int64_t kFewestRows = 16;
   limits_ = limits;
-  CAULK_TRY(device.blas(&blas_));
   int64_t rows = limits.largest.*limits.rows;
   do {
-    Rung& rung = ladder_.emplace_back(Rung{rows});
-    CAULK_TRY(propose(dense_shape(rows), limits.rank, &rung.algorithm));
-    if (!rung.algorithm.has_value() && limits.rank != 0)
-      CAULK_TRY(propose(dense_shape(rows), 0, &rung.algorithm));
+    CAULK_TRY(choose(device, dense_shape(rows), &ladder_.emplace_back(Rung{rows}).choice));
     rows /= kRatio;
   } while (rows >= kFewestRows);
   return tiled_.load(device, limits.largest);
@@ -58,19 +68,24 @@ Status RowProduct::run(int64_t rows, Pitches pitches, const gemm::Operands& oper
   job.a = {pitches.a};
   job.b = {pitches.b};
   job.c = job.d = {pitches.d};
-  const auto attempt = [&](const std::optional<Algorithm>& algorithm) {
-    return algorithm.has_value() ? blas_->multiply(job, *algorithm, workspace, stream)
-                                 : tiled_.run(job, stream);
+  const auto attempt = [&](const Choice& choice) {
+    return choice.blas != nullptr ? choice.blas->multiply(job, choice.algorithm, workspace, stream)
+                                  : tiled_.run(job, stream);
   };
   const auto rung =
       std::find_if(ladder_.rbegin(), ladder_.rend(), [rows](const Rung& r) { return r.rows >= rows; });
   const int alignment = alignment_of(operands);
   if (alignment == CAULK_ALIGNMENT) {
-    if (const Status status = attempt(rung->algorithm); status.code != CAULK_UNSUPPORTED) return status;
+    if (const Status status = attempt(rung->choice); status.code != CAULK_UNSUPPORTED) return status;
   }
-  std::optional<Algorithm> fitting;
-  CAULK_TRY(propose(job, 0, &fitting, alignment));
-  return attempt(fitting);
+  for (const Blas* blas : libraries_) {
+    if (blas == nullptr) continue;
+    Choice fitting;
+    Status status = propose(*blas, job, 0, alignment, &fitting);
+    if (status.ok()) status = attempt(fitting);
+    if (status.code != CAULK_UNSUPPORTED) return status;
+  }
+  return tiled_.run(job, stream);
 }
 
 }  // namespace caulk::gpu

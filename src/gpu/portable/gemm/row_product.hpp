@@ -1,9 +1,9 @@
-// A product whose number of rows is known only at run time, up to a limit: the vendor's, or else our own.
-// It has no bias or activation, and every pitch is a multiple of CAULK_ALIGNMENT. A matrix that starts
-// anywhere else gets a slower algorithm, which the run must ask for.
+// A product whose number of rows is known only at run time, up to a limit: that of the first of the vendor's
+// libraries to take it, or else our own. It has no bias or activation, and every pitch is a multiple of
+// CAULK_ALIGNMENT. A matrix that starts anywhere else gets a slower algorithm, which the run must ask for.
 #pragma once
 
-#include <optional>
+#include <array>
 #include <vector>
 
 #include "gpu/portable/gemm/tiled.hpp"
@@ -34,16 +34,21 @@ class RowProduct {
              caulk_stream stream) const;
 
  private:
+  struct Choice {
+    const Blas* blas = nullptr;  // null for our own product
+    Algorithm algorithm{};
+  };
+
   struct Rung {
     int64_t rows;
-    std::optional<Algorithm> algorithm;
+    Choice choice;
   };
 
   [[nodiscard]] gemm::Shape dense_shape(int64_t rows) const;
-  Status propose(const gemm::Shape& shape, int rank, std::optional<Algorithm>* algorithm,
-                 int alignment = CAULK_ALIGNMENT) const;
+  Status propose(const Blas& blas, const gemm::Shape& shape, int rank, int alignment, Choice* choice) const;
+  Status choose(const GpuDevice& device, const gemm::Shape& shape, Choice* choice);
 
-  const Blas* blas_ = nullptr;
+  std::array<const Blas*, kMostBlasLibraries> libraries_{};  // those that planning had to open
   TiledProduct tiled_;
   Limits limits_{};
   std::vector<Rung> ladder_;  // descending

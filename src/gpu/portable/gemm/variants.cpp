@@ -1,8 +1,10 @@
 #include "gpu/portable/gemm/variants.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <utility>
 
@@ -44,10 +46,12 @@ bool is_aligned(const Job& job) {
 // pointers aligned to CAULK_ALIGNMENT and one for any others, and a run takes the one that fits.
 class VendorGemm final : public gemm::Kernels {
  public:
+  explicit VendorGemm(std::size_t library) : library_(library) {}
+
   Status prepare(const GpuDevice& device, const Problem& problem) {
     constexpr int64_t kAdvisedWorkspaceBytes = int64_t{32} << 20;
     if (problem.has_no_terms()) return unsupported("the product has no terms");
-    CAULK_TRY(device.blas(&blas_));
+    CAULK_TRY(device.blas(library_, &blas_));
     const int64_t room =
         std::clamp<int64_t>(problem.max_scratch_bytes - layout_.bytes(), 0, kAdvisedWorkspaceBytes);
     Blas::Request request{room / kSlotAlignment * kSlotAlignment, CAULK_ALIGNMENT, 0};
@@ -111,6 +115,7 @@ class VendorGemm final : public gemm::Kernels {
     return tiled_.run(rest, stream);
   }
 
+  std::size_t library_;
   const Blas* blas_ = nullptr;
   TiledProduct tiled_;
   Route aligned_;
@@ -120,24 +125,34 @@ class VendorGemm final : public gemm::Kernels {
   int64_t vendor_bytes_ = 0;
 };
 
-template <class Gemm>
+template <class Gemm, auto... kArguments>
 Status prepare(const Device& device, const Problem& problem, std::unique_ptr<gemm::Kernels>* kernels) {
-  auto prepared = std::make_unique<Gemm>();
+  auto prepared = std::make_unique<Gemm>(kArguments...);
   CAULK_TRY(prepared->prepare(GpuDevice::of(device), problem));
   *kernels = std::move(prepared);
   return {};
 }
 
+struct Table {
+  Table() {
+    constexpr std::array<decltype(gemm::Variant::prepare), kMostBlasLibraries> kPrepare{
+        prepare<VendorGemm, 0U>, prepare<VendorGemm, 1U>};
+    for (const BlasLibrary& library : blas_libraries()) {
+      rows[count] = {library.name, kPrepare[count], library.proposals};
+      ++count;
+    }
+    rows[count++] = {"tiled", prepare<TiledGemm>};
+  }
+
+  std::array<gemm::Variant, kMostBlasLibraries + 1> rows{};
+  std::size_t count = 0;
+};
+
 }  // namespace
 
-Status prepare_vendor_gemm(const Device& device, const Problem& problem,
-                           std::unique_ptr<gemm::Kernels>* kernels) {
-  return prepare<VendorGemm>(device, problem, kernels);
-}
-
-Status prepare_tiled_gemm(const Device& device, const Problem& problem,
-                          std::unique_ptr<gemm::Kernels>* kernels) {
-  return prepare<TiledGemm>(device, problem, kernels);
+std::span<const gemm::Variant> gemm_variants() {
+  static const Table table;
+  return {table.rows.data(), table.count};
 }
 
 }  // namespace caulk::gpu

@@ -1,17 +1,13 @@
 #pragma once
 
-#include <memory>
+#include <span>
 
 #include "ops/gemm/kernels.hpp"
 
 namespace caulk::gpu {
 
-// The vendor's product, and then one kernel of ours for any bias or activation that it lacks.
-Status prepare_vendor_gemm(const Device& device, const gemm::Problem& problem,
-                           std::unique_ptr<gemm::Kernels>* kernels);
-
-// Takes every problem, with no workspace and no vendor library.
-Status prepare_tiled_gemm(const Device& device, const gemm::Problem& problem,
-                          std::unique_ptr<gemm::Kernels>* kernels);
+// One for each of the vendor's libraries: its product, and then one kernel of ours for any bias or activation
+// that it lacks. The last is our own product, which takes every problem and no workspace.
+std::span<const gemm::Variant> gemm_variants();
 
 }  // namespace caulk::gpu

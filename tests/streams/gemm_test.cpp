@@ -5,7 +5,7 @@
 #include <thread>
 #include <vector>
 
-#include "cuda/graphs.hpp"
+#include "streams/graphs.hpp"
 #include "support/gemm_rig.hpp"
 #include "support/heap.hpp"
 
@@ -36,8 +36,8 @@ TEST_P(GemmStreams, AGraphReplaysWithTheScalarsOfItsCapture) {
     args.alpha = 100;
     args.beta = 0;
     caulk::check(caulk_gemm(plan.get(), &args));
-    ASSERT_EQ(cudaGraphLaunch(replay.get(), stream.get()), cudaSuccess);
-    ASSERT_EQ(cudaStreamSynchronize(stream.get()), cudaSuccess);
+    ASSERT_EQ(CAULK_GPU(GraphLaunch)(replay.get(), stream.get()), kSuccess);
+    ASSERT_EQ(CAULK_GPU(StreamSynchronize)(stream.get()), kSuccess);
     rig.expect_right();
   }
 }
@@ -89,7 +89,7 @@ void multiply_from_eight_threads(const Context& context) {
       ready.arrive_and_wait();
       const GemmPlan plan(context, c.desc(nullptr));
       for (int i = 0; i < 50; ++i) plan.run(rig.args);
-      EXPECT_EQ(cudaStreamSynchronize(stream.get()), cudaSuccess);
+      EXPECT_EQ(CAULK_GPU(StreamSynchronize)(stream.get()), kSuccess);
       rig.expect_right();
     });
   }

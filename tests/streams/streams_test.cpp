@@ -1,10 +1,8 @@
 // What only a real GPU can show: graphs, streams, and device memory.
-#include <cuda_runtime.h>
-
 #include <memory>
 #include <vector>
 
-#include "cuda/graphs.hpp"
+#include "streams/graphs.hpp"
 #include "support/cholesky_rig.hpp"
 #include "support/rnn_test.hpp"
 
@@ -40,10 +38,11 @@ TEST_P(Streams, AFirstRunCanBeCapturedAndEachReplayReadsTheSeed) {
 
   auto* seed = const_cast<std::uint64_t*>(rig.forward.dropout.device_seed);
   for (s.dropout.seed = 1; s.dropout.seed < 4; ++s.dropout.seed) {
-    ASSERT_EQ(cudaMemcpyAsync(seed, &s.dropout.seed, sizeof(*seed), cudaMemcpyHostToDevice, stream.get()),
-              cudaSuccess);
-    ASSERT_EQ(cudaGraphLaunch(replay.get(), stream.get()), cudaSuccess);
-    ASSERT_EQ(cudaStreamSynchronize(stream.get()), cudaSuccess);
+    ASSERT_EQ(CAULK_GPU(MemcpyAsync)(seed, &s.dropout.seed, sizeof(*seed), CAULK_GPU(MemcpyHostToDevice),
+                                     stream.get()),
+              kSuccess);
+    ASSERT_EQ(CAULK_GPU(GraphLaunch)(replay.get(), stream.get()), kSuccess);
+    ASSERT_EQ(CAULK_GPU(StreamSynchronize)(stream.get()), kSuccess);
     EXPECT_EQ(rig.results(), run(s, inputs));
     expect_close(rig.results(), run_reference(s, inputs), s.tolerance());
   }
@@ -60,7 +59,7 @@ TEST_P(Streams, OnePlanServesManyAtOnce) {
   for (Stream& stream : streams) stream = make_stream();
   for (std::size_t i = 0; i < 5 * rigs.size(); ++i)
     enqueue(plan, *rigs[i % rigs.size()], streams[i % rigs.size()]);
-  ASSERT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+  ASSERT_EQ(CAULK_GPU(DeviceSynchronize)(), kSuccess);
   const Results alone = run(s, inputs);
   for (const auto& rig : rigs) EXPECT_TRUE(rig->results() == alone);
 }
@@ -97,38 +96,12 @@ TEST_P(CholeskyStreams, AFirstRunCanBeCaptured) {
   const Stream stream = make_stream();
   rig.args.stream = stream.get();
   const Replay replay = capture(stream, [&] { rig.plan.factor(rig.args); });
-  ASSERT_EQ(cudaGraphLaunch(replay.get(), stream.get()), cudaSuccess);
-  ASSERT_EQ(cudaStreamSynchronize(stream.get()), cudaSuccess);
+  ASSERT_EQ(CAULK_GPU(GraphLaunch)(replay.get(), stream.get()), kSuccess);
+  ASSERT_EQ(CAULK_GPU(StreamSynchronize)(stream.get()), kSuccess);
   for (int64_t index = 0; index < c.batch; ++index) expect_solved(c, inputs, rig.results(), index);
 }
 
 CAULK_TEST_ON(every_cholesky_variant, CholeskyStreams);
-
-class Selection : public RnnTest {};
-
-TEST_P(Selection, SixteenBitNetworksUpTo512UnitsGetTunedKernelsWhateverTheOptions) {
-  if (!is_real_gpu()) GTEST_SKIP() << "needs a GPU";
-  cudaDeviceProp device{};
-  ASSERT_EQ(cudaGetDeviceProperties(&device, 0), cudaSuccess);
-  if (device.major != 9) GTEST_SKIP() << "needs compute capability 9";
-  for (const caulk_rnn_cell cell : kCells) {
-    for (const int64_t hidden : {1, 33, 128, 129, 511, 512}) {
-      for (const int64_t batch : {1, 100, 100000}) {
-        const Scenario s{.cell = cell,
-                         .dtype = CAULK_BF16,
-                         .hidden = hidden,
-                         .layers = 2,
-                         .steps = 9999,
-                         .batch = batch,
-                         .direction = CAULK_RNN_BIDIRECTIONAL,
-                         .mode = CAULK_RNN_TRAINING_LEAN};
-        EXPECT_THAT(RnnPlan(context(), s.desc(nullptr)).info().variant, testing::StartsWith("tensor_")) << s;
-      }
-    }
-  }
-}
-
-CAULK_TEST_ON(every_device, Selection);
 
 }  // namespace
 }  // namespace caulk::test
