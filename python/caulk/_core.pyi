@@ -11,6 +11,7 @@ _Fields: TypeAlias = dict[str, int | str]
 version: str
 BACKEND_CPU: int
 BACKEND_CUDA: int
+BACKEND_HIP: int
 MAX_THREADS: int
 F32: int
 F16: int

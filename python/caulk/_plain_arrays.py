@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from . import _core
+from ._gpus import gpu_site
 from ._plans import CPU, Site, threads_from_environment
 from ._shapes import Shape
 
@@ -82,4 +83,5 @@ def library_of(arrays: Mapping[str, Array], optional: Collection[str] = ()) -> I
         yield PlainLibrary(numpy, _HOST, 0)
     else:
         with cupy.cuda.Device(device):
-            yield PlainLibrary(cupy, Site(_core.BACKEND_CUDA, device), cupy.cuda.get_current_stream().ptr)
+            site = gpu_site(device, cupy.cuda.runtime.is_hip)
+            yield PlainLibrary(cupy, site, cupy.cuda.get_current_stream().ptr)

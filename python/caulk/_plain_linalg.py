@@ -103,8 +103,9 @@ def spd_solve(a: Array, b: Array, *, jitter: Array = 0) -> tuple[Array, Array, A
 
 def warm_up(device: int = 0) -> None:
     """Makes the vendor's handle and loads caulk's kernels on a GPU. Does nothing where there is no GPU."""
-    if _core.device_count(_core.BACKEND_CUDA) > 0:
-        load_kernels(Site(_core.BACKEND_CUDA, device))
+    for backend in (_core.BACKEND_CUDA, _core.BACKEND_HIP):
+        if _core.device_count(backend) > 0:
+            load_kernels(Site(backend, device))
 
 
 def _as_columns(library: PlainLibrary, b: Array, dtype: str) -> tuple[Array, bool]:

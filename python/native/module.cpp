@@ -10,6 +10,7 @@ void bind_constants(nb::module_& m) {
 #define CAULK_EXPORT(name) (m.attr(#name) = +CAULK_##name)
   CAULK_EXPORT(BACKEND_CPU);
   CAULK_EXPORT(BACKEND_CUDA);
+  CAULK_EXPORT(BACKEND_HIP);
   CAULK_EXPORT(MAX_THREADS);
   CAULK_EXPORT(F32);
   CAULK_EXPORT(F16);

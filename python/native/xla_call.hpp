@@ -112,8 +112,8 @@ XLA_FFI_Error* cpu_handler(XLA_FFI_CallFrame* frame) {
 }
 
 // A run only queues work on the stream, so XLA may record it in a command buffer.
-template <XlaFunction kFunction, ffi::ExecutionStage kStage>
-XLA_FFI_Error* cuda_handler(XLA_FFI_CallFrame* frame) {
+template <XlaFunction kFunction, ffi::ExecutionStage kStage, caulk_backend kBackend>
+XLA_FFI_Error* gpu_handler(XLA_FFI_CallFrame* frame) {
   static const auto* const handler =
       ffi::Ffi::Bind<kStage>()
           .template Ctx<ffi::DeviceOrdinal>()
@@ -124,8 +124,8 @@ XLA_FFI_Error* cuda_handler(XLA_FFI_CallFrame* frame) {
           .To(
               [](std::int32_t device, caulk_stream stream, ffi::RemainingArgs operands,
                  ffi::RemainingRets results, ffi::Dictionary attributes) {
-                return reporting_errors(
-                    kFunction, {{CAULK_BACKEND_CUDA, device}, stream, operands, results, attributes});
+                return reporting_errors(kFunction,
+                                        {{kBackend, device}, stream, operands, results, attributes});
               },
               {ffi::Traits::kCmdBufferCompatible})
           .release();

@@ -119,15 +119,22 @@ void plan_only(const XlaCall& call) {
 nb::capsule capsule(XLA_FFI_Handler* handler) { return {reinterpret_cast<void*>(handler)}; }
 
 // Planning may take device memory for a handle, which must not happen while XLA records.
+template <XlaFunction kRun, auto kPlan, caulk_backend kBackend>
+nb::dict gpu_stages() {
+  nb::dict stages;
+  stages["initialize"] = capsule(gpu_handler<plan_only<kPlan>, ffi::ExecutionStage::kInitialize, kBackend>);
+  stages["execute"] = capsule(gpu_handler<kRun, ffi::ExecutionStage::kExecute, kBackend>);
+  return stages;
+}
+
+// For both vendors, so that a call on the one that this build lacks says so.
 template <XlaFunction kRun, auto kPlan>
 void add(nb::dict& handlers, const char* name) {
   nb::dict cpu;
-  nb::dict cuda;
   cpu["execute"] = capsule(cpu_handler<kRun>);
-  cuda["initialize"] = capsule(cuda_handler<plan_only<kPlan>, ffi::ExecutionStage::kInitialize>);
-  cuda["execute"] = capsule(cuda_handler<kRun, ffi::ExecutionStage::kExecute>);
   handlers[nb::make_tuple(name, "cpu")] = cpu;
-  handlers[nb::make_tuple(name, "CUDA")] = cuda;
+  handlers[nb::make_tuple(name, "CUDA")] = gpu_stages<kRun, kPlan, CAULK_BACKEND_CUDA>();
+  handlers[nb::make_tuple(name, "ROCM")] = gpu_stages<kRun, kPlan, CAULK_BACKEND_HIP>();
 }
 
 }  // namespace

@@ -29,7 +29,14 @@ def gpu():
     return torch.device("cuda")
 
 
-@pytest.fixture(scope="module", params=["cpu", "cuda"])
+@pytest.fixture
+def nvidia_gpu(gpu):
+    if torch.version.hip is not None:
+        pytest.skip("needs an NVIDIA GPU")
+    return gpu
+
+
+@pytest.fixture(scope="module", params=["cpu", "gpu"])
 def jax_device(request):
     """The default device, with 64-bit types and no TF32."""
     jax = pytest.importorskip("jax")

@@ -42,7 +42,7 @@ assert all(g.cpu().isfinite().all() for g in torch.autograd.grad(y, list(lstm.pa
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_a_first_call_works(gpu, monkeypatch, name):
+def test_a_first_call_works(nvidia_gpu, monkeypatch, name):
     if name == "jax" and pytest.importorskip("jax").default_backend() != "gpu":
         pytest.skip("needs JAX for CUDA")
     monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE")

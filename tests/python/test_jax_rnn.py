@@ -198,12 +198,15 @@ def test_the_workspace_is_xlas_and_meets_a_cap():
     assert_close(run(x, weights, max_scratch_bytes=600_000), run(x, weights))
 
 
-def test_it_lowers_for_a_gpu_with_or_without_one():
+@pytest.mark.parametrize("platform", ["cuda", "rocm"])
+def test_it_lowers_for_a_gpu_with_or_without_one(platform):
     traced = jax.jit(jax.grad(loss)).trace(weights_for(), normal(1, (2, 5, 3)))
-    assert "caulk_rnn_backward" in traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert "caulk_rnn_backward" in traced.lower(lowering_platforms=(platform,)).as_text()
 
 
 def test_precision_decides_on_tf32(jax_device):
+    if "rocm" in jax_device.client.platform_version:
+        pytest.skip("few AMD GPUs have TF32")
     sizes = 256, 256, 1
     x, weights = normal(1, (64, 20, 256)), caulk.jax.init_lstm_weight(jax.random.key(0), *sizes, False)
     strict, coarse = (

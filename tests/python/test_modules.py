@@ -189,6 +189,7 @@ def test_a_graph_draws_new_masks_between_eager_runs(gpu):
         assert not any(torch.equal(y, other) for other, _ in seen[:i])
 
 
+@pytest.mark.usefixtures("nvidia_gpu")
 def test_tf32_follows_cudnns_setting(gpu):
     lstm, x = LSTM(256, 256, device=gpu), torch.randn(20, 64, 256, device=gpu)
     strict = lstm(x)[0]

@@ -192,6 +192,7 @@ def test_autocast_narrows_products_and_widens_factorisations(device):
     assert (d.dtype, a.grad.dtype) == (torch.bfloat16, torch.float32)
 
 
+@pytest.mark.usefixtures("nvidia_gpu")
 def test_gemm_follows_the_tf32_setting(gpu, monkeypatch):
     a = torch.randn(256, 256, device=gpu)
     strict = gemm(a, a)

@@ -12,6 +12,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from .. import _core
+from .._gpus import gpu_site
 from .._plans import Site, threads_from_environment
 from ._signature import Arrays, Signature, absent, is_absent, partitioned, result_shapes, result_types
 
@@ -70,7 +71,12 @@ def site_of(platform: str) -> Site | None:
         device = jax.local_devices(backend=platform)[0]
     except RuntimeError:
         return None
-    return Site(_core.BACKEND_CUDA, device.local_hardware_id)
+    return site_of_gpu(device)
+
+
+def site_of_gpu(device: Any) -> Site:
+    """JAX calls the platform of either vendor's "gpu"."""
+    return gpu_site(device.local_hardware_id, "rocm" in device.client.platform_version.lower())
 
 
 def _call(operation: Operation, platform: str, *operands: Any) -> list[Any]:
@@ -148,7 +154,7 @@ def _define(target: str) -> Primitive:
     primitive.def_abstract_eval(result_types_of)
     dispatch.simple_impl(primitive)
     dispatch.prim_requires_devices_during_lowering.add(primitive)  # as custom_partitioning does
-    for platform in ("cpu", "cuda"):
+    for platform in ("cpu", "cuda", "rocm"):
         mlir.register_lowering(primitive, partial(_lower, platform), platform=platform)
     batching.fancy_primitive_batchers[primitive] = _mapped
     ad.primitive_jvps[primitive] = _jvp

@@ -12,7 +12,13 @@ from .._network import CELLS, MODES, Network, RnnCall, state_types, weight_shape
 from .._plans import KEPT_PLANS, REAL_TYPES, Site, rnn_plan, round_up
 from ._tensors import TYPE_NAMES, site_and_stream
 
-_CUDNN: Any = torch.backends.cudnn
+_BACKENDS: Any = torch.backends
+
+
+def allows_tf32() -> bool:
+    """cuDNN's setting is on by default, but PyTorch's layers on ROCm round nothing unless asked."""
+    settings = _BACKENDS.cudnn.rnn if torch.version.hip is None else _BACKENDS.cuda.matmul
+    return bool(settings.fp32_precision == "tf32")
 
 
 class RnnOptions(NamedTuple):
@@ -133,7 +139,7 @@ class Launch:
         x = inputs.x
         self._steps, self._rows = inputs.steps_and_rows(options.batch_first)
         site, self._stream = site_and_stream(x)
-        allow_tf32 = x.dtype == torch.float32 and x.is_cuda and _CUDNN.rnn.fp32_precision == "tf32"
+        allow_tf32 = x.dtype == torch.float32 and x.is_cuda and allows_tf32()
         self.plan = _plan(site, options, x.dtype, inputs.state_dtype, allow_tf32, self._steps, self._rows)
 
     def dense(self, tensor: Tensor | None) -> int:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _core
+from .._gpus import gpu_site
 from .._plans import CHOLESKY_TYPES, REAL_TYPES, Site
 from .._shapes import Shape
 
@@ -24,7 +25,8 @@ def site_and_stream(tensor: Tensor) -> tuple[Site, int]:
     if not tensor.is_cuda:
         return _cpu_site(torch.get_num_threads()), 0
     index = tensor.get_device()
-    return Site(_core.BACKEND_CUDA, index), torch._C._cuda_getCurrentRawStream(index)
+    # PyTorch for ROCm keeps the names that it has for CUDA.
+    return gpu_site(index, torch.version.hip is not None), torch._C._cuda_getCurrentRawStream(index)
 
 
 def autocast(*tensors: Any) -> Sequence[Any]:
