@@ -2,7 +2,7 @@
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .NOTPARALLEL:
-.PHONY: demo test lint format sanitize test-install bench clean
+.PHONY: demo test test-hip test-hip-build lint format sanitized-builds sanitize test-install bench clean
 
 TEXT ?= LICENSE
 # Through the environment and unexpanded, so that any file name stays a file name.
@@ -10,27 +10,43 @@ override TEXT := $(value TEXT)
 export TEXT
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-BUILD := build/develop
+PRESET := develop
+BUILD := build/$(PRESET)
 ALONE := tests/python/test_full_gpu.py
 JOBS := $(shell nproc)
-CONFIGURE_ALL := cmake --preset develop -DCAULK_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python"
+CONFIGURE_ALL := cmake --preset $(PRESET) -DCAULK_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python"
 
 demo:
 	scripts/set-up library
-	cmake --preset develop -DCAULK_BUILD_TESTS=OFF -DCAULK_BUILD_BENCH=OFF -DCAULK_BUILD_PYTHON=OFF
+	cmake --preset $(PRESET) -DCAULK_BUILD_TESTS=OFF -DCAULK_BUILD_BENCH=OFF -DCAULK_BUILD_PYTHON=OFF
 	cmake --build $(BUILD) --target char_lstm -j $(JOBS)
 	$(BUILD)/examples/char_lstm "$$TEXT"
 
 test:
-	scripts/set-up library tests
+	scripts/set-up library tests python_tests
 	$(CONFIGURE_ALL)
 	cmake --build $(BUILD) -j $(JOBS)
-	ctest --preset develop -j 2
+	ctest --preset $(PRESET) -j 2
 	PYTHONPATH=$(BUILD)/python CAULK_TEST_DEMO=$(BUILD)/examples/char_lstm pytest -n 2 --ignore $(ALONE)
 	PYTHONPATH=$(BUILD)/python pytest $(ALONE)
 
+# For a machine with ROCm, whatever else it has.
+test-hip:
+	$(MAKE) test PRESET=hip
+
+# For one without: compiles and links for every AMD target, and runs the tests that need no GPU.
+test-hip-build:
+	scripts/set-up library tests lint hip
+	cmake --preset small-rocm
+	cmake --build build/small-rocm -j $(JOBS) --target caulk_tests caulk_hip_runtime_tests char_lstm
+	build/small-rocm/tests/caulk_tests --gtest_brief=1 --gtest_filter='Context.*:*/hip'
+	build/small-rocm/tests/hip/caulk_hip_runtime_tests --gtest_brief=1
+	build/small-rocm/examples/char_lstm LICENSE 1 | grep 'no HIP device can be used'
+	python scripts/kernel_resources.py build/small-rocm/src/libcaulk.so gfx90a gfx942 gfx1100 gfx1151 gfx1201
+	python scripts/tidy.py build/small-rocm src/gpu/vendor tests/hip src/gpu/portable/gemm/kernels.cu
+
 lint:
-	scripts/set-up library tests lint
+	scripts/set-up library tests python_tests lint
 	$(CONFIGURE_ALL)
 	scripts/sources | xargs clang-format --dry-run --Werror
 	ruff check
@@ -43,18 +59,22 @@ format:
 	scripts/sources | xargs clang-format -i
 	ruff format
 
-sanitize:
+sanitized-builds:
 	scripts/set-up library tests
 	cmake --preset sanitize
 	cmake --build --preset sanitize -j $(JOBS)
-	ctest --preset sanitize -j $(JOBS)
 	cmake --preset races
 	cmake --build --preset races -j $(JOBS)
+
+sanitize: sanitized-builds
+	ctest --preset sanitize -j $(JOBS)
 	build/races/tests/caulk_tests --gtest_filter='*Threads*'
 
-# The wheel is built without CUDA and barely optimised, since its kernels take minutes to compile again.
+# The wheel's kernels would take minutes to compile again. So it has no GPU back end and, unless a compiler cache
+# has the CPU's, is barely optimised.
+QUICKLY := $(if $(CMAKE_CXX_COMPILER_LAUNCHER),,-C cmake.build-type=None -C cmake.define.CMAKE_CXX_FLAGS=-Og)
 test-install:
-	scripts/set-up library tests
+	scripts/set-up library tests python_tests
 	rm -rf build/installed
 	$(CONFIGURE_ALL)
 	cmake --build $(BUILD) --target caulk -j $(JOBS)
@@ -62,12 +82,13 @@ test-install:
 	cmake -S tests/consumer -B build/installed/consumer -G Ninja -DCMAKE_PREFIX_PATH="$(CURDIR)/build/installed/prefix"
 	cmake --build build/installed/consumer
 	pip install --quiet --target build/installed/python -C cmake.define.CAULK_CUDA=OFF \
-	  -C cmake.build-type=None -C cmake.define.CMAKE_CXX_FLAGS=-Og .
-	PYTHONPATH=build/installed/python CUDA_VISIBLE_DEVICES= pytest -q tests/python/test_{against_torch,docs}.py
+	  -C cmake.define.CAULK_HIP=OFF $(QUICKLY) .
+	PYTHONPATH=build/installed/python CUDA_VISIBLE_DEVICES= HIP_VISIBLE_DEVICES=-1 \
+	  pytest -q tests/python/test_{against_torch,docs}.py
 
 # Needs a GPU and cuDNN. docs/performance.md has the commands for the rest.
 bench:
-	scripts/set-up library tests
+	scripts/set-up library tests python_tests
 	$(CONFIGURE_ALL)
 	cmake --build $(BUILD) -j $(JOBS)
 	$(BUILD)/bench/headline --json build/headline.json

@@ -1,4 +1,4 @@
-"""Runs clang-tidy on every file that a build compiles.
+"""Runs clang-tidy on every file that a build compiles, or on those under the paths that follow the build.
 
 clang cannot read nvcc's command lines, so a kernel file is checked as the simulation compiles it or, if it
 is not portable, as CUDA with that command's include paths.
@@ -30,6 +30,9 @@ def flags_of(command: str) -> list[str]:
             f"--cuda-path={toolkit}",
             "-Wno-unknown-cuda-version",
         ]
+    if any(word.startswith("--offload-arch") for word in words):
+        rocm = [word for word in words if word.startswith("--rocm-path")]
+        return [*flags, *rocm, "-xhip", "--offload-device-only", "--offload-arch=gfx942", "-nogpulib"]
     return flags if "-std=c99" in flags else [*flags, "-xc++"]
 
 
@@ -42,12 +45,13 @@ def check(file: str, flags: list[str]) -> bool:
     return result.returncode == 0
 
 
-def main(build: Path) -> int:
+def main(build: Path, paths: list[Path]) -> int:
     files: dict[str, list[str]] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         file, flags = Path(entry["file"]).resolve(), flags_of(entry["command"])
         is_ours = file.is_relative_to(ROOT) and file.relative_to(ROOT).parts[0] not in ("build", ".venv")
-        if is_ours and (str(file) not in files or "-xcuda" in files[str(file)]):
+        is_wanted = is_ours and any(file.is_relative_to(path) for path in paths)
+        if is_wanted and (str(file) not in files or "-xcuda" in files[str(file)]):
             files[str(file)] = flags
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         passed = list(pool.map(check, files, files.values()))
@@ -56,4 +60,4 @@ def main(build: Path) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))
+    sys.exit(main(Path(sys.argv[1]), [Path(path).resolve() for path in sys.argv[2:]] or [ROOT]))

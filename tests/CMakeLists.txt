@@ -38,6 +38,13 @@ if(CAULK_WITH_CUDA OR CAULK_WITH_HIP)
   target_sources(caulk_tests PRIVATE streams/gemm_test.cpp streams/streams_test.cpp)
 endif()
 
+# The time goes in the references and the kernels. Optimising the tests themselves only slows the build.
+foreach(target caulk_test_suite caulk_tests)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "_test\\.cpp$")
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
+endforeach()
+
 add_executable(caulk_plain_c_test api/plain_c_test.c)
 set_target_properties(caulk_plain_c_test PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_compile_options(caulk_plain_c_test PRIVATE -pedantic-errors)
