@@ -112,13 +112,20 @@ class ForwardThread {
     if (Team::Arithmetic::kIs16Bit) return kRows == 1 ? 44 : (kWarps > 8 ? 13 : 38);
     return (kWarps > 8 ? 20 : 42) - 4 * (kRows - 1) - (Team::Arithmetic::kIsSplit ? 4 : 0);
   }();
-  using Weights = ResidentWeights<kBands, kSpans, kWarps * kLanes, kMostInRegisters>;
+  // Only in these tiles does one operand serve both halves of a span.
+  static constexpr bool kCanFold = Team::kIsLone || (kRows == 1 && !Team::Arithmetic::kIsSplit);
+  static constexpr Fold kFold = [] {
+    if (!kCanFold || gate_count(Team::kKind) % 2 == 0) return Fold::kNone;
+    return first_recurrent_slot(Team::kKind) == 0 ? Fold::kKeepsFirst : Fold::kKeepsSecond;
+  }();
+  using Weights = ResidentWeights<kBands, kSpans, kWarps * kLanes, kMostInRegisters, kFold>;
   using Inputs = Feed<Team, kDepth, kRows, kWarps * kLanes>;
 
  public:
   using Sweep = rnn::ForwardSweep;
-  static constexpr FragmentOrder kOrder{Team::kPrecision, Terms::kSources, Team::kTileRows, Team::kBlocks,
-                                        kWarps,           kBands,          kSpans,          kGroups};
+  static constexpr FragmentOrder kOrder{Team::kPrecision, Terms::kSources, Team::kTileRows,
+                                        Team::kBlocks,    kWarps,          kBands,
+                                        kSpans,           kGroups,         kFold};
 
   struct Shared {
     std::conditional_t<Team::kIsCluster, ClusterBroadcast<Team>, BlockBroadcast<Team>> h;

@@ -62,10 +62,12 @@ CAULK_KERNEL(kElementwiseThreads) pack_fragments(CAULK_PARAMS FragmentPacking p)
     };
     const int place = take(4);
     const int group = take(8);
-    Fragment fragment;
-    fragment.half = take(2);
-    fragment.span = take(order.spans);
-    fragment.band = take(order.bands);
+    const int in_warp = take(order.warp_fragments());
+    const int unfolded = in_warp + (order.fold == Fold::kNone ? 0 : order.spans);
+    const bool is_folded = order.fold != Fold::kNone && in_warp < order.spans;
+    Fragment fragment{.band = unfolded / 2 / order.spans,
+                      .span = is_folded ? in_warp : unfolded / 2 % order.spans,
+                      .half = unfolded % 2};
     fragment.warp = take(order.warps);
     fragment.block = rest;
 
@@ -74,7 +76,11 @@ CAULK_KERNEL(kElementwiseThreads) pack_fragments(CAULK_PARAMS FragmentPacking p)
     for (int i = 0; i < 4 * kInWord; ++i) {
       const int word = i / kInWord;
       const bool is_lone = order.tile_rows == 1;
-      const int result = group + (is_lone ? fragment.half : word % 2) * 8;
+      int result = group + (is_lone ? fragment.half : word % 2) * 8;
+      if (is_folded) {
+        fragment.half = word % 2;
+        result = group + (order.fold == Fold::kKeepsSecond ? 8 : 0);
+      }
       const int term = is_lone ? place * 4 + word : (place + word / 2 * 4) * kInWord + i % kInWord;
       const Weight w = order.terms == Terms::kSources ? forward_weight(order, fragment, result, term)
                                                       : backward_weight(order, fragment, result, term);

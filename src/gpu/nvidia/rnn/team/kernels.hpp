@@ -30,6 +30,14 @@ struct SweepParams {
 // What a product sums over: forward all of h, and backward a block's own units or, if they have four, slots.
 enum class Terms : std::uint8_t { kSources, kUnits, kSlots };
 
+// Which 8 of the first band's 16 results are all that have weights.
+enum class Fold : std::uint8_t { kNone, kKeepsFirst, kKeepsSecond };
+
+// Of a warp's first `bands`.
+CAULK_INLINE constexpr int count_fragments(int bands, int spans, Fold fold) {
+  return (2 * bands - (fold == Fold::kNone ? 0 : 1)) * spans;
+}
+
 // How a kernel wants the recurrent matrix cut into mma fragments; product.cuh explains the words.
 struct FragmentOrder {
   Precision precision;
@@ -38,8 +46,10 @@ struct FragmentOrder {
   int blocks, warps;
   int bands, spans;  // of a warp
   int groups_of_a_unit = 1;
+  Fold fold = Fold::kNone;
 
-  [[nodiscard]] CAULK_INLINE int lane_fragments() const { return blocks * warps * bands * spans * 2 * 32; }
+  [[nodiscard]] CAULK_INLINE int warp_fragments() const { return count_fragments(bands, spans, fold); }
+  [[nodiscard]] CAULK_INLINE int lane_fragments() const { return blocks * warps * warp_fragments() * 32; }
   [[nodiscard]] int64_t bytes() const { return int64_t{16} * lane_fragments(); }
 };
 

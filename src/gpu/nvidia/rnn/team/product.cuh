@@ -1,7 +1,7 @@
 // The recurrent product of one warp: weights that stay on chip, times an operand in shared memory.
 //
 // A warp's weights are some *bands* of 16 results by some spans of terms. A span's two fragments are its
-// *halves*.
+// *halves*. If only 8 of the first band's results have weights, it can be *folded* into one fragment a span.
 #pragma once
 
 #include <algorithm>
@@ -13,9 +13,10 @@ namespace caulk::gpu::nvidia::team {
 
 // Registers take up to kMostInRegisters fragments. The rest, evenly spaced among them, go to shared memory,
 // where each thread reads only what it wrote.
-template <int kBands, int kSpans, int kThreads, int kMostInRegisters>
+template <int kBands, int kSpans, int kThreads, int kMostInRegisters, Fold kFold = Fold::kNone>
 class ResidentWeights {
-  static constexpr int kFragments = kBands * kSpans * 2;
+  static constexpr int kFragments = count_fragments(kBands, kSpans, kFold);
+  static constexpr int kKept = kFold == Fold::kKeepsSecond ? 1 : 0;
   static constexpr int kInShared = std::max(kFragments - kMostInRegisters, 0);
 
  public:
@@ -57,6 +58,9 @@ class ResidentWeights {
     CAULK_UNROLL
     for (int i = 0; i < 4 * kCount; i += 2 / kRows)
       sums[0][i / 4][0][i % 4] = results[i / 4][i / 2 % 2][i % kRows];
+    // A folded fragment's first 8 rows are one half's weights, and its last 8 the other's.
+    static_assert(kFold == Fold::kNone || Operand<Arithmetic, kSpans, kRows>::kPairsHalves);
+    if (is_folded(first_band)) sums[0][0][0][0] = results[0][kKept][0];
     CAULK_UNROLL
     for (int span = 0; span < kSpans; ++span) {
       uint2 b[2];
@@ -65,8 +69,9 @@ class ResidentWeights {
       for (int half = 0; half < 2; ++half) {
         CAULK_UNROLL
         for (int band = 0; band < kCount; ++band) {
+          if (is_folded(first_band + band) && half == 1) continue;
           auto& sum = sums[span % kSets][band][half];
-          const uint4 a = fragment(((first_band + band) * kSpans + span) * 2 + half);
+          const uint4 a = fragment(first_band + band, span, half);
           if constexpr (kPairsRemainders) {
             ptx::mma<T>(sum, remainder_of(a, taken), b[half]);
             ptx::mma<T>(sum, a, b[half]);
@@ -80,9 +85,11 @@ class ResidentWeights {
     for (int band = 0; band < kCount; ++band) {
       CAULK_UNROLL
       for (int i = 0; i < 2; ++i) {
+        if (is_folded(first_band + band) && i != kKept) continue;
         CAULK_UNROLL
         for (int j = 0; j < kRows; ++j) {
           const auto both_halves = [&](int set) {
+            if (is_folded(first_band + band)) return sums[set][band][0][0] + sums[set][band][0][3];
             const float* first = &sums[set][band][0][2 * i];
             const float* second = &sums[set][band][1][2 * i];
             if constexpr (kPairsRemainders)
@@ -110,13 +117,15 @@ class ResidentWeights {
       const float4 b = operand.quarters[span * kSharers + threadIdx.x % kSharers];
       CAULK_UNROLL
       for (int i = 0; i < 2 * kCount; ++i) {
-        const auto a = std::bit_cast<float4>(fragment(((first_band + i / 2) * kSpans + span) * 2 + i % 2));
+        if (is_folded(first_band + i / 2) && i != kKept) continue;
+        const auto a = std::bit_cast<float4>(fragment(first_band + i / 2, span, i % 2));
         float& sum = sums[span % kSets][i];
         sum = fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
       }
     }
     CAULK_UNROLL
     for (int i = 0; i < 2 * kCount; ++i) {
+      if (is_folded(first_band + i / 2) && i != kKept) continue;
       float sum = kSets == 2 ? sums[0][i] + sums[kSets - 1][i] : sums[0][i];
       CAULK_UNROLL
       for (int distance = 1; distance < kSharers; distance *= 2) sum += shuffle_xor(sum, distance);
@@ -128,7 +137,10 @@ class ResidentWeights {
   static CAULK_DEVICE constexpr int shared_before(int i) { return i * kInShared / kFragments; }
   static CAULK_DEVICE constexpr bool is_shared(int i) { return shared_before(i + 1) > shared_before(i); }
 
-  CAULK_DEVICE uint4 fragment(int i) const {
+  static CAULK_DEVICE constexpr bool is_folded(int band) { return kFold != Fold::kNone && band == 0; }
+
+  CAULK_DEVICE uint4 fragment(int band, int span, int half) const {
+    const int i = is_folded(band) ? span : count_fragments(band, kSpans, kFold) + span * 2 + half;
     return is_shared(i) ? shared_[shared_before(i) * kThreads] : registers_[i - shared_before(i)];
   }
 
