@@ -41,4 +41,9 @@ CAULK_INLINE constexpr Size round_up(Size size, Multiple multiple) {
   return static_cast<Size>(ceil_div(size, multiple) * multiple);
 }
 
+// The size of parts, none above `most`, that leaves no sliver at the end.
+constexpr int64_t even_part(int64_t size, int64_t most, int64_t multiple = 1) {
+  return size == 0 ? multiple : round_up(ceil_div(size, ceil_div(size, most)), multiple);
+}
+
 }  // namespace caulk

@@ -28,11 +28,6 @@ struct Range {
   }
 };
 
-// The size of parts, none above `most`, that leaves no sliver at the end.
-inline int64_t even_part(int64_t size, int64_t most, int64_t multiple = 1) {
-  return size == 0 ? multiple : round_up(ceil_div(size, ceil_div(size, most)), multiple);
-}
-
 struct Task {
   int64_t index = 0, count = 1;
 

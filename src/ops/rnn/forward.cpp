@@ -79,8 +79,7 @@ class Forward : Frame {
             .from = visit == 0 ? given_states(args_.h_initial, args_.c_initial, layer, direction)
                                : carried_states(direction).as_const(),
             .to = is_last(visit) ? given_states(args_.h_final, args_.c_final, layer, direction)
-                                 : carried_states(direction),
-            .is_first = visit == 0};
+                                 : carried_states(direction)};
   }
 
   const caulk_rnn_forward_args& args_;

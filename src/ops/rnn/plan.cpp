@@ -127,7 +127,7 @@ int64_t ChunkPreference::steps_for(const Problem& problem, Pass pass) const {
   const int64_t most =
       std::clamp<int64_t>((pass == Pass::kForward ? bytes : backward_bytes) / step_bytes, 1, steps);
   if (pass == Pass::kForward) return std::min(most, problem.max_steps);
-  return ceil_div(problem.max_steps, ceil_div(problem.max_steps, most));
+  return even_part(problem.max_steps, most);
 }
 
 Status Plan::make(std::shared_ptr<const Device> device, std::span<const Variant> variants,

@@ -146,7 +146,6 @@ struct ForwardSweep {
   Sequence records;  // none in inference
   ConstStates from;
   States to;             // may be `from`
-  bool is_first;         // of its layer's chunks
   bool takes_x = false;  // `input` is x itself, for every gate
 };
 

@@ -53,10 +53,6 @@ CAULK_KERNEL(kThreads) pack_fragments(CAULK_PARAMS FragmentPacking p) {
     to[0] = {upper.x, lower.x, upper.y, lower.y};
     to[gates * kThreads] = {upper.z, lower.z, upper.w, lower.w};
   }
-  if (blockIdx.y == 0) {
-    for_each_element(1, p.exchange_bytes / 16,
-                     [&](int64_t, int64_t word) { rnn::as<uint4>(p.exchange)[word] = {}; });
-  }
   follow_stream();
 }
 

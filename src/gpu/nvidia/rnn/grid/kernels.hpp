@@ -84,9 +84,6 @@ struct FragmentPacking {
   Crew crew;
   bool transposed;
   int hidden;
-  // It also clears the exchange for the first launch of a sweep.
-  std::byte* exchange;
-  int64_t exchange_bytes;
 };
 
 // To be launched straight after LayerKernels::load_weights, beside which it runs.

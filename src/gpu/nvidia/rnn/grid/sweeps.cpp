@@ -33,13 +33,9 @@ class GridSweeps final : public LayerKernels {
   Status load_weights(const Run& run, int64_t layer) const override {
     CAULK_TRY(LayerKernels::load_weights(run, layer));
     const PassPlan& plan = passes_[run.pass];
-    const Slices slices = slices_of(plan.crew, run.batch);
-    FragmentPacking packing{
-        .crew = plan.crew,
-        .transposed = run.pass == Pass::kBackward,
-        .hidden = static_cast<int>(problem().hidden),
-        .exchange = run.scratch[plan.exchange],
-        .exchange_bytes = std::min(slices.crews, slices.jobs()) * slices.tiles() * plan.crew.tile_bytes()};
+    FragmentPacking packing{.crew = plan.crew,
+                            .transposed = run.pass == Pass::kBackward,
+                            .hidden = static_cast<int>(problem().hidden)};
     for (int d = 0; d < problem().directions; ++d) {
       packing.from[d] = run.weights[d].recurrent;
       packing.to[d] = run.scratch[plan.fragments[d]];
@@ -110,10 +106,8 @@ class GridSweeps final : public LayerKernels {
     }
     for (; params.first_job < slices.jobs(); params.first_job += static_cast<int>(slices.crews)) {
       const int64_t crews = std::min(slices.crews, slices.jobs() - params.first_job);
-      if (!sweeps[0].is_first || params.first_job > 0) {
-        CAULK_TRY(clear(run, {params.exchange, crews * slices.tiles(), plan.crew.tile_bytes()},
-                        plan.crew.tile_bytes()));
-      }
+      CAULK_TRY(clear(run, {params.exchange, crews * slices.tiles(), plan.crew.tile_bytes()},
+                      plan.crew.tile_bytes()));
       CAULK_TRY(launch(kernel, {plan.crew.blocks, crews}, run.stream, params));
     }
     return {};
