@@ -8,7 +8,7 @@
 #include "gpu/portable/cholesky/variants.hpp"
 #include "gpu/portable/device.hpp"
 #include "gpu/portable/gemm/variants.hpp"
-#include "gpu/portable/rnn/stepwise.hpp"
+#include "gpu/portable/rnn/variants.hpp"
 #endif
 #if CAULK_WITH_NVIDIA
 #include "gpu/nvidia/rnn/variants.hpp"
@@ -28,6 +28,8 @@ constexpr rnn::Variant kGpuRnnVariants[] = {
     {"tensor_cluster", gpu::nvidia::prepare_cluster_rnn, kRnnAlgorithms},
     {"tensor_grid", gpu::nvidia::prepare_grid_rnn, kRnnAlgorithms},
 #endif
+    {"persistent", gpu::prepare_persistent_rnn, kRnnAlgorithms},
+    {"fused_step", gpu::prepare_fused_step_rnn, kRnnAlgorithms},
     {"stepwise", gpu::prepare_stepwise_rnn, kRnnAlgorithms},
 };
 

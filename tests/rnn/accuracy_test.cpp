@@ -24,6 +24,19 @@ TEST_P(Accuracy, EveryCellAndType) {
   }
 }
 
+// Past the smallest kernel of any variant, with one row and with several.
+TEST_P(Accuracy, EveryCellAndTypeWithMoreUnits) {
+  int64_t turn = 0;
+  for (const caulk_rnn_cell cell : kCells) {
+    for (const caulk_dtype dtype : {CAULK_F32, CAULK_F16, CAULK_BF16}) {
+      const int64_t hidden = cell == CAULK_RNN_LSTM || cell == CAULK_RNN_GRU ? 70 : 130;
+      const Scenario s{
+          .cell = cell, .dtype = dtype, .hidden = hidden, .steps = 3, .batch = ++turn % 2 * 4 + 1};
+      if (accepts(s)) check(s);
+    }
+  }
+}
+
 TEST_P(Accuracy, HiddenSizesAroundEachTile) {
   for (const int64_t tile : {16, 32, 64, 96, 128, 192, 256, 320, 384, 448, 512}) {
     for (const int64_t hidden : {tile - 1, tile, tile + 1}) {

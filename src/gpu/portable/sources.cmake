@@ -5,6 +5,8 @@ set(CAULK_PORTABLE_KERNELS
   cholesky/tiled_kernels.cu
   cholesky/tiny_kernels.cu
   gemm/kernels.cu
+  rnn/fused_kernels.cu
+  rnn/persistent_kernels.cu
   rnn/row_kernels.cu
   rnn/step_kernels.cu
   rnn/weight_kernels.cu)
@@ -15,8 +17,11 @@ set(CAULK_PORTABLE_HOST_CODE
   gemm/row_product.cpp
   gemm/tiled.cpp
   gemm/variants.cpp
+  rnn/fused_step.cpp
   rnn/layer.cpp
-  rnn/stepwise.cpp)
+  rnn/persistent.cpp
+  rnn/stepwise.cpp
+  rnn/unit_layer.cpp)
 
 list(TRANSFORM CAULK_PORTABLE_KERNELS PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
 list(TRANSFORM CAULK_PORTABLE_HOST_CODE PREPEND ${CMAKE_CURRENT_LIST_DIR}/)

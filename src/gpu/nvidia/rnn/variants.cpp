@@ -3,6 +3,7 @@
 #include "gpu/nvidia/rnn/costs.hpp"
 #include "gpu/nvidia/rnn/grid/sweeps.hpp"
 #include "gpu/nvidia/rnn/team/sweeps.hpp"
+#include "gpu/portable/rnn/layer.hpp"
 
 namespace caulk::gpu::nvidia {
 namespace {
@@ -13,8 +14,7 @@ Precision precision_of(const rnn::Problem& problem) {
 }
 
 Status check_features(const GpuDevice& device, const rnn::Problem& problem, int least_architecture) {
-  if (problem.dtype == Dtype::kF64) return unsupported("it takes fp16, bf16 and fp32, and dtype is fp64");
-  if (problem.projected) return unsupported("it has no projection");
+  CAULK_TRY(check_plain_layer(problem));
   if (device.facts().architecture < least_architecture) {
     return unsupported("it needs sm_", least_architecture, ", and the device is sm_",
                        device.facts().architecture);

@@ -37,6 +37,11 @@ int64_t split_bytes(const gemm::Shape& product, int64_t least_part_bytes, const 
 
 }  // namespace
 
+Status check_plain_layer(const rnn::Problem& problem) {
+  if (problem.dtype == Dtype::kF64) return unsupported("it takes fp16, bf16 and fp32, and dtype is fp64");
+  return problem.projected ? unsupported("it has no projection") : Status{};
+}
+
 // A chunk costs a few launches and a pass over the weights, some tens of microseconds, and moving 256 MiB
 // takes hundreds. Backward sets the peak of memory, so it gives up some of that, and most in the lean mode.
 // In 16-bit a second chunk also brings wide sums of the weights' gradients.

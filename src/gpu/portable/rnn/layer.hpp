@@ -12,6 +12,9 @@
 
 namespace caulk::gpu {
 
+// Refuses what only `stepwise` takes.
+Status check_plain_layer(const rnn::Problem& problem);
+
 class LayerKernels : public rnn::Kernels {
  public:
   [[nodiscard]] const Layout& layout(rnn::Pass pass) const final { return scratch_[pass].layout; }

@@ -1,10 +1,9 @@
-#include "gpu/portable/rnn/stepwise.hpp"
-
 #include <span>
 #include <utility>
 
 #include "gpu/portable/rnn/layer.hpp"
 #include "gpu/portable/rnn/step_kernels.hpp"
+#include "gpu/portable/rnn/variants.hpp"
 
 namespace caulk::gpu {
 namespace {

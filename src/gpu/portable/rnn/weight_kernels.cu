@@ -56,6 +56,34 @@ CAULK_KERNEL(kElementwiseThreads) pack(CAULK_PARAMS WeightPacking p) {
   });
 }
 
+// Likewise. Neighbouring threads write neighbouring elements.
+template <class T>
+CAULK_KERNEL(kElementwiseThreads) pack_by_term(CAULK_PARAMS TermPacking p) {
+  follow_stream();
+  const auto read = [&](int64_t gate, int64_t unit, int64_t source) {
+    const bool exists = gate < gate_count(p.cell) && unit < p.hidden && source < p.hidden;
+    const int64_t first = exists ? (gate * p.hidden + unit) * p.hidden + source : 0;
+    return load_pack<kMovedElements>(static_cast<const T*>(p.from[blockIdx.y]) + first,
+                                     exists ? p.hidden - source : 0);
+  };
+  T* to = static_cast<T*>(p.to[blockIdx.y]);
+  const int64_t packs = p.padded_hidden / kMovedElements;
+  if (!p.is_forward) {
+    return for_each_element(gate_count(p.cell) * p.padded_hidden, packs, [&](int64_t row, int64_t pack) {
+      store_pack(read(row / p.padded_hidden, row % p.padded_hidden, pack * kMovedElements),
+                 to + (row * packs + pack) * kMovedElements, kMovedElements);
+    });
+  }
+  const int64_t results = p.padded_hidden * slot_count(p.cell);
+  for_each_element(packs, results, [&](int64_t pack, int64_t result) {
+    const auto weights =
+        read(result % slot_count(p.cell), result / slot_count(p.cell), pack * kMovedElements);
+    CAULK_UNROLL
+    for (int i = 0; i < kMovedElements; ++i)
+      to[(pack * kMovedElements + i) * results + result] = weights.at[i];
+  });
+}
+
 template <class T>
 CAULK_DEVICE void store_matrix_gradient(const GradientStore& p, const MatrixMove& matrix) {
   for_each_pack(p.cell, p.gates, matrix, [&](int64_t ours, int64_t given, int64_t count) {
@@ -136,6 +164,11 @@ WeightKernels instantiate() {
 
 WeightKernels weight_kernels(Dtype dtype) {
   return with_type(dtype, []<class T>() { return instantiate<T>(); });
+}
+
+Kernel<TermPacking> term_packing_kernel(Dtype dtype) {
+  return with_type(
+      dtype, []<class T>() { return early_kernel_of<TermPacking, pack_by_term<T>>(kElementwiseThreads); });
 }
 
 }  // namespace caulk::gpu

@@ -59,11 +59,23 @@ struct GradientStore : WeightMoves<BiasGradient> {
   bool accumulates;
 };
 
+// The recurrent matrix with a padded row for each term of a pass's product. Forward that is
+// [source][unit][slot], where slot s holds gate s or else zero, and backward [gate][unit][source]. The grid's
+// y axis takes the directions.
+struct TermPacking {
+  const void* from[rnn::kMaxDirections];
+  void* to[rnn::kMaxDirections];
+  CellKind cell;
+  int64_t hidden, padded_hidden;
+  bool is_forward;
+};
+
 struct WeightKernels {
   Kernel<WeightPacking> pack;
   Kernel<GradientStore> store_gradients;
 };
 
 WeightKernels weight_kernels(Dtype dtype);
+Kernel<TermPacking> term_packing_kernel(Dtype dtype);
 
 }  // namespace caulk::gpu

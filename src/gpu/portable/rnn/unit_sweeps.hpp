@@ -1,0 +1,25 @@
+// What the kernels over unit.cuh are told of a sweep. The grid's y axis takes the directions.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "gpu/portable/rnn/gate_order.hpp"
+#include "ops/rnn/views.hpp"
+
+namespace caulk::gpu {
+
+inline constexpr GateOrder kUnitOrder = GateOrder::kBySlot;
+// A longer chunk would take more scratch, and save next to nothing.
+inline constexpr int64_t kMaxUnitSteps = 4096;
+
+template <class Sweep>
+struct UnitSweeps {
+  Sweep sweeps[rnn::kMaxDirections];
+  const std::byte* weights[rnn::kMaxDirections];  // as TermPacking leaves them
+  const std::byte* biases[rnn::kMaxDirections];
+  rnn::CellShape shape;
+  int batch;
+};
+
+}  // namespace caulk::gpu
