@@ -9,6 +9,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "cudnn_rnn.hpp"
@@ -36,6 +37,7 @@ struct Options {
   std::vector<Sizes> sizes;
   std::vector<std::string> types{"fp16", "bf16"};
   std::vector<std::string> cells{"lstm"};
+  std::vector<std::string> variants, algorithms;
   std::string json;
 
   [[nodiscard]] std::vector<Shape> shapes() const {
@@ -59,6 +61,8 @@ bool all_within(const Errors& errors, double limit) {
 
 class Suite {
  public:
+  explicit Suite(Options options) : options_(std::move(options)) {}
+
   [[nodiscard]] std::string device_name() const { return context_.device_name(); }
 
   // A row for inference, and one for training.
@@ -91,9 +95,19 @@ class Suite {
     return outputs;
   }
 
+  // With the first of the variants named that takes the shape.
+  [[nodiscard]] caulk_rnn_desc describe(const Shape& shape, caulk_rnn_mode mode) const {
+    caulk_rnn_desc desc = shape.desc(mode);
+    for (const std::string& variant : options_.variants) {
+      desc.variant = variant.c_str();
+      if (caulk_rnn_check(context_.get(), &desc) != CAULK_UNSUPPORTED) break;
+    }
+    return desc;
+  }
+
   Json measure_caulk(const Shape& shape, bool trains, const Inputs& inputs, const Outputs& expected) {
     const Outputs outputs(context_, shape);
-    CaulkRnn rnn(context_, shape, shape.desc(trains ? CAULK_RNN_TRAINING : CAULK_RNN_INFERENCE), inputs,
+    CaulkRnn rnn(context_, shape, describe(shape, trains ? CAULK_RNN_TRAINING : CAULK_RNN_INFERENCE), inputs,
                  outputs);
     const double time = timer_.microseconds([&](cudaStream_t stream) { rnn.run(stream); });
     return {{"name", rnn.variant()},
@@ -107,6 +121,7 @@ class Suite {
                                   const Outputs& expected) {
     std::vector<Json> results;
     for (const auto& [name, algorithm] : kAlgorithms) {
+      if (!options_.algorithms.empty() && std::ranges::count(options_.algorithms, name) == 0) continue;
       try {
         const Outputs outputs(context_, shape);
         const CudnnRnn rnn(cudnn_, context_, shape, algorithm, trains, inputs, outputs);
@@ -147,6 +162,7 @@ class Suite {
                                                  : all_within(errors, is_strict ? kMostStrictError : 0x1p-8);
   }
 
+  Options options_;
   Context context_{CAULK_BACKEND_CUDA};
   Cudnn cudnn_;
   Timer timer_;
@@ -196,7 +212,7 @@ std::vector<Json> measure_all(Suite& suite, const Options& options, const std::s
 }
 
 int run(const Options& options) {
-  Suite suite;
+  Suite suite(options);
   Json report{{"device", suite.device_name()},
               {"caulk", caulk_version()},
               {"cudnn", cudnnGetVersion()},
@@ -236,6 +252,9 @@ int main(int argc, char** argv) try {
   app.add_option("--shape", options.sizes, "H B T, in place of a suite; may be repeated");
   app.add_option("--type", options.types, "By default fp16 and bf16")->check(CLI::IsMember(kTypes));
   app.add_option("--cell", options.cells, "By default lstm")->check(CLI::IsMember(kCells));
+  app.add_option("--variant", options.variants, "Force the first of these that takes each shape");
+  app.add_option("--algorithm", options.algorithms, "cuDNN's, by default all")
+      ->check(CLI::IsMember(kAlgorithms));
   app.add_option("--json", options.json, "A file for the full results");
   CLI11_PARSE(app, argc, argv);
   return run(options);
