@@ -14,6 +14,13 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 
+# What Debian 12's HIP headers expect of a compiler, and clang-tidy no longer has.
+FOR_OLD_HIP_HEADERS = [
+    "--rocm-path=/usr",
+    "-D__AMDGCN_WAVEFRONT_SIZE=64",
+    *(f"-D__ocml_{name}_f64=__builtin_{name}" for name in ("ceil", "floor", "rint")),
+]
+
 
 def flags_of(command: str) -> list[str]:
     compiler, *words = shlex.split(command.replace("-isystem=", "-isystem").replace("-isystem ", "-isystem"))
@@ -31,8 +38,9 @@ def flags_of(command: str) -> list[str]:
             "-Wno-unknown-cuda-version",
         ]
     if any(word.startswith("--offload-arch") for word in words):
-        rocm = [word for word in words if word.startswith("--rocm-path")]
-        return [*flags, *rocm, "-xhip", "--offload-device-only", "--offload-arch=gfx942", "-nogpulib"]
+        if "--rocm-path=/usr" in words:
+            flags += FOR_OLD_HIP_HEADERS
+        return [*flags, "-xhip", "--offload-device-only", "--offload-arch=gfx942", "-nogpulib"]
     return flags if "-std=c99" in flags else [*flags, "-xc++"]
 
 

@@ -3,6 +3,7 @@
 
 #include <gmock/gmock.h>
 
+#include <bit>
 #include <cstdint>
 #include <string>
 
@@ -15,9 +16,7 @@ namespace {
 using testing::HasSubstr;
 
 // Far apart, and never read.
-void* address(std::uintptr_t index) {
-  return reinterpret_cast<void*>(index << 40);
-}  // NOLINT(performance-no-int-to-ptr)
+void* address(std::uintptr_t index) { return std::bit_cast<void*>(index << 40); }
 
 caulk_gemm_desc product(const char* variant) {
   caulk_gemm_desc desc{.struct_size = sizeof(desc), .m = 100, .n = 200, .k = 8, .batch = 1};
@@ -101,7 +100,7 @@ TEST_F(HipRuntime, EveryCholeskyPlanFitsTheSharedMemory) {
 TEST_F(HipRuntime, ACholeskyOfMoreThreadsThanALaunchHasIsRefusedBeforeAnyRuns) {
   constexpr std::int64_t kBatch = std::int64_t{1} << 27;
   const CholeskyPlan plan(Context(CAULK_BACKEND_HIP), {.n = 32, .max_batch = kBatch});
-  caulk_cholesky_args args{.struct_size = sizeof(args), .batch = kBatch};
+  caulk_cholesky_factor_args args{.struct_size = sizeof(args), .batch = kBatch};
   args.a = {.data = address(1), .batch_stride = 1024, .row_stride = 32, .column_stride = 1};
   args.factor = {.data = address(2), .batch_stride = 1024, .row_stride = 32, .column_stride = 1};
   EXPECT_TRUE(refused(caulk_cholesky_factor(plan.get(), &args), CAULK_UNSUPPORTED, "split its batch"));

@@ -16,7 +16,10 @@ struct StandInLedger {
   std::atomic<void*> last_stream;
   std::atomic<std::int64_t> last_workspace_bytes;
 
-  bool fails_now() { return calls_until_failure > 0 && --calls_until_failure == 0; }
+  bool fails_now() {
+    if (calls_until_failure == 0) return false;
+    return --calls_until_failure == 0;
+  }
 };
 
 StandInLedger& ledger();
