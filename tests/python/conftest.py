@@ -49,6 +49,15 @@ def jax_device(request):
 
 
 @pytest.fixture
+def matmul_settings():
+    """Restored afterwards, which monkeypatch cannot do for these."""
+    settings = torch.backends.cuda.matmul
+    given = settings.fp32_precision
+    yield settings
+    settings.fp32_precision = given
+
+
+@pytest.fixture
 def data():
     if not os.environ.get("CAULK_TEST_DATA"):
         pytest.skip("needs CAULK_TEST_DATA")

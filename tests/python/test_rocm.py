@@ -30,11 +30,11 @@ def test_a_tensor_goes_to_the_back_end_that_pytorch_was_built_for(monkeypatch, i
     assert site_and_stream(SimpleNamespace(is_cuda=True, get_device=lambda: 3)) == (Site(backend, 3), 103)
 
 
-def test_networks_on_rocm_take_tf32_from_the_setting_for_products(monkeypatch):
+def test_networks_on_rocm_take_tf32_from_the_setting_for_products(monkeypatch, matmul_settings):
     monkeypatch.setattr(torch.version, "hip", "7.1")
-    monkeypatch.setattr(torch.backends.cudnn.rnn, "fp32_precision", "tf32")
+    torch.backends.cudnn.rnn.fp32_precision = "tf32"
     assert not allows_tf32()
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    matmul_settings.fp32_precision = "tf32"
     assert allows_tf32()
 
 

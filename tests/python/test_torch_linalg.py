@@ -193,10 +193,10 @@ def test_autocast_narrows_products_and_widens_factorisations(device):
 
 
 @pytest.mark.usefixtures("nvidia_gpu")
-def test_gemm_follows_the_tf32_setting(gpu, monkeypatch):
+def test_gemm_follows_the_tf32_setting(gpu, matmul_settings):
     a = torch.randn(256, 256, device=gpu)
     strict = gemm(a, a)
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    matmul_settings.fp32_precision = "tf32"
     assert 1e-5 < (gemm(a, a) - strict).norm() / strict.norm() < 2e-3
 
 
