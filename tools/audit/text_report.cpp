@@ -1,0 +1,193 @@
+// The report for people. It is short: the JSON has every entry and every frame.
+#include <algorithm>
+#include <clocale>
+#include <cstdio>
+#include <cstring>
+#include <cwchar>
+#include <cwctype>
+#include <map>
+
+#include "audit/report.hpp"
+
+namespace caulk::audit {
+namespace {
+
+constexpr std::size_t kFindingsShown = 10, kFramesShown = 8, kNameLength = 120;
+
+std::string formatted(const char* format, auto... values) {
+  char text[64];
+  std::snprintf(text, sizeof text, format, values...);
+  return text;
+}
+
+std::string counted(std::uint64_t count, const std::string& noun) {
+  return std::to_string(count) + ' ' + noun + (count == 1 ? "" : "s");
+}
+
+std::string size_of(std::uint64_t bytes) {
+  if (bytes < 1024) return counted(bytes, "byte");
+  double size = bytes / 1024.0;
+  const char* prefix = "KMGTPE";
+  for (; size >= 1024; size /= 1024) ++prefix;
+  return formatted("%.1f %ciB", size, *prefix);
+}
+
+std::string amount_of(const std::string& type, std::uint64_t count, std::uint64_t bytes) {
+  if (!type.ends_with(" memory")) return std::to_string(count) + ' ' + type;
+  return size_of(bytes) + " of " + type + " in " + counted(count, "block");
+}
+
+std::string requests_of(const Entry& entry) {
+  std::string text = entry.library + " took " + size_of(entry.bytes) + " in " + counted(entry.count, "request");
+  if (entry.failed_count != 0) {
+    text += ", and was refused " + size_of(entry.failed_bytes) + " in " + std::to_string(entry.failed_count) + ',';
+  }
+  return text + " inside " + entry.inside;
+}
+
+std::string place_of(const Frame& frame) {
+  if (frame.line != 0) return frame.file + ':' + std::to_string(frame.line);
+  if (frame.binary.empty()) return frame.file;
+  return frame.binary.substr(frame.binary.rfind('/') + 1) + formatted("+0x%x", frame.offset);
+}
+
+class Page {
+ public:
+  explicit Page(const Report& report) : report_(report) {}
+
+  std::string write() {
+    line("caulk audit: " + std::string(report_.verdict.summary));
+    if (const int signal = report_.ending.signal) {
+      line("The program was killed by signal " + std::to_string(signal) + " (" + strsignal(signal) + ").");
+    }
+    if (const int code = report_.ending.exit_code) line("The program exited with " + std::to_string(code) + '.');
+    for (const std::string& gap : report_.gaps) line("Not watched: " + gap);
+    write_libraries();
+    write_findings();
+    write_vendor_allocations();
+    write_kept();
+    if (!report_.suppressed.empty()) heading("Suppressed: " + counted(report_.suppressed.size(), "finding"));
+    if (!report_.unused_suppressions.empty()) heading("Suppressions that matched nothing:");
+    for (const std::string& place : report_.unused_suppressions) line("  " + place);
+    return text_;
+  }
+
+ private:
+  void line(const std::string& text) { text_ += printable(text) + '\n'; }
+  void heading(const std::string& text) { text_ += '\n' + printable(text) + '\n'; }
+
+  void write_libraries() {
+    std::string list;
+    for (const LibrarySeen& library : report_.libraries) {
+      list += (list.empty() ? "" : ", ") + library.name + " (" + counted(library.calls, "call") + ')';
+    }
+    line("Watched: " + (list.empty() ? "no library" : list));
+  }
+
+  // Leaves out what is below `main`, and all but the last of a run of nameless frames in one file.
+  void write_stack(const std::vector<Frame>& stack, std::size_t most) {
+    const auto is_nameless = [](const Frame& frame) {
+      return frame.function.empty() || frame.function.starts_with("libcudart_static_");
+    };
+    for (auto frame = stack.begin(); frame != stack.end() && most != 0; ++frame) {
+      const auto next = frame + 1;
+      const bool run_goes_on = next != stack.end() && is_nameless(*next) && next->binary == frame->binary;
+      if (is_nameless(*frame) && run_goes_on && frame != stack.begin()) continue;
+      const std::string name = is_nameless(*frame) ? "?" : frame->function.substr(0, kNameLength);
+      line("    " + name + (frame->function.size() > kNameLength ? "...  " : "  ") + place_of(*frame));
+      most = frame->function == "main" && !frame->binary.empty() ? 0 : most - 1;
+    }
+  }
+
+  void write_event(const std::string& verb, const Event& event, const std::string& inside = "") {
+    line("  " + verb + " by " + event.call + (inside.empty() ? "" : " inside " + inside) + ", called from");
+    write_stack(event.stack, event.python_stack.empty() ? kFramesShown : kFramesShown / 2);
+    if (!event.python_stack.empty()) line("  in Python, from");
+    write_stack(event.python_stack, kFramesShown / 2);
+  }
+
+  static std::string summary_of(const Entry& entry) {
+    if (entry.kind == Kind::kVendorAllocation) return requests_of(entry);
+    if (entry.kind == Kind::kGrowth) {
+      return amount_of(entry.type, entry.count, entry.bytes) + " piled up" +
+             (entry.rate_is_by_step ? formatted(", %.3g a step", entry.rate) : "");
+    }
+    return entry.type + (entry.holder.empty() ? "" : ", still held by a " + entry.holder) + ", " +
+           counted(entry.count, "time");
+  }
+
+  void write_findings() {
+    // Misuse first, and then the largest.
+    std::multimap<std::tuple<bool, std::uint64_t, std::uint64_t>, const Entry*, std::greater<>> ranked;
+    for (const Entry& entry : report_.findings) {
+      ranked.insert({{is_misuse(entry.kind), entry.bytes, entry.count}, &entry});
+    }
+    std::size_t shown = 0;
+    for (const auto& [rank, entry] : ranked) {
+      if (shown++ == kFindingsShown) {
+        return heading("And " + std::to_string(ranked.size() - kFindingsShown) + " more, which --json lists.");
+      }
+      const std::string process = report_.processes.size() > 1 ? formatted(" (process %d)", entry->pid) : "";
+      heading(std::string(name_of(entry->kind)) + ": " + summary_of(*entry) + process);
+      if (is_misuse(entry->kind)) {
+        write_event(entry->kind == Kind::kDoubleDestroy ? "destroyed again" : "used", entry->misused);
+        write_event("destroyed", entry->destroyed);
+      }
+      write_event("created", entry->created, entry->inside);
+    }
+  }
+
+  static std::map<std::string, Entry> sums_by(std::string Entry::* key, const std::vector<Entry>& entries) {
+    std::map<std::string, Entry> sums;
+    for (const Entry& entry : entries) {
+      Entry& sum = sums[entry.*key];
+      sum.library = entry.library;
+      sum.*key = entry.*key;
+      sum.count += entry.count;
+      sum.bytes += entry.bytes;
+      sum.failed_count += entry.failed_count;
+      sum.failed_bytes += entry.failed_bytes;
+    }
+    return sums;
+  }
+
+  void write_vendor_allocations() {
+    if (!report_.vendor_allocations.empty()) heading("Device memory that libraries took by themselves:");
+    for (const auto& [call, sum] : sums_by(&Entry::inside, report_.vendor_allocations)) {
+      line("  " + requests_of(sum));
+    }
+  }
+
+  void write_kept() {
+    if (!report_.kept.empty()) heading("Kept until exit without growing, which is no fault:");
+    for (const auto& [type, sum] : sums_by(&Entry::type, report_.kept)) {
+      line("  " + amount_of(type, sum.count, sum.bytes) + (type == "host memory" ? ", at the largest sites" : ""));
+    }
+  }
+
+  const Report& report_;
+  std::string text_;
+};
+
+}  // namespace
+
+std::string printable(std::string_view text) {
+  static const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  const locale_t before = uselocale(utf8);
+  std::string result;
+  while (!text.empty()) {
+    std::mbstate_t state{};
+    wchar_t letter = 0;
+    const std::size_t length = std::mbrtowc(&letter, text.data(), text.size(), &state);
+    const bool turns_text = (letter >= 0x202a && letter <= 0x202e) || (letter >= 0x2066 && letter <= 0x2069);
+    const bool is_plain = length <= text.size() && std::iswprint(letter) != 0 && !turns_text;
+    result += is_plain ? std::string(text.substr(0, length)) : formatted("\\x%02x", text[0] & 0xff);
+    text.remove_prefix(is_plain ? length : 1);
+  }
+  uselocale(before);
+  return result;
+}
+
+std::string as_text(const Report& report) { return Page(report).write(); }
+
+}  // namespace caulk::audit

@@ -1,0 +1,209 @@
+#include "audit/watcher/ledger.hpp"
+
+#include <utility>
+
+namespace caulk::audit {
+namespace {
+
+constexpr std::size_t kRememberedOfEachType = 1024;
+
+}  // namespace
+
+void Ledger::count(const Call& call) {
+  record::Header& header = record_.header();
+  const Function& function = *call.function;
+  if (function.role == kStep) {
+    ++header.clocks.steps;
+    return;
+  }
+  ++header.libraries[function.library].calls;
+  if (function.role == kDestroy || function.role == kPoll || function.role == kLookUp) return;
+  ++header.clocks.calls_and_mallocs;
+  if (call.inside == nullptr && !function.is_heap()) ++header.clocks.calls;
+}
+
+void Ledger::on_unload(bool is_vendor) {
+  stacks_.forget_addresses();
+  if (!is_vendor) return;
+  for (auto& [address, object] : objects_) object.release = {};
+}
+
+record::Ref Ledger::site_of(const Call& call, Type type) {
+  const bool is_heap = type == Type::host_memory;
+  const record::Stack stack = stacks_.take(call.caller, is_heap && call.inside == nullptr);
+  const Function& outermost = call.inside != nullptr ? *call.inside : *call.function;
+  record::Ref& site = sites_[hash_of(stack.native, stack.python, number_of(*call.function), number_of(outermost))];
+  if (site != 0) return site;
+  return site = record_.link(record_.header().sites,
+                             record::Site{.type = record_.text(name_of(type)),
+                                          .call = record_.text(call.function->name),
+                                          .inside = call.inside != nullptr ? record_.text(outermost.name) : 0,
+                                          .library = outermost.library,
+                                          .is_heap = is_heap,
+                                          .stack = stack});
+}
+
+void Ledger::add(Block block) {
+  auto& site = record_.at<record::Site>(block.site);
+  advance(site, record_.header().clocks);
+  ++site.live;
+  ++site.made;
+  site.live_bytes += block.bytes;
+  site.made_bytes += block.bytes;
+}
+
+void Ledger::remove(Block block) {
+  auto& site = record_.at<record::Site>(block.site);
+  advance(site, record_.header().clocks);
+  --site.live;
+  site.live_bytes -= block.bytes;
+}
+
+Ledger::Object* Ledger::find(Identity identity) {
+  const auto found = objects_.find(identity.address);
+  return found != objects_.end() && found->second.serial == identity.serial ? &found->second : nullptr;
+}
+
+void Ledger::let_go(Object& holder) {
+  for (Identity& identity : holder.held) {
+    Object* held = identity.address != 0 ? find(identity) : nullptr;
+    if (held != nullptr && --held->holders == 0 && std::exchange(held->is_overdue, false)) {
+      destroyed_[static_cast<int>(held->type)].push_front(identity);
+    }
+    identity = {};
+  }
+}
+
+void Ledger::retire(Object& object) {
+  remove(object.block);
+  let_go(object);
+  object.owners = 0;
+}
+
+void Ledger::create(const Call& call, Word address, std::uint64_t bytes) {
+  const Type type = call.function->objects[0].type;
+  Object& object = objects_[address];
+  // A library may hand out one object many times. Memory that comes again went with its context.
+  if (object.owners != 0 && object.type == type && !is_memory(type)) {
+    ++object.owners;
+    return;
+  }
+  if (object.owners != 0) retire(object);
+  object = {.block = {site_of(call, type), bytes}, .type = type, .serial = ++serials_, .owners = 1};
+  add(object.block);
+}
+
+void Ledger::fail(const Call& call, std::uint64_t bytes) {
+  auto& site = record_.at<record::Site>(site_of(call, call.function->objects[0].type));
+  ++site.failed;
+  site.failed_bytes += bytes;
+}
+
+void Ledger::report(const Call& call, const Object& object, Type holder) {
+  const record::Stack stack = stacks_.take(call.caller, false);
+  record::Ref& misuse = misuses_[hash_of(stack.native, stack.python, number_of(*call.function), object.block.site,
+                                         object.destroy_stack.native, object.destroy_stack.python)];
+  if (misuse == 0) {
+    misuse = record_.link(record_.header().misuses,
+                          record::Misuse{.site = object.block.site,
+                                         .call = record_.text(call.function->name),
+                                         .destroy_call = record_.text(object.destroyer->name),
+                                         .holder = record_.text(name_of(holder)),
+                                         .is_destroy = call.function->role == kDestroy,
+                                         .stack = stack,
+                                         .destroy_stack = object.destroy_stack});
+  }
+  ++record_.at<record::Misuse>(misuse).count;
+}
+
+void Ledger::use(const Call& call, Type type, Word address) {
+  const auto found = objects_.find(address);
+  if (found == objects_.end() || found->second.type != type) return;
+  const Object& object = found->second;
+  if (object.owners == 0) return report(call, object, Type::none);
+  if (call.function->role == kHold) return;
+  for (const Identity identity : object.held) {
+    const Object* held = identity.address != 0 ? find(identity) : nullptr;
+    if (held != nullptr && held->owners == 0) report(call, *held, type);
+  }
+}
+
+void Ledger::hold(Word holder, const Word (&held)[2]) {
+  const auto found = objects_.find(holder);
+  if (found == objects_.end() || found->second.owners == 0) return;
+  let_go(found->second);
+  for (int i = 0; i < 2; ++i) {
+    const auto other = objects_.find(held[i]);
+    if (other == objects_.end()) continue;
+    ++other->second.holders;
+    found->second.held[i] = {held[i], other->second.serial};
+  }
+}
+
+Ledger::State Ledger::destroy(const Call& call, Word address) {
+  const Type type = call.function->objects[0].type;
+  const auto found = objects_.find(address);
+  if (found == objects_.end()) return State::kUnknown;
+  Object& object = found->second;
+  if (object.type != type && !(is_memory(type) && is_memory(object.type))) return State::kUnknown;
+  if (object.owners == 0) return State::kDestroyed;
+  if (--object.owners != 0) return State::kUnknown;
+  retire(object);
+  object.destroyer = call.function;
+  object.destroy_stack = stacks_.take(call.caller, false);
+  destroyed_[static_cast<int>(type)].push_back({address, object.serial});
+  return State::kLive;
+}
+
+void Ledger::report_double_destroy(const Call& call, Word address) {
+  const auto found = objects_.find(address);
+  if (found != objects_.end() && found->second.owners == 0) report(call, found->second, Type::none);
+}
+
+void Ledger::delay(Word address, Release release) {
+  const auto found = objects_.find(address);
+  if (found != objects_.end()) found->second.release = release;
+}
+
+Release Ledger::take_overdue(Type type) {
+  for (auto& queue = destroyed_[static_cast<int>(type)]; queue.size() > kRememberedOfEachType;) {
+    const Identity oldest = queue.front();
+    queue.pop_front();
+    Object* object = find(oldest);
+    if (object == nullptr) continue;
+    object->is_overdue = true;
+    if (object->holders != 0) continue;
+    const Release release = object->release;
+    objects_.erase(oldest.address);
+    if (release.function != 0) return release;
+  }
+  return {};
+}
+
+void Ledger::forget(Word address, State only_if) {
+  const auto found = objects_.find(address);
+  if (found == objects_.end() || (found->second.owners != 0) != (only_if == State::kLive)) return;
+  if (only_if == State::kLive) retire(found->second);
+  objects_.erase(found);
+}
+
+void Ledger::allocate(const Call& call, Word address, std::uint64_t bytes) {
+  restore(address, {site_of(call, Type::host_memory), bytes});
+}
+
+void Ledger::restore(Word address, Block block) {
+  const Block unseen = std::exchange(heap_[address], block);
+  if (unseen.site != 0) remove(unseen);
+  add(block);
+}
+
+Ledger::Block Ledger::free(Word address) {
+  const auto found = heap_.find(address);
+  if (found == heap_.end()) return {};
+  const Block block = found->second;
+  heap_.erase(found);
+  remove(block);
+  return block;
+}
+
+}  // namespace caulk::audit

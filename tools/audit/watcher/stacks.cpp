@@ -1,0 +1,119 @@
+// Unwinding takes microseconds, and programs repeat themselves. So recent stacks are kept with the places of
+// their return addresses, and one whose addresses are all still in place is the present one.
+#include "audit/watcher/stacks.hpp"
+
+#include <dlfcn.h>
+#include <unwind.h>
+
+#include "audit/watcher/python.hpp"
+
+namespace caulk::audit {
+namespace {
+
+constexpr unsigned kFrames = 32, kBriefFrames = 12, kPythonFrames = 8, kBriefPythonFrames = 2;
+constexpr unsigned kSets = 1024, kWays = 8;
+
+Word return_address_below(Word stack_pointer) { return std::bit_cast<const Word*>(stack_pointer)[-1]; }
+
+}  // namespace
+
+struct Stacks::Trace {
+  Word stack_pointer;
+  unsigned era, depth, most_frames;
+  record::Ref stored;
+  bool is_checkable;  // which a signal's frame is not
+  struct {
+    Word address, stack_pointer;
+  } frames[kFrames];
+
+  // From the inside out, so that each match shows that the next place exists.
+  [[nodiscard]] bool is_in_place() const {
+    return std::all_of(frames, frames + depth,
+                       [](auto frame) { return return_address_below(frame.stack_pointer) == frame.address; });
+  }
+
+  static _Unwind_Reason_Code add_frame(_Unwind_Context* context, void* self) {
+    Trace& trace = *static_cast<Trace*>(self);
+    const Word address = _Unwind_GetIP(context), stack_pointer = _Unwind_GetCFA(context);
+    if (trace.depth == 1 && stack_pointer <= trace.stack_pointer) return _URC_NO_REASON;
+    if (address == 0) return _URC_END_OF_STACK;
+    int follows_signal = 0;
+    _Unwind_GetIPInfo(context, &follows_signal);
+    if (follows_signal != 0) trace.is_checkable = false;
+    trace.frames[trace.depth++] = {address, stack_pointer};
+    return trace.depth < trace.most_frames ? _URC_NO_REASON : _URC_END_OF_STACK;
+  }
+};
+
+Stacks::Stacks(RecordWriter& record, std::pmr::memory_resource* memory)
+    : record_(record), stored_(memory), recent_(static_cast<Trace*>(map_pages(sizeof(Trace) * kSets * kWays))) {}
+
+record::Stack Stacks::take(Caller caller, bool brief) {
+  return {native(caller, brief ? kBriefFrames : kFrames), interpreted(brief ? kBriefPythonFrames : kPythonFrames)};
+}
+
+record::Ref Stacks::native(Caller caller, unsigned most_frames) {
+  Trace* set = recent_ + hash_of(caller.address, caller.stack_pointer, most_frames) % kSets * kWays;
+  for (const Trace& trace : std::span(set, kWays)) {
+    const bool is_alike = trace.stack_pointer == caller.stack_pointer && trace.most_frames == most_frames;
+    if (is_alike && trace.era == era_ && trace.is_checkable && trace.is_in_place()) return trace.stored;
+  }
+  Trace* trace = std::find_if(set, set + kWays, [&](const Trace& old) { return old.era != era_; });
+  if (trace == set + kWays) trace = set + hash_of(++misses_) % kWays;
+  *trace = {caller.stack_pointer, era_, 1, most_frames, 0, true, {{caller.address, caller.stack_pointer}}};
+  _Unwind_Backtrace(Trace::add_frame, trace);
+  return trace->stored = store(*trace);
+}
+
+record::Ref Stacks::store(const Trace& trace) {
+  const link_map* files[kFrames];
+  std::uint64_t hash = 0;
+  for (unsigned i = 0; i < trace.depth; ++i) {
+    dl_find_object found;
+    const bool is_in_file = _dl_find_object(std::bit_cast<void*>(trace.frames[i].address - 1), &found) == 0;
+    files[i] = is_in_file ? found.dlfo_link_map : nullptr;
+    if (!is_in_file) continue;
+    python.on_frame_in(*files[i]);
+    hash = hash_of(hash, std::hash<std::string_view>()(files[i]->l_name), trace.frames[i].address - files[i]->l_addr);
+  }
+  record::Ref& stored = stored_[hash];
+  if (stored != 0) return stored;
+
+  record::Frame frames[kFrames];
+  unsigned depth = 0;
+  for (unsigned i = 0; i < trace.depth; ++i) {
+    if (files[i] == nullptr) continue;
+    const record::Ref file = record_.path(files[i]->l_name);
+    frames[depth++] = {file, 0, static_cast<std::uint32_t>(trace.frames[i].address - 1 - files[i]->l_addr)};
+  }
+  return stored = record_.add_list(frames, depth);
+}
+
+record::Ref Stacks::interpreted(unsigned most_frames) {
+  Python::Frame buffer[kPythonFrames];
+  const std::span walked = python.walk({buffer, most_frames});
+  if (walked.empty()) return 0;
+  std::uint64_t hash = 0;
+  for (const Python::Frame& frame : walked) {
+    hash = hash_of(hash, frame.code, frame.file, frame.function, frame.offset);
+  }
+  record::Ref& stored = stored_[hash];
+  if (stored != 0) return stored;
+
+  // Code that is compiled again has new objects, but is the same call site.
+  record::Frame frames[kPythonFrames];
+  record::Frame* end = frames;
+  std::uint64_t contents = 1;
+  for (const Python::Frame& frame : walked) {
+    char text[1024];
+    *end = {record_.text(python.text_of(frame.file, text)), record_.text(python.text_of(frame.function, text)),
+            python.line_of(frame)};
+    contents = hash_of(contents, end->file, end->function, end->position);
+    ++end;
+  }
+  record::Ref& same = stored_[contents];
+  if (same == 0) same = record_.add_list(frames, end - frames);
+  return stored = same;
+}
+
+}  // namespace caulk::audit
