@@ -107,17 +107,18 @@ class Record {
   }
 
   [[nodiscard]] bool has_steps() const { return header_.clocks.steps >= kLeastSteps; }
-  [[nodiscard]] const Timeline& timeline_of(const record::Site& site) const {
-    return has_steps() ? site.by_step : site.by_call;
+  [[nodiscard]] Timeline timeline_of(const record::Site& site) const {
+    record::History history = site.history != 0 ? at<record::History>(site.history) : site.first_history();
+    if (!history.by_call.is_valid() || !history.by_step.is_valid()) throw Damaged();
+    history.advance(site.now(header_.clocks), site.live);
+    return has_steps() ? history.by_step : history.by_call;
   }
 
   void add_sites(Report& report) {
-    std::vector sites = list<record::Site>(header_.sites);
+    const std::vector sites = list<record::Site>(header_.sites);
     std::map<record::Ref, Curve> totals;
-    for (record::Site& site : sites) {
-      if (!site.by_call.is_valid() || !site.by_step.is_valid()) throw Damaged();
-      advance(site, header_.clocks);
-      totals[site.type].add(timeline_of(site));
+    for (const record::Site& site : sites) {
+      if (!site.is_heap) totals[site.type].add(timeline_of(site));
     }
 
     std::multimap<std::uint64_t, const record::Site*, std::greater<>> kept_on_heap;
@@ -129,14 +130,14 @@ class Record {
         entry.failed_count = site.failed;
         entry.failed_bytes = site.failed_bytes;
       }
+      const Timeline timeline = timeline_of(site);
       Curve curve;
-      curve.add(timeline_of(site));
+      curve.add(timeline);
       // The heap's total is too restless to excuse anything.
       if (curve.grows() && (site.is_heap || !curve.displaces_others_in(totals[site.type]))) {
         Entry& entry = report.findings.emplace_back(entry_of(Kind::kGrowth, site));
-        const Timeline& timeline = timeline_of(site);
         entry.count = std::max(site.live, timeline.floor(timeline.periods() - 1));
-        entry.bytes = entry.count == site.live ? site.live_bytes : site.made_bytes / site.made * entry.count;
+        entry.bytes = entry.count == site.live ? site.live_bytes : site.made_bytes / std::max<std::uint64_t>(site.made, 1) * entry.count;
         entry.rate = curve.slope() / timeline.period_length();
         entry.rate_is_by_step = has_steps();
       } else if (site.live != 0 && site.is_heap) {

@@ -60,6 +60,25 @@ struct Stack {
   Ref native, python;
 };
 
+// Destroying is no tick, so that tidying up at exit takes no time.
+struct Clocks {
+  std::uint64_t calls, calls_and_mallocs, steps;
+};
+
+struct Moment {
+  std::uint64_t call, step;
+};
+
+struct History {
+  Timeline by_call, by_step;
+
+  // Must precede every change of the count.
+  void advance(Moment now, std::uint32_t live) {
+    by_call.advance(now.call, live);
+    by_step.advance(now.step, live);
+  }
+};
+
 // One kind of request from one stack.
 struct Site {
   Ref next;
@@ -70,7 +89,18 @@ struct Site {
   Stack stack;
   std::uint32_t live;
   std::uint64_t live_bytes, made, made_bytes, failed, failed_bytes;
-  Timeline by_call, by_step;
+  // Most sites never have two objects alive. Until then, their history is when they last had none.
+  Ref history;
+  Moment last_empty;
+
+  [[nodiscard]] Moment now(const Clocks& clocks) const {
+    return {is_heap ? clocks.calls_and_mallocs : clocks.calls, clocks.steps};
+  }
+  [[nodiscard]] History first_history() const {
+    History first;
+    first.advance(last_empty, 0);
+    return first;
+  }
 };
 
 struct Misuse {
@@ -81,11 +111,6 @@ struct Misuse {
   bool is_destroy;
   Stack stack, destroy_stack;
   std::uint64_t count;
-};
-
-// Destroying is no tick, so that tidying up at exit takes no time.
-struct Clocks {
-  std::uint64_t calls, calls_and_mallocs, steps;
 };
 
 struct Header {
@@ -101,12 +126,6 @@ struct Header {
     std::uint64_t calls;
   } libraries[kLibraryCount];
 };
-
-// Brings the site's timelines up to now. It must precede every change of `live`.
-inline void advance(Site& site, const Clocks& clocks) {
-  site.by_call.advance(site.is_heap ? clocks.calls_and_mallocs : clocks.calls, site.live);
-  site.by_step.advance(clocks.steps, site.live);
-}
 
 }  // namespace record
 }  // namespace caulk::audit

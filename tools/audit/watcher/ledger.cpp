@@ -45,7 +45,10 @@ record::Ref Ledger::site_of(const Call& call, Type type) {
 
 void Ledger::add(Block block) {
   auto& site = record_.at<record::Site>(block.site);
-  advance(site, record_.header().clocks);
+  const record::Moment now = site.now(record_.header().clocks);
+  if (site.live == 0) site.last_empty = now;
+  if (site.live == 1 && site.history == 0) site.history = record_.add(site.first_history());
+  if (site.history != 0) record_.at<record::History>(site.history).advance(now, site.live);
   ++site.live;
   ++site.made;
   site.live_bytes += block.bytes;
@@ -54,7 +57,8 @@ void Ledger::add(Block block) {
 
 void Ledger::remove(Block block) {
   auto& site = record_.at<record::Site>(block.site);
-  advance(site, record_.header().clocks);
+  const record::Moment now = site.now(record_.header().clocks);
+  if (site.history != 0) record_.at<record::History>(site.history).advance(now, site.live);
   --site.live;
   site.live_bytes -= block.bytes;
 }

@@ -38,6 +38,13 @@ class RecordWriter {
   }
   record::Header& header() { return at<record::Header>(0); }
 
+  template <class T>
+  record::Ref add(const T& item) {
+    const record::Ref ref = take(sizeof item);
+    at<T>(ref) = item;
+    return ref;
+  }
+
   // Adds the items, and then one of zeros.
   template <class T>
   record::Ref add_list(const T* items, std::size_t count) {
@@ -72,13 +79,6 @@ class RecordWriter {
   }
 
  private:
-  template <class T>
-  record::Ref add(const T& item) {
-    const record::Ref ref = take(sizeof item);
-    at<T>(ref) = item;
-    return ref;
-  }
-
   record::Ref take(std::size_t bytes) {
     const std::size_t start = used_;
     used_ += (bytes + 7) / 8 * 8;

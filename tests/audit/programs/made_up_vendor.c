@@ -1,0 +1,107 @@
+// A few functions of each vendor over the host's heap, for the tests that need neither a GPU nor its libraries.
+#include <stdlib.h>
+#include <string.h>
+
+#pragma GCC visibility push(default)
+// NOLINTBEGIN(readability-identifier-naming): the vendors' names
+
+static int make(void** object, size_t bytes) {
+  *object = bytes < (size_t)1 << 40 ? malloc(bytes) : NULL;
+  return *object == NULL;
+}
+static int unmake(void* object) {
+  free(object);
+  return 0;
+}
+
+static long descriptors;
+long descriptors_alive(void) { return descriptors; }
+
+size_t cudnnGetVersion(void) { return 90000; }
+int cudnnCreateTensorDescriptor(void** tensor) {
+  __atomic_add_fetch(&descriptors, 1, __ATOMIC_RELAXED);
+  return make(tensor, 64);
+}
+int cudnnDestroyTensorDescriptor(void* tensor) {
+  __atomic_sub_fetch(&descriptors, 1, __ATOMIC_RELAXED);
+  return unmake(tensor);
+}
+int cudnnSetTensor4dDescriptor(void* tensor) { return 0; }
+int cudnnCreateDropoutDescriptor(void** dropout) { return make(dropout, 64); }
+int cudnnDestroyDropoutDescriptor(void* dropout) { return unmake(dropout); }
+int cudnnCreateRNNDescriptor(void** rnn) { return make(rnn, 64); }
+int cudnnDestroyRNNDescriptor(void* rnn) { return unmake(rnn); }
+int cudnnSetRNNDescriptor_v8(void* rnn) { return 0; }
+int cudnnGetRNNDescriptor_v8(void* rnn) { return 0; }
+int cudnnCreate(void** handle) { return make(handle, 64); }
+int cudnnDestroy(void* handle) { return unmake(handle); }
+int cudnnSetStream(void* handle, void* stream) { return 0; }
+
+// Orphans a block of its own.
+int cudnnSetTensorNdDescriptor(void* tensor) { return make(tensor, 200); }
+
+// Returns a digest of arguments of every kind.
+int cudnnSetLRNDescriptor(long a, float b, long c, double d, long e, long f, long g, long h, long i, long j) {
+  return (int)(a + 2 * b + 3 * c + 4 * d + 5 * e + 6 * f + 7 * g + 8 * h + 9 * i + 10 * j);
+}
+
+// Every handle is the same one.
+int cublasLtCreate(void** handle) {
+  static int shared;
+  *handle = &shared;
+  return 0;
+}
+int cublasLtDestroy(void* handle) { return 0; }
+int cublasLtMatmul(void* handle) { return 0; }
+int cublasCreate_v2(void** handle) { return make(handle, 64); }
+
+int cudnnRNNForward(void* handle) {
+  void* own;
+  return cublasCreate_v2(&own);
+}
+
+static int allocate_on_device(void** memory, size_t bytes) { return make(memory, bytes); }
+static int free_on_device(void* memory) {
+  static void* last;
+  if (memory == last) return 1;
+  last = memory;
+  return 0;
+}
+
+int cuInit(void) { return 0; }
+int cuGetProcAddress_v2(const char* name, void** function) {
+  *function = strcmp(name, "cuMemAlloc") == 0 ? (void*)allocate_on_device : (void*)free_on_device;
+  return 0;
+}
+int cuEventQuery(void* event) { return 0; }
+int cuStreamCreate(void** stream) { return make(stream, 64); }
+int cuStreamDestroy_v2(void* stream) { return unmake(stream); }
+int cuMemHostAlloc(void** memory, size_t bytes) { return make(memory, bytes); }
+
+int cusolverDnCreate(void** handle) { return make(handle, 64); }
+int cusolverDnSpotrfBatched(void* handle, size_t bytes) {
+  int (*allocate)(void**, size_t), (*release)(void*);
+  cuGetProcAddress_v2("cuMemAlloc", (void**)&allocate);
+  cuGetProcAddress_v2("cuMemFree", (void**)&release);
+  void* scratch;
+  return allocate(&scratch, bytes) || release(scratch);
+}
+
+int hipInit(void) { return 0; }
+int hipMalloc(void** memory, size_t bytes) { return make(memory, bytes); }
+int hipFree(void* memory) { return unmake(memory); }
+int hipHostMalloc(void** memory, size_t bytes) { return make(memory, bytes); }
+int hipEventCreate(void** event) { return make(event, 64); }
+int rocblas_create_handle(void** handle) { return make(handle, 64); }
+int rocblas_sgemm(void* handle) {
+  void* scratch;
+  return hipMalloc(&scratch, 1000) || hipFree(scratch);
+}
+
+int miopenFindSolutions(void* handle, void* problem, void* options, void** solutions, size_t* count) {
+  *count = 2;
+  return make(solutions, 64) || make(solutions + 1, 64);
+}
+int miopenDestroySolution(void* solution) { return unmake(solution); }
+
+// NOLINTEND(readability-identifier-naming)

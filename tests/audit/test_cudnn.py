@@ -1,0 +1,5 @@
+from descriptor_cases import DescriptorCases
+
+
+class TestCudnn(DescriptorCases):
+    name, library = "cudnn", "cuDNN"
