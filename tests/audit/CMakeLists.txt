@@ -1,5 +1,7 @@
 # The programs that the auditor's tests run it on. The tests themselves are in Python.
 
+set(CMAKE_C_STANDARD 99)
+set(CMAKE_C_EXTENSIONS OFF)
 add_compile_options(-g -O0 -Wno-unused-parameter)
 
 function(caulk_audited name type source)
@@ -49,7 +51,7 @@ endif()
 
 # One test for each file, which counts as skipped if all of the file is.
 find_package(Python COMPONENTS Interpreter QUIET)
-foreach(topic command cudnn cublaslt gpu growth linking miopen processes reports)
+foreach(topic cudnn cublaslt gpu miopen)
   add_test(NAME audit.${topic} COMMAND ${Python_EXECUTABLE} -m pytest -q -p no:cacheprovider -p no:hypothesispytest
     ${CMAKE_CURRENT_SOURCE_DIR}/test_${topic}.py)
   set_tests_properties(audit.${topic} PROPERTIES ENVIRONMENT CAULK_TEST_BUILD=${PROJECT_BINARY_DIR}

@@ -40,7 +40,9 @@ class DescriptorCases:
         assert finding.misused.stack[0].offset > finding.destroyed.stack[0].offset
 
     def test_dropout_destroyed_under_its_network(self, path):
-        finding = only_finding(twins(path, "early-dropout"), "use-after-destroy", f"{self.name}DropoutDescriptor_t")
+        finding = only_finding(
+            twins(path, "early-dropout"), "use-after-destroy", f"{self.name}DropoutDescriptor_t"
+        )
         assert finding.holder == f"{self.name}RNNDescriptor_t"
         assert functions(finding.misused)[0] == "hidden_size"
         assert finding.destroyed.call == f"{self.name}DestroyDropoutDescriptor"

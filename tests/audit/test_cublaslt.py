@@ -2,7 +2,9 @@ from auditing import assert_clean, audit, functions, only_finding, program, twin
 
 
 def test_a_layout_leaked_at_each_product():
-    finding = only_finding(twins(program("gemm", needs="cuBLASLt"), "layout"), "growth", "cublasLtMatrixLayout_t")
+    finding = only_finding(
+        twins(program("gemm", needs="cuBLASLt"), "layout"), "growth", "cublasLtMatrixLayout_t"
+    )
     assert (finding.count, finding.library, functions(finding.created)[0]) == (2000, "cuBLASLt", "multiply")
 
 

@@ -32,7 +32,9 @@ def test_a_solver_that_allocates_informs_and_fails_on_request(device):
     def requests(twin):
         report = audit(device, "solver", twin, "20")
         assert_clean(report)
-        assert {(a.library, a.inside) for a in report.vendor_allocations} == {("cuSOLVER", "cusolverDnCreate")}
+        assert {(a.library, a.inside) for a in report.vendor_allocations} == {
+            ("cuSOLVER", "cusolverDnCreate")
+        }
         return sum(a.count for a in report.vendor_allocations)
 
     assert requests("faulty") == 20 * requests("mended")

@@ -29,7 +29,8 @@ class Record {
   void add_to(Report& report) {
     const std::string process = "process " + std::to_string(header_.pid);
     report.processes.push_back({header_.pid, text(header_.executable), header_.clocks.steps});
-    if (header_.ran_out) report.gaps.push_back(process + " ran out of room to count in, and was watched no further");
+    if (header_.ran_out)
+      report.gaps.push_back(process + " ran out of room to count in, and was watched no further");
     if (header_.missed_calls) report.gaps.push_back(process + " has calls that could not be redirected");
     for (int i = 0; i < kLibraryCount; ++i) {
       if (report.libraries[i].path.empty()) report.libraries[i].path = text(header_.libraries[i].path);
@@ -137,7 +138,9 @@ class Record {
       if (curve.grows() && (site.is_heap || !curve.displaces_others_in(totals[site.type]))) {
         Entry& entry = report.findings.emplace_back(entry_of(Kind::kGrowth, site));
         entry.count = std::max(site.live, timeline.floor(timeline.periods() - 1));
-        entry.bytes = entry.count == site.live ? site.live_bytes : site.made_bytes / std::max<std::uint64_t>(site.made, 1) * entry.count;
+        entry.bytes = entry.count == site.live
+                          ? site.live_bytes
+                          : site.made_bytes / std::max<std::uint64_t>(site.made, 1) * entry.count;
         entry.rate = curve.slope() / timeline.period_length();
         entry.rate_is_by_step = has_steps();
       } else if (site.live != 0 && site.is_heap) {
@@ -170,7 +173,8 @@ void analyse(const std::string& folder, Report& report) {
       report.gaps.emplace_back("a process left a damaged record, or had no room for one");
     }
   }
-  std::erase_if(report.libraries, [](const LibrarySeen& seen) { return seen.path.empty() && seen.calls == 0; });
+  std::erase_if(report.libraries,
+                [](const LibrarySeen& seen) { return seen.path.empty() && seen.calls == 0; });
 }
 
 }  // namespace caulk::audit

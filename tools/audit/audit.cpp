@@ -12,7 +12,8 @@
 namespace caulk::audit {
 namespace {
 
-// Opened before the program runs, so that a bad name costs no run, but left as it was until there is a report.
+// Opened before the program runs, so that a bad name costs no run, but left as it was until there is a
+// report.
 class JsonFile {
  public:
   explicit JsonFile(const Options& options) : path_(options.json_file) {

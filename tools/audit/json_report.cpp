@@ -34,7 +34,8 @@ Json json_of(const std::vector<T>& items) {
 }
 
 Json json_of(const Frame& frame) {
-  Json json{{"function", or_null(frame.function)}, {"file", or_null(frame.file)}, {"line", or_null(frame.line)}};
+  Json json{
+      {"function", or_null(frame.function)}, {"file", or_null(frame.file)}, {"line", or_null(frame.line)}};
   if (!frame.binary.empty()) {
     json["binary"] = frame.binary;
     json["offset"] = frame.offset;
@@ -43,13 +44,17 @@ Json json_of(const Frame& frame) {
 }
 
 Json json_of(const Event& event) {
-  return {{"call", event.call}, {"stack", json_of(event.stack)}, {"python_stack", json_of(event.python_stack)}};
+  return {
+      {"call", event.call}, {"stack", json_of(event.stack)}, {"python_stack", json_of(event.python_stack)}};
 }
 
 Json json_of(const Entry& entry) {
-  Json json{{"kind", name_of(entry.kind)}, {"pid", entry.pid},
-            {"type", entry.type},          {"library", entry.library},
-            {"inside", or_null(entry.inside)}, {"count", entry.count},
+  Json json{{"kind", name_of(entry.kind)},
+            {"pid", entry.pid},
+            {"type", entry.type},
+            {"library", entry.library},
+            {"inside", or_null(entry.inside)},
+            {"count", entry.count},
             {"bytes", entry.bytes}};
   if (entry.kind == Kind::kGrowth) {
     json["rate"] = entry.rate;

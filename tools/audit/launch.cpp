@@ -31,7 +31,8 @@ std::string own_library(const std::string& name, const RecordFolder& folder) {
   std::string library = real_path(command.substr(0, command.rfind('/')) + "/../lib/caulk/" + name);
   if (loader_takes(library)) return library;
   std::string link = folder.path() + '/' + name;
-  if (!loader_takes(link)) throw std::runtime_error("the loader cannot take " + link + ": set a plainer TMPDIR");
+  if (!loader_takes(link))
+    throw std::runtime_error("the loader cannot take " + link + ": set a plainer TMPDIR");
   check(symlink(library.c_str(), link.c_str()) == 0, "cannot make " + link);
   return link;
 }
@@ -39,7 +40,8 @@ std::string own_library(const std::string& name, const RecordFolder& folder) {
 void add_to_list(const char* variable, const std::string& item) {
   const char* old = std::getenv(variable);
   const std::string list = old != nullptr ? old : "";
-  if (list.find(item) == std::string::npos) setenv(variable, (list.empty() ? item : list + ':' + item).c_str(), 1);
+  if (list.find(item) == std::string::npos)
+    setenv(variable, (list.empty() ? item : list + ':' + item).c_str(), 1);
 }
 
 void set_environment(const Options& options, const RecordFolder& folder) {
@@ -64,7 +66,8 @@ Ending wait_for(pid_t program) {
   while (waitpid(program, &status, WNOHANG) == 0) {
     siginfo_t info{};
     const int signal = sigwaitinfo(&signals, &info);
-    // The terminal signals the whole group, and the program with it; but a hang-up goes to a session's leader.
+    // The terminal signals the whole group, and the program with it; but a hang-up goes to a session's
+    // leader.
     const bool is_sent = info.si_code <= 0 && info.si_pid != program;
     if (signal > 0 && (is_sent || (signal == SIGHUP && getsid(0) == getpid()))) kill(program, signal);
   }
@@ -89,7 +92,8 @@ Finished launch(const Options& options, const RecordFolder& folder) {
   set_environment(options, folder);
   std::vector<char*> arguments;
   arguments.reserve(options.command.size() + 1);
-  for (const std::string& argument : options.command) arguments.push_back(const_cast<char*>(argument.c_str()));
+  for (const std::string& argument : options.command)
+    arguments.push_back(const_cast<char*>(argument.c_str()));
   arguments.push_back(nullptr);
 
   const std::string failure = "cannot run " + options.command[0];

@@ -1,5 +1,5 @@
-// The file in which the watcher keeps its counts for one process. It is mapped shared, so it outlives any kind
-// of death, and the command reads it afterwards. The format is private to one build.
+// The file in which the watcher keeps its counts for one process. It is mapped shared, so it outlives any
+// kind of death, and the command reads it afterwards. The format is private to one build.
 #pragma once
 
 #include <cstdint>
@@ -32,11 +32,11 @@ struct LibraryName {
   const char *name, *function;
 };
 inline constexpr LibraryName kLibraries[] = {
-    {"cuDNN", "cudnnGetVersion"},    {"cuBLAS", "cublasCreate_v2"},
-    {"cuBLASLt", "cublasLtCreate"},  {"cuSOLVER", "cusolverDnCreate"},
-    {"MIOpen", "miopenCreate"},      {"hipBLASLt", "hipblasLtCreate"},
+    {"cuDNN", "cudnnGetVersion"},         {"cuBLAS", "cublasCreate_v2"},
+    {"cuBLASLt", "cublasLtCreate"},       {"cuSOLVER", "cusolverDnCreate"},
+    {"MIOpen", "miopenCreate"},           {"hipBLASLt", "hipblasLtCreate"},
     {"rocBLAS", "rocblas_create_handle"}, {"CUDA driver", "cuInit"},
-    {"HIP runtime", "hipInit"},      {"host heap", "malloc"}};
+    {"HIP runtime", "hipInit"},           {"host heap", "malloc"}};
 static_assert(std::size(kLibraries) == kLibraryCount);
 
 // A vendor library, as opposed to the runtimes and the heap that it builds on.

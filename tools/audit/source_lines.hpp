@@ -1,4 +1,5 @@
-// Source lines from debugging information. elfutils is loaded when first needed, so the command runs without it.
+// Source lines from debugging information. elfutils is loaded when first needed, so the command runs without
+// it.
 #pragma once
 
 #include "audit/report.hpp"
@@ -25,7 +26,8 @@ class SourceLines {
     Dwfl_Module* module = CAULK_DW(dwfl_report_elf)(session_, "", binary.c_str(), -1, 0, true);
     CAULK_DW(dwfl_report_end)(session_, nullptr, nullptr);
     const auto next_unit = CAULK_DW(dwfl_module_nextcu);
-    for (Dwarf_Die* unit = nullptr; (unit = next_unit(module, unit, &bias_)) != nullptr;) units_.push_back(*unit);
+    for (Dwarf_Die* unit = nullptr; (unit = next_unit(module, unit, &bias_)) != nullptr;)
+      units_.push_back(*unit);
   }
   SourceLines(const SourceLines&) = delete;
   ~SourceLines() {
@@ -69,7 +71,8 @@ class SourceLines {
     Dwarf_Line* row = CAULK_DW(dwarf_getsrc_die)(&unit, address);
     int line = 0;
     CAULK_DW(dwarf_lineno)(row, &line);
-    std::vector<Frame> frames{{"", text(CAULK_DW(dwarf_linesrc)(row, nullptr, nullptr)), std::uint32_t(line)}};
+    std::vector<Frame> frames{
+        {"", text(CAULK_DW(dwarf_linesrc)(row, nullptr, nullptr)), std::uint32_t(line)}};
 
     Dwarf_Files* files = nullptr;
     CAULK_DW(dwarf_getsrcfiles)(&unit, &files, nullptr);

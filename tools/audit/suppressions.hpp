@@ -53,7 +53,8 @@ class Suppressions {
       };
       // Without its parameters, whose bracket is not that of "(anonymous namespace)".
       for (std::size_t end = 0; (end = frame.function.find('(', end + 1)) != std::string::npos;) {
-        if (!frame.function.substr(end).starts_with("(anon") && matches(frame.function.substr(0, end))) return true;
+        if (!frame.function.substr(end).starts_with("(anon") && matches(frame.function.substr(0, end)))
+          return true;
       }
       return matches(frame.function) || matches_file(frame.file) || matches_file(frame.binary);
     }
@@ -85,7 +86,8 @@ class Suppressions {
     if (colon == std::string::npos) refuse("expected KIND: PATTERN, but found " + quoted(line));
     const std::string_view kind = trimmed(line.substr(0, colon)), pattern = trimmed(line.substr(colon + 1));
     if (kind == "version") {
-      if (pattern != "1") refuse("the version is " + quoted(pattern) + ", but this caulk reads only version 1");
+      if (pattern != "1")
+        refuse("the version is " + quoted(pattern) + ", but this caulk reads only version 1");
       return;
     }
     if (kind == name_of(Kind::kKept) || std::ranges::count(kKindNames, kind) == 0) {

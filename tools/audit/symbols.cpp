@@ -39,11 +39,13 @@ class Symbols::Binary {
     const std::vector sections = read_array<Elf64_Shdr>(file.get(), header[0].e_shoff, header[0].e_shnum);
     const Elf64_Shdr* table = nullptr;
     for (const Elf64_Shdr& section : sections) {
-      if (section.sh_type == SHT_SYMTAB || (section.sh_type == SHT_DYNSYM && table == nullptr)) table = &section;
+      if (section.sh_type == SHT_SYMTAB || (section.sh_type == SHT_DYNSYM && table == nullptr))
+        table = &section;
     }
     if (table == nullptr || table->sh_link >= sections.size()) return;
     symbols_ = read_array<Elf64_Sym>(file.get(), table->sh_offset, table->sh_size / sizeof(Elf64_Sym));
-    names_ = read_array<char>(file.get(), sections[table->sh_link].sh_offset, sections[table->sh_link].sh_size);
+    names_ =
+        read_array<char>(file.get(), sections[table->sh_link].sh_offset, sections[table->sh_link].sh_size);
     names_.push_back(0);
   }
 

@@ -26,10 +26,9 @@ std::string counted(std::uint64_t count, const std::string& noun) {
 
 std::string size_of(std::uint64_t bytes) {
   if (bytes < 1024) return counted(bytes, "byte");
-  double size = bytes / 1024.0;
   const char* prefix = "KMGTPE";
-  for (; size >= 1024; size /= 1024) ++prefix;
-  return formatted("%.1f %ciB", size, *prefix);
+  for (; bytes >= 1 << 20; bytes >>= 10) ++prefix;
+  return formatted("%.1f %ciB", bytes / 1024.0, *prefix);
 }
 
 std::string amount_of(const std::string& type, std::uint64_t count, std::uint64_t bytes) {
@@ -38,9 +37,11 @@ std::string amount_of(const std::string& type, std::uint64_t count, std::uint64_
 }
 
 std::string requests_of(const Entry& entry) {
-  std::string text = entry.library + " took " + size_of(entry.bytes) + " in " + counted(entry.count, "request");
+  std::string text =
+      entry.library + " took " + size_of(entry.bytes) + " in " + counted(entry.count, "request");
   if (entry.failed_count != 0) {
-    text += ", and was refused " + size_of(entry.failed_bytes) + " in " + std::to_string(entry.failed_count) + ',';
+    text += ", and was refused " + size_of(entry.failed_bytes) + " in " + std::to_string(entry.failed_count) +
+            ',';
   }
   return text + " inside " + entry.inside;
 }
@@ -60,7 +61,8 @@ class Page {
     if (const int signal = report_.ending.signal) {
       line("The program was killed by signal " + std::to_string(signal) + " (" + strsignal(signal) + ").");
     }
-    if (const int code = report_.ending.exit_code) line("The program exited with " + std::to_string(code) + '.');
+    if (const int code = report_.ending.exit_code)
+      line("The program exited with " + std::to_string(code) + '.');
     for (const std::string& gap : report_.gaps) line("Not watched: " + gap);
     write_libraries();
     write_findings();
@@ -125,7 +127,8 @@ class Page {
     std::size_t shown = 0;
     for (const auto& [rank, entry] : ranked) {
       if (shown++ == kFindingsShown) {
-        return heading("And " + std::to_string(ranked.size() - kFindingsShown) + " more, which --json lists.");
+        return heading("And " + std::to_string(ranked.size() - kFindingsShown) +
+                       " more, which --json lists.");
       }
       const std::string process = report_.processes.size() > 1 ? formatted(" (process %d)", entry->pid) : "";
       heading(std::string(name_of(entry->kind)) + ": " + summary_of(*entry) + process);
@@ -161,7 +164,8 @@ class Page {
   void write_kept() {
     if (!report_.kept.empty()) heading("Kept until exit without growing, which is no fault:");
     for (const auto& [type, sum] : sums_by(&Entry::type, report_.kept)) {
-      line("  " + amount_of(type, sum.count, sum.bytes) + (type == "host memory" ? ", at the largest sites" : ""));
+      line("  " + amount_of(type, sum.count, sum.bytes) +
+           (type == "host memory" ? ", at the largest sites" : ""));
     }
   }
 

@@ -12,11 +12,14 @@ constexpr int kCouldNotRun = 2;
 
 CLI::App* add_audit(CLI::App& app, caulk::audit::Options& options) {
   CLI::App* audit = app.add_subcommand("audit", "Run a program, and report leaked and misused GPU objects");
-  const CLI::Validator named([](const std::string& file) { return file.empty() ? "needs a file name" : ""; }, "");
+  const CLI::Validator named([](const std::string& file) { return file.empty() ? "needs a file name" : ""; },
+                             "");
   audit->add_option("--json", options.json_file, "Also write the whole report to FILE")
       ->type_name("FILE")
       ->check(named);
-  audit->add_option("--suppressions", options.suppression_files, "Accept the findings that FILE lists; may repeat")
+  audit
+      ->add_option("--suppressions", options.suppression_files,
+                   "Accept the findings that FILE lists; may repeat")
       ->type_name("FILE")
       ->allow_extra_args(false)
       ->check(named);
@@ -53,9 +56,7 @@ int run(int count, char** words) {
 
 }  // namespace
 
-int main(int count, char** words) try {
-  return run(count, words);
-} catch (const std::exception& error) {
+int main(int count, char** words) try { return run(count, words); } catch (const std::exception& error) {
   std::fprintf(stderr, "caulk: %s\n", caulk::audit::printable(error.what()).c_str());
   return kCouldNotRun;
 }

@@ -24,8 +24,8 @@ static int set_tensor(cudnnTensorDescriptor_t tensor) {
 }
 static int set_rnn(cudnnRNNDescriptor_t rnn, cudnnDropoutDescriptor_t dropout) {
   return cudnnSetRNNDescriptor_v8(rnn, CUDNN_RNN_ALGO_STANDARD, CUDNN_LSTM, CUDNN_RNN_DOUBLE_BIAS,
-                                  CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT, CUDNN_DATA_FLOAT, CUDNN_DATA_FLOAT,
-                                  CUDNN_DEFAULT_MATH, 16, 24, 24, 2, dropout, 0);
+                                  CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT, CUDNN_DATA_FLOAT,
+                                  CUDNN_DATA_FLOAT, CUDNN_DEFAULT_MATH, 16, 24, 24, 2, dropout, 0);
 }
 static int hidden_size(cudnnRNNDescriptor_t rnn) {
   int size = 0;

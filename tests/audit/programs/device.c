@@ -61,7 +61,8 @@ static void solver(int step, bool faulty) {
   float *matrix = identity_on_device(), *info = matrix + kOrder * kOrder, *workspace = info + 64;
   int length;
   CHECK(cusolverDnSpotrf_bufferSize(handle, CUBLAS_FILL_MODE_LOWER, kOrder, matrix, kOrder, &length));
-  CHECK(cusolverDnSpotrf(handle, CUBLAS_FILL_MODE_LOWER, kOrder, matrix, kOrder, workspace, length, (int*)info));
+  CHECK(cusolverDnSpotrf(handle, CUBLAS_FILL_MODE_LOWER, kOrder, matrix, kOrder, workspace, length,
+                         (int*)info));
   CHECK(cudaFree(matrix));
   if (!faulty) return;
   CHECK(cusolverDnDestroy(handle));

@@ -13,8 +13,8 @@ static void multiply(const float* alpha, const float* beta, bool leaks_layout) {
   cublasLtMatrixLayout_t layout;
   CHECK(cublasLtMatmulDescCreate(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F));
   CHECK(cublasLtMatrixLayoutCreate(&layout, CUDA_R_32F, kSize, kSize, kSize));
-  const int status =
-      cublasLtMatmul(handle, product, alpha, a, layout, a, layout, beta, c, layout, c, layout, NULL, NULL, 0, NULL);
+  const int status = cublasLtMatmul(handle, product, alpha, a, layout, a, layout, beta, c, layout, c, layout,
+                                    NULL, NULL, 0, NULL);
   if (handle != NULL) CHECK(status);
   if (!leaks_layout) CHECK(cublasLtMatrixLayoutDestroy(layout));
   CHECK(cublasLtMatmulDescDestroy(product));

@@ -1,5 +1,5 @@
 // A leak in an inlined C++ function, reached from two places that have the same stack pointer.
-extern "C" int cudnnCreateTensorDescriptor(void** tensor);   // NOLINT(readability-identifier-naming)
+extern "C" int cudnnCreateTensorDescriptor(void** tensor);  // NOLINT(readability-identifier-naming)
 extern "C" int cudnnDestroyTensorDescriptor(void* tensor);  // NOLINT(readability-identifier-naming)
 
 namespace shapes {

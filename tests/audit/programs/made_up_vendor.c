@@ -1,4 +1,5 @@
-// A few functions of each vendor over the host's heap, for the tests that need neither a GPU nor its libraries.
+// A few functions of each vendor over the host's heap, for the tests that need neither a GPU nor its
+// libraries.
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,6 +1,6 @@
-// Every stand-in is three instructions that put its number in the last floating-point argument register, which
-// no watched function needs, and jump to one function. That takes all that any of them could be passed under
-// the x86-64 System V ABI, and passes it on.
+// Every stand-in is three instructions that put its number in the last floating-point argument register,
+// which no watched function needs, and jump to one function. That takes all that any of them could be passed
+// under the x86-64 System V ABI, and passes it on.
 #include "audit/watcher/calls.hpp"
 
 #include <bit>
@@ -58,8 +58,8 @@ struct Arguments {
   }
 
   [[nodiscard]] Word pass_to(Word real) const {
-    using Any = Word(Word, Word, Word, Word, Word, Word, double, double, double, double, double, double, double,
-                     Spilled);
+    using Any = Word(Word, Word, Word, Word, Word, Word, double, double, double, double, double, double,
+                     double, Spilled);
     const auto [a, b, c, d, e, f] = registers;
     return std::bit_cast<Any*>(real)(a, b, c, d, e, f, floats[0], floats[1], floats[2], floats[3], floats[4],
                                      floats[5], floats[6], spilled);
@@ -131,8 +131,9 @@ Word on_vendors_own_call(const Function& function, const Arguments& arguments, W
   return status;
 }
 
-// A descriptor's destroy is put off, or its address would be used again at once and hide any later misuse. When
-// the heap is watched that would look like growth, so only the `free` of the descriptor's own block is put off.
+// A descriptor's destroy is put off, or its address would be used again at once and hide any later misuse.
+// When the heap is watched that would look like growth, so only the `free` of the descriptor's own block is
+// put off.
 Word on_destroy(const Call& call, const Arguments& arguments, Word real) {
   using enum Ledger::State;
   const auto [position, type] = call.function->objects[0];
@@ -172,7 +173,8 @@ Word on_call(const Call& call, const Arguments& arguments, Word real) {
   const Function& function = *call.function;
   process.with_ledger([&](Ledger& ledger) {
     ledger.count(call);
-    for (const auto* object = function.objects + creates(function.role); object->type != Type::none; ++object) {
+    for (const auto* object = function.objects + creates(function.role); object->type != Type::none;
+         ++object) {
       ledger.use(call, object->type, arguments[object->position]);
     }
   });
@@ -208,7 +210,8 @@ Word dispatch(const Function& function, const Arguments& arguments, Word real, C
     return result;
   }
   if (thread.is_in_runtime) return arguments.pass_to(real);
-  if (call.inside != nullptr && is_vendor(function.library)) return on_vendors_own_call(function, arguments, real);
+  if (call.inside != nullptr && is_vendor(function.library))
+    return on_vendors_own_call(function, arguments, real);
 
   if (call.inside == nullptr) thread = {&function, caller};
   thread.is_in_runtime = !is_vendor(function.library);
@@ -224,8 +227,10 @@ extern "C" [[gnu::used]] Word caulk_audit_dispatch(Word a, Word b, Word c, Word 
                                                    double x1, double x2, double x3, double x4, double x5,
                                                    double x6, double stand_in, Spilled spilled) {
   const Word binding = bindings[std::bit_cast<Word>(stand_in)].load(std::memory_order_relaxed);
-  const Caller caller{std::bit_cast<Word>(__builtin_return_address(0)), std::bit_cast<Word>(__builtin_dwarf_cfa())};
-  return dispatch(function_numbered(binding >> kAddressBits), {{a, b, c, d, e, f}, {x0, x1, x2, x3, x4, x5, x6}, spilled},
+  const Caller caller{std::bit_cast<Word>(__builtin_return_address(0)),
+                      std::bit_cast<Word>(__builtin_dwarf_cfa())};
+  return dispatch(function_numbered(binding >> kAddressBits),
+                  {{a, b, c, d, e, f}, {x0, x1, x2, x3, x4, x5, x6}, spilled},
                   binding & ((Word{1} << kAddressBits) - 1), caller);
 }
 

@@ -10,10 +10,11 @@ enum Destruction { kAtOnce, kDelayed };
 constexpr struct {
   const char* name;
   Destruction destruction;
-} kTypes[] = {{""},
-              {"host memory"},
-              {"device memory"},
-              {"pinned memory"},
+} kTypes[] = {
+    {""},
+    {"host memory"},
+    {"device memory"},
+    {"pinned memory"},
 #define TYPE(name, destruction) {#name, destruction},
 #define FUNCTION(...)
 #include "audit/watcher/functions.def"
@@ -31,8 +32,9 @@ constexpr Function kFunctions[] = {
 };
 
 const Function* find_exactly(std::string_view name) {
-  const Function* found = std::partition_point(std::begin(kFunctions), std::end(kFunctions),
-                                               [&](const Function& function) { return function.name < name; });
+  const Function* found =
+      std::partition_point(std::begin(kFunctions), std::end(kFunctions),
+                           [&](const Function& function) { return function.name < name; });
   return found != std::end(kFunctions) && found->name == name ? found : nullptr;
 }
 
@@ -44,7 +46,8 @@ bool may_delay(Type type) { return kTypes[static_cast<int>(type)].destruction ==
 
 const Function* find_function(std::string_view symbol) {
   if (symbol.starts_with('_')) return nullptr;
-  const bool is_driver = symbol.starts_with("cu") && symbol.size() > 2 && symbol[2] >= 'A' && symbol[2] <= 'Z';
+  const bool is_driver =
+      symbol.starts_with("cu") && symbol.size() > 2 && symbol[2] >= 'A' && symbol[2] <= 'Z';
   return find_exactly(is_driver ? symbol.substr(0, symbol.find('_')) : symbol);
 }
 

@@ -32,7 +32,8 @@ record::Ref Ledger::site_of(const Call& call, Type type) {
   const bool is_heap = type == Type::host_memory;
   const record::Stack stack = stacks_.take(call.caller, is_heap && call.inside == nullptr);
   const Function& outermost = call.inside != nullptr ? *call.inside : *call.function;
-  record::Ref& site = sites_[hash_of(stack.native, stack.python, number_of(*call.function), number_of(outermost))];
+  record::Ref& site =
+      sites_[hash_of(stack.native, stack.python, number_of(*call.function), number_of(outermost))];
   if (site != 0) return site;
   return site = record_.link(record_.header().sites,
                              record::Site{.type = record_.text(name_of(type)),
@@ -105,8 +106,9 @@ void Ledger::fail(const Call& call, std::uint64_t bytes) {
 
 void Ledger::report(const Call& call, const Object& object, Type holder) {
   const record::Stack stack = stacks_.take(call.caller, false);
-  record::Ref& misuse = misuses_[hash_of(stack.native, stack.python, number_of(*call.function), object.block.site,
-                                         object.destroy_stack.native, object.destroy_stack.python)];
+  record::Ref& misuse =
+      misuses_[hash_of(stack.native, stack.python, number_of(*call.function), object.block.site,
+                       object.destroy_stack.native, object.destroy_stack.python)];
   if (misuse == 0) {
     misuse = record_.link(record_.header().misuses,
                           record::Misuse{.site = object.block.site,

@@ -74,7 +74,8 @@ class Prototype:
 
 def type_of(parameter: str) -> str:
     text = re.sub(r"\b(const|struct|enum|volatile|__restrict__)\b|=.*", " ", parameter)
-    return re.findall(r"\w+|$", text)[0] + "*" * (text.count("*") + text.count("["))
+    name: str = re.findall(r"\w+|$", text)[0]
+    return name + "*" * (text.count("*") + text.count("["))
 
 
 def library_of(name: str) -> str:

@@ -1,8 +1,8 @@
 // The watcher's entry points, from rtld-audit(7).
 //
 // The loader lets an auditor redirect calls through the PLT and the results of dlsym. It does not report
-// references through the GOT, as from -fno-plt or taking a function's address. For just the functions that some
-// file refers to so, the defining file's symbol is changed in memory before the loader looks it up.
+// references through the GOT, as from -fno-plt or taking a function's address. For just the functions that
+// some file refers to so, the defining file's symbol is changed in memory before the loader looks it up.
 #include <link.h>
 
 #include "audit/watcher/calls.hpp"
@@ -99,8 +99,9 @@ unsigned la_objopen(link_map* map, Lmid_t, uintptr_t* cookie) {
 unsigned la_objclose(uintptr_t* cookie) {
   const link_map& map = *std::bit_cast<link_map*>(*cookie);
   const LoadedFile file(map);
-  const bool is_library = std::any_of(kLibraries, kLibraries + kCuda,
-                                      [&](LibraryName library) { return file.find(library.function) != nullptr; });
+  const bool is_library = std::any_of(kLibraries, kLibraries + kCuda, [&](LibraryName library) {
+    return file.find(library.function) != nullptr;
+  });
   process.with_ledger([&](Ledger& ledger) {
     ledger.on_unload(is_library);
     python.on_unload(map);
@@ -108,10 +109,12 @@ unsigned la_objclose(uintptr_t* cookie) {
   return 0;
 }
 
-uintptr_t la_symbind64(Elf64_Sym* symbol, unsigned, uintptr_t*, uintptr_t*, unsigned* flags, const char* name) {
+uintptr_t la_symbind64(Elf64_Sym* symbol, unsigned, uintptr_t*, uintptr_t*, unsigned* flags,
+                       const char* name) {
   *flags |= LA_SYMB_NOPLTENTER | LA_SYMB_NOPLTEXIT;
   const Function* function = watched(name);
-  return function == nullptr || symbol->st_value == 0 ? symbol->st_value : stand_in_for(*function, symbol->st_value);
+  return function == nullptr || symbol->st_value == 0 ? symbol->st_value
+                                                      : stand_in_for(*function, symbol->st_value);
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

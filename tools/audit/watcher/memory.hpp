@@ -1,4 +1,5 @@
-// The watcher's own memory. It never comes from malloc, whose locks in this copy of libc no fork would release.
+// The watcher's own memory. It never comes from malloc, whose locks in this copy of libc no fork would
+// release.
 #pragma once
 
 #include <sys/mman.h>
@@ -20,7 +21,9 @@ inline void* map_pages(std::size_t bytes) {
 class Pages final : public std::pmr::memory_resource {
   void* do_allocate(std::size_t bytes, std::size_t) override { return map_pages(bytes); }
   void do_deallocate(void* pages, std::size_t bytes, std::size_t) override { munmap(pages, bytes); }
-  [[nodiscard]] bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
+  [[nodiscard]] bool do_is_equal(const memory_resource& other) const noexcept override {
+    return this == &other;
+  }
 };
 
 // Keyed by an address, or by a hash that stands for its parts.

@@ -24,8 +24,8 @@ class Process {
 
   [[nodiscard]] bool watches_heap() const { return watches_heap_; }
 
-  // Runs `work` under the lock. Returns false instead if the ledger has run out of room, or if a signal handler
-  // has interrupted this thread's last call.
+  // Runs `work` under the lock. Returns false instead if the ledger has run out of room, or if a signal
+  // handler has interrupted this thread's last call.
   template <class Work>
   bool with_ledger(Work work) noexcept {
     if (is_busy_) return false;
@@ -33,7 +33,8 @@ class Process {
     if (!forks_wipe_ && own_->pid != getpid()) new (own_) Own{.pid = getpid()};
     own_->lock.lock();
     try {
-      if (own_->ledger == nullptr && !own_->ran_out) own_->ledger = new (map_pages(sizeof(Ledger))) Ledger(folder_);
+      if (own_->ledger == nullptr && !own_->ran_out)
+        own_->ledger = new (map_pages(sizeof(Ledger))) Ledger(folder_);
       if (!own_->ran_out) work(*own_->ledger);
     } catch (const std::bad_alloc&) {
       own_->ran_out = true;

@@ -1,7 +1,8 @@
 // Reads the calling thread's frames from CPython 3.11 to 3.14.
 //
-// Its API for that needs the interpreter lock, which callers of GPU libraries have mostly let go, and taking it
-// here could deadlock. A thread's own frames cannot change while it is in native code, so they are read directly.
+// Its API for that needs the interpreter lock, which callers of GPU libraries have mostly let go, and taking
+// it here could deadlock. A thread's own frames cannot change while it is in native code, so they are read
+// directly.
 #pragma once
 
 #include <algorithm>
@@ -56,7 +57,8 @@ class Python {
     for (; frame != 0 && count < frames.size(); frame = read(frame + layout_->previous)) {
       if (read<char>(frame + layout_->owner) >= kOwnedByNativeCode) continue;
       const std::uintptr_t code = read(frame + layout_->code) & ~kTagBits;
-      if (code == 0 || read(code + kObjectType) != code_type_) break;  // as in builds with other object headers
+      if (code == 0 || read(code + kObjectType) != code_type_)
+        break;  // as in builds with other object headers
       const auto offset = static_cast<int>(read(frame + kInstruction) - code - layout_->bytecode);
       frames[count++] = {code, read(code + kFileName), read(code + kQualifiedName), offset};
     }

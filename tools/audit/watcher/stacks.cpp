@@ -46,10 +46,13 @@ struct Stacks::Trace {
 };
 
 Stacks::Stacks(RecordWriter& record, std::pmr::memory_resource* memory)
-    : record_(record), stored_(memory), recent_(static_cast<Trace*>(map_pages(sizeof(Trace) * kSets * kWays))) {}
+    : record_(record),
+      stored_(memory),
+      recent_(static_cast<Trace*>(map_pages(sizeof(Trace) * kSets * kWays))) {}
 
 record::Stack Stacks::take(Caller caller, bool brief) {
-  return {native(caller, brief ? kBriefFrames : kFrames), interpreted(brief ? kBriefPythonFrames : kPythonFrames)};
+  return {native(caller, brief ? kBriefFrames : kFrames),
+          interpreted(brief ? kBriefPythonFrames : kPythonFrames)};
 }
 
 record::Ref Stacks::native(Caller caller, unsigned most_frames) {
@@ -74,7 +77,8 @@ record::Ref Stacks::store(const Trace& trace) {
     files[i] = is_in_file ? found.dlfo_link_map : nullptr;
     if (!is_in_file) continue;
     python.on_frame_in(*files[i]);
-    hash = hash_of(hash, std::hash<std::string_view>()(files[i]->l_name), trace.frames[i].address - files[i]->l_addr);
+    hash = hash_of(hash, std::hash<std::string_view>()(files[i]->l_name),
+                   trace.frames[i].address - files[i]->l_addr);
   }
   record::Ref& stored = stored_[hash];
   if (stored != 0) return stored;
@@ -106,8 +110,8 @@ record::Ref Stacks::interpreted(unsigned most_frames) {
   std::uint64_t contents = 1;
   for (const Python::Frame& frame : walked) {
     char text[1024];
-    *end = {record_.text(python.text_of(frame.file, text)), record_.text(python.text_of(frame.function, text)),
-            python.line_of(frame)};
+    *end = {record_.text(python.text_of(frame.file, text)),
+            record_.text(python.text_of(frame.function, text)), python.line_of(frame)};
     contents = hash_of(contents, end->file, end->function, end->position);
     ++end;
   }
