@@ -39,7 +39,7 @@ int cudnnDestroy(void* handle) { return unmake(handle); }
 int cudnnSetStream(void* handle, void* stream) { return 0; }
 
 // Orphans a block of its own.
-int cudnnSetTensorNdDescriptor(void* tensor) { return make(tensor, 200); }
+int cudnnSetTensorNdDescriptor(void* tensor) { return make((void**)tensor, 200); }
 
 // Returns a digest of arguments of every kind.
 int cudnnSetLRNDescriptor(long a, float b, long c, double d, long e, long f, long g, long h, long i, long j) {
