@@ -2,8 +2,10 @@
 
 #include <dirent.h>
 
+#include <algorithm>
 #include <cstring>
 #include <map>
+#include <span>
 
 #include "audit/files.hpp"
 #include "audit/growth.hpp"
@@ -13,11 +15,19 @@
 namespace caulk::audit {
 namespace {
 
-constexpr std::uint64_t kLeastSteps = 16;
+constexpr std::uint64_t kLeastSteps = 16, kLeastCallsForHeap = 256;
 constexpr std::size_t kKeptHeapSitesListed = 10;
 
 // The program may have written over its record, so nothing in one is trusted.
 struct Damaged : std::exception {};
+
+std::string outermost_function_in_first_file(const std::vector<Frame>& stack) {
+  std::string function;
+  for (const Frame& frame : stack) {
+    if (frame.binary == stack.front().binary) function = frame.function;
+  }
+  return function.empty() ? "an unnamed function" : function;
+}
 
 class Record {
  public:
@@ -28,13 +38,16 @@ class Record {
 
   void add_to(Report& report) {
     const std::string process = "process " + std::to_string(header_.pid);
-    report.processes.push_back({header_.pid, text(header_.executable), header_.clocks.steps});
+    report.processes.push_back({header_.pid, text(header_.executable), header_.now[record::kSteps]});
     if (header_.ran_out)
       report.gaps.push_back(process + " ran out of room to count in, and was watched no further");
     if (header_.missed_calls) report.gaps.push_back(process + " has calls that could not be redirected");
     for (int i = 0; i < kLibraryCount; ++i) {
       if (report.libraries[i].path.empty()) report.libraries[i].path = text(header_.libraries[i].path);
       report.libraries[i].calls += header_.libraries[i].calls;
+      if (is_linked_statically(static_cast<Library>(i))) {
+        report.gaps.push_back(text(header_.executable) + " has " + kLibraries[i].name + " linked in statically");
+      }
     }
     for (const record::Misuse& misuse : list<record::Misuse>(header_.misuses)) {
       report.findings.push_back(entry_of(misuse));
@@ -87,7 +100,7 @@ class Record {
 
   Entry entry_of(Kind kind, const record::Site& site) {
     if (site.library >= kLibraryCount) throw Damaged();
-    return {.kind = kind,
+    Entry entry{.kind = kind,
             .pid = header_.pid,
             .type = text(site.type),
             .library = kLibraries[site.library].name,
@@ -95,6 +108,11 @@ class Record {
             .created = event(site.call, site.stack),
             .count = site.live,
             .bytes = site.live_bytes};
+    if (const LibraryName* vendor = unannounced_vendor_of(site)) {
+      entry.library = vendor->name;
+      entry.inside = outermost_function_in_first_file(entry.created.stack);
+    }
+    return entry;
   }
 
   Entry entry_of(const record::Misuse& misuse) {
@@ -107,16 +125,74 @@ class Record {
     return entry;
   }
 
-  [[nodiscard]] bool has_steps() const { return header_.clocks.steps >= kLeastSteps; }
+  [[nodiscard]] bool is_linked_statically(Library library) const {
+    return is_vendor(library) && header_.libraries[library].calls == 0 &&
+           symbols_.defines(text(header_.executable), kLibraries[library].function);
+  }
+
+  // Starting up can take most of a program's requests to the heap, but few of its calls.
+  [[nodiscard]] record::Clock clock_for(const record::Site& site) const {
+    using enum record::Clock;
+    if (header_.now[kSteps] >= kLeastSteps) return kSteps;
+    const bool calls_keep_time = header_.now[kCalls] >= kLeastCallsForHeap &&
+                                 header_.last_call[kCallsAndMallocs] >= header_.now[kCallsAndMallocs] / 2;
+    return !site.is_heap || calls_keep_time ? kCalls : kCallsAndMallocs;
+  }
+
   [[nodiscard]] Timeline timeline_of(const record::Site& site) const {
     record::History history = site.history != 0 ? at<record::History>(site.history) : site.first_history();
-    if (!history.by_call.is_valid() || !history.by_step.is_valid()) throw Damaged();
-    history.advance(site.now(header_.clocks), site.live);
-    return has_steps() ? history.by_step : history.by_call;
+    if (!std::ranges::all_of(history.by, &Timeline::is_valid)) throw Damaged();
+    history.advance(header_.now, site.live);
+    return history.by[clock_for(site)];
+  }
+
+  // The vendor in whose own file a request was made, outside any function that the watcher knows: in a later
+  // release's function, say, or on a thread of the library's.
+  [[nodiscard]] const LibraryName* unannounced_vendor_of(const record::Site& site) const {
+    if (site.inside != 0 || site.stack.native == 0) return nullptr;
+    const std::string path = text(at<record::Frame>(site.stack.native).file);
+    for (const LibraryName& library : std::span(kLibraries, kCuda)) {
+      if (path.substr(path.rfind('/') + 1).starts_with(library.file)) return &library;
+    }
+    return nullptr;
+  }
+
+  // As in the watcher, a library's own handles and descriptors are not counted.
+  [[nodiscard]] std::vector<record::Site> counted_sites() const {
+    std::vector sites = list<record::Site>(header_.sites);
+    std::erase_if(sites, [&](const record::Site& site) {
+      return is_vendor(site.library) && unannounced_vendor_of(site) != nullptr;
+    });
+    return sites;
+  }
+
+  [[nodiscard]] bool is_vendor_allocation(const record::Site& site) const {
+    const bool is_vendors = (site.inside != 0 && is_vendor(site.library)) || unannounced_vendor_of(site) != nullptr;
+    return is_vendors && text(site.type) == "device memory";
+  }
+
+  Entry vendor_allocation_at(const record::Site& site) {
+    Entry entry = entry_of(Kind::kVendorAllocation, site);
+    entry.count = site.made;
+    entry.bytes = site.made_bytes;
+    entry.failed_count = site.failed;
+    entry.failed_bytes = site.failed_bytes;
+    return entry;
+  }
+
+  // What was tidied up at exit still counts.
+  Entry growth_at(const record::Site& site, const Timeline& timeline) {
+    Entry entry = entry_of(Kind::kGrowth, site);
+    if (const std::uint32_t last = timeline.floor(timeline.periods() - 1); last > site.live) {
+      entry.count = last;
+      entry.bytes = site.made_bytes / std::max<std::uint64_t>(site.made, 1) * last;
+    }
+    if (clock_for(site) == record::kSteps) entry.per_step = Curve(timeline).slope() / timeline.period_length();
+    return entry;
   }
 
   void add_sites(Report& report) {
-    const std::vector sites = list<record::Site>(header_.sites);
+    const std::vector sites = counted_sites();
     std::map<record::Ref, Curve> totals;
     for (const record::Site& site : sites) {
       if (!site.is_heap) totals[site.type].add(timeline_of(site));
@@ -124,25 +200,12 @@ class Record {
 
     std::multimap<std::uint64_t, const record::Site*, std::greater<>> kept_on_heap;
     for (const record::Site& site : sites) {
-      if (site.inside != 0 && is_vendor(site.library) && text(site.type) == "device memory") {
-        Entry& entry = report.vendor_allocations.emplace_back(entry_of(Kind::kVendorAllocation, site));
-        entry.count = site.made;
-        entry.bytes = site.made_bytes;
-        entry.failed_count = site.failed;
-        entry.failed_bytes = site.failed_bytes;
-      }
+      if (is_vendor_allocation(site)) report.vendor_allocations.push_back(vendor_allocation_at(site));
       const Timeline timeline = timeline_of(site);
-      Curve curve;
-      curve.add(timeline);
+      const Curve curve(timeline);
       // The heap's total is too restless to excuse anything.
       if (curve.grows() && (site.is_heap || !curve.displaces_others_in(totals[site.type]))) {
-        Entry& entry = report.findings.emplace_back(entry_of(Kind::kGrowth, site));
-        entry.count = std::max(site.live, timeline.floor(timeline.periods() - 1));
-        entry.bytes = entry.count == site.live
-                          ? site.live_bytes
-                          : site.made_bytes / std::max<std::uint64_t>(site.made, 1) * entry.count;
-        entry.rate = curve.slope() / timeline.period_length();
-        entry.rate_is_by_step = has_steps();
+        report.findings.push_back(growth_at(site, timeline));
       } else if (site.live != 0 && site.is_heap) {
         kept_on_heap.emplace(site.live_bytes, &site);
         if (kept_on_heap.size() > kKeptHeapSitesListed) kept_on_heap.erase(std::prev(kept_on_heap.end()));

@@ -1,70 +1,22 @@
 #include "audit/audit.hpp"
 
-#include <sys/stat.h>
-
 #include <cstdio>
+#include <optional>
 
 #include "audit/analysis.hpp"
-#include "audit/files.hpp"
 #include "audit/launch.hpp"
+#include "audit/report_file.hpp"
 #include "audit/suppressions.hpp"
 
 namespace caulk::audit {
 namespace {
 
-// Opened before the program runs, so that a bad name costs no run, but left as it was until there is a
-// report.
-class JsonFile {
- public:
-  explicit JsonFile(const Options& options) : path_(options.json_file) {
-    if (path_.empty()) return;
-    is_new_ = stat(path_.c_str(), &old_) != 0;
-    for (const std::string& input : options.suppression_files) refuse_if_it_is(input);
-    refuse_if_it_is(options.command[0]);
-    file_.reset(open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
-    check(static_cast<bool>(file_), "cannot write " + path_);
-  }
-  JsonFile(const JsonFile&) = delete;
-  ~JsonFile() {
-    if (is_new_) unlink(path_.c_str());
-  }
-
-  void write(const Report& report) {
-    if (!file_) return;
-    const std::string json = as_json(report);
-    if (is_same_file(STDOUT_FILENO) || is_same_file(STDERR_FILENO)) {
-      lseek(file_.get(), 0, SEEK_END);  // after the program's own output
-    } else if (S_ISREG(old_.st_mode)) {
-      check(ftruncate(file_.get(), 0) == 0, "cannot write " + path_);
-    }
-    for (std::string_view rest = json; !rest.empty();) {
-      const ssize_t written = ::write(file_.get(), rest.data(), rest.size());
-      check(written > 0, "cannot write " + path_);
-      rest.remove_prefix(written);
-    }
-    is_new_ = false;
-  }
-
- private:
-  [[nodiscard]] bool is_same(const struct stat& other) const {
-    return !is_new_ && other.st_dev == old_.st_dev && other.st_ino == old_.st_ino;
-  }
-  [[nodiscard]] bool is_same_file(int descriptor) const {
-    struct stat other{};
-    return fstat(descriptor, &other) == 0 && is_same(other);
-  }
-  void refuse_if_it_is(const std::string& input) const {
-    struct stat other{};
-    if (S_ISREG(old_.st_mode) && stat(input.c_str(), &other) == 0 && is_same(other)) {
-      throw std::runtime_error("--json would overwrite " + input);
-    }
-  }
-
-  std::string path_;
-  struct stat old_{};
-  bool is_new_ = false;
-  Descriptor file_;
-};
+std::optional<ReportFile> report_file_for(const Options& options) {
+  if (options.json_file.empty()) return {};
+  std::vector<std::string> inputs = options.suppression_files;
+  inputs.insert(inputs.end(), options.command.begin(), options.command.end());
+  return ReportFile(options.json_file, inputs);
+}
 
 Verdict verdict_on(const Report& report) {
   if (!report.findings.empty()) return {"findings", "faults found", 1};
@@ -83,7 +35,7 @@ Verdict verdict_on(const Report& report) {
 int run(const Options& options) {
   Suppressions suppressions;
   for (const std::string& path : options.suppression_files) suppressions.read(path);
-  JsonFile json(options);
+  const std::optional<ReportFile> json = report_file_for(options);
   const RecordFolder folder;
   const auto [pid, ending] = launch(options, folder);
 
@@ -100,7 +52,7 @@ int run(const Options& options) {
   report.verdict = verdict_on(report);
 
   std::fputs(as_text(report).c_str(), stderr);
-  json.write(report);
+  if (json) json->write(as_json(report));
   return report.verdict.exit_code;
 }
 

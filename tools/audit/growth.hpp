@@ -11,6 +11,9 @@ namespace caulk::audit {
 // A timeline's floors, or the sum of several on one clock.
 class Curve {
  public:
+  Curve() = default;
+  explicit Curve(const Timeline& timeline) { add(timeline); }
+
   void add(const Timeline& timeline) {
     periods_ = timeline.periods();
     for (unsigned i = 0; i < periods_; ++i) floors_[i] += timeline.floor(i);

@@ -56,10 +56,7 @@ Json json_of(const Entry& entry) {
             {"inside", or_null(entry.inside)},
             {"count", entry.count},
             {"bytes", entry.bytes}};
-  if (entry.kind == Kind::kGrowth) {
-    json["rate"] = entry.rate;
-    json["rate_per"] = entry.rate_is_by_step ? "step" : "call";
-  }
+  if (entry.kind == Kind::kGrowth) json["per_step"] = or_null(entry.per_step);
   if (entry.kind == Kind::kVendorAllocation) {
     json["failed_count"] = entry.failed_count;
     json["failed_bytes"] = entry.failed_bytes;
@@ -76,11 +73,14 @@ Json json_of(const Entry& entry) {
 }  // namespace
 
 std::string as_json(const Report& report) {
-  const Json json{{"version", kVersion},
+  const Json program{{"command", report.command},
+                     {"exit_code", report.ending.signal == 0 ? Json(report.ending.exit_code) : Json()},
+                     {"signal", or_null(report.ending.signal)}};
+  const Json json{{"format", "caulk-audit"},
+                  {"version", kVersion},
+                  {"caulk_version", CAULK_VERSION},
                   {"verdict", report.verdict.name},
-                  {"command", report.command},
-                  {"exit_code", report.ending.signal == 0 ? Json(report.ending.exit_code) : Json()},
-                  {"signal", or_null(report.ending.signal)},
+                  {"program", program},
                   {"processes", json_of(report.processes)},
                   {"libraries", json_of(report.libraries)},
                   {"gaps", report.gaps},

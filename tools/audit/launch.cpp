@@ -1,16 +1,15 @@
 #include "audit/launch.hpp"
 
 #include <ftw.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <stdexcept>
 
 #include "audit/files.hpp"
 #include "audit/record.hpp"
+#include "audit/signals.hpp"
 
 namespace caulk::audit {
 namespace {
@@ -45,33 +44,14 @@ void add_to_list(const char* variable, const std::string& item) {
 }
 
 void set_environment(const Options& options, const RecordFolder& folder) {
+#ifndef CAULK_WITH_WATCHER
+  throw std::runtime_error("this build cannot audit: that needs x86-64 Linux with glibc 2.35 or later");
+#endif
   setenv(kFolderVariable, folder.path().c_str(), 1);
   options.host ? setenv(kHostVariable, "1", 1) : unsetenv(kHostVariable);
   add_to_list("LD_AUDIT", own_library("audit-watcher.so", folder));
   add_to_list("LD_PRELOAD", own_library("audit-step.so", folder));
   add_to_list("ASAN_OPTIONS", "verify_asan_link_order=0");  // that library replaces nothing of ASan's
-}
-
-// All but the signals of job control, which stop this process along with the program.
-sigset_t signals_to_catch() {
-  sigset_t signals;
-  sigfillset(&signals);
-  for (const int signal : {SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT}) sigdelset(&signals, signal);
-  return signals;
-}
-
-Ending wait_for(pid_t program) {
-  const sigset_t signals = signals_to_catch();
-  int status = 0;
-  while (waitpid(program, &status, WNOHANG) == 0) {
-    siginfo_t info{};
-    const int signal = sigwaitinfo(&signals, &info);
-    // The terminal signals the whole group, and the program with it; but a hang-up goes to a session's
-    // leader.
-    const bool is_sent = info.si_code <= 0 && info.si_pid != program;
-    if (signal > 0 && (is_sent || (signal == SIGHUP && getsid(0) == getpid()))) kill(program, signal);
-  }
-  return WIFSIGNALED(status) ? Ending{0, WTERMSIG(status)} : Ending{WEXITSTATUS(status), 0};
 }
 
 }  // namespace
@@ -97,20 +77,14 @@ Finished launch(const Options& options, const RecordFolder& folder) {
   arguments.push_back(nullptr);
 
   const std::string failure = "cannot run " + options.command[0];
+  const SignalRelay signals;
   int ends[2];
   check(pipe2(ends, O_CLOEXEC) == 0, failure);
   Descriptor errors_in(ends[0]), errors_out(ends[1]);
-  const sigset_t caught = signals_to_catch();
-  sigset_t inherited_mask;
-  sigprocmask(SIG_BLOCK, &caught, &inherited_mask);
-  const auto inherited_on_child = std::signal(SIGCHLD, SIG_DFL);
-
   const pid_t program = fork();
   check(program >= 0, failure);
   if (program == 0) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);  // the one signal that cannot be passed on
-    std::signal(SIGCHLD, inherited_on_child);
-    sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
+    signals.restore_in_child();
     execvp(arguments[0], arguments.data());
     const int error = errno;
     _exit(write(errors_out.get(), &error, sizeof error) < 0 ? 126 : 127);
@@ -118,10 +92,10 @@ Finished launch(const Options& options, const RecordFolder& folder) {
   errors_out.reset();
   int error = 0;
   const bool has_started = read(errors_in.get(), &error, sizeof error) == 0;
-  const Ending ending = wait_for(program);
+  const int status = signals.relay_until_end_of(program);
   errno = error;
   check(has_started, failure);
-  return {program, ending};
+  return {program, WIFSIGNALED(status) ? Ending{0, WTERMSIG(status)} : Ending{WEXITSTATUS(status), 0}};
 }
 
 }  // namespace caulk::audit

@@ -23,8 +23,7 @@ struct Finished {
   Ending ending;
 };
 
-// Waits for the program, and passes on the signals that are sent to this process meanwhile. Those stay
-// blocked afterwards, so that a late one cannot cost the report.
+// Waits for the program, and passes on the signals that are sent to this process meanwhile.
 Finished launch(const Options& options, const RecordFolder& folder);
 
 }  // namespace caulk::audit

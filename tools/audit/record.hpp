@@ -2,6 +2,7 @@
 // kind of death, and the command reads it afterwards. The format is private to one build.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <iterator>
 
@@ -27,16 +28,15 @@ enum Library : std::uint8_t {
   kLibraryCount
 };
 
-// A file that defines `function` is that library.
+// A file that defines `function` is that library. The names of a vendor's own files begin with `file`.
 struct LibraryName {
-  const char *name, *function;
+  const char *name, *function, *file;
 };
-inline constexpr LibraryName kLibraries[] = {
-    {"cuDNN", "cudnnGetVersion"},         {"cuBLAS", "cublasCreate_v2"},
-    {"cuBLASLt", "cublasLtCreate"},       {"cuSOLVER", "cusolverDnCreate"},
-    {"MIOpen", "miopenCreate"},           {"hipBLASLt", "hipblasLtCreate"},
-    {"rocBLAS", "rocblas_create_handle"}, {"CUDA driver", "cuInit"},
-    {"HIP runtime", "hipInit"},           {"host heap", "malloc"}};
+inline constexpr LibraryName kLibraries[] = {{"cuDNN", "cudnnGetVersion", "libcudnn"},
+  {"cuBLAS", "cublasCreate_v2", "libcublas."}, {"cuBLASLt", "cublasLtCreate", "libcublasLt."},
+  {"cuSOLVER", "cusolverDnCreate", "libcusolver"}, {"MIOpen", "miopenCreate", "libMIOpen."},
+  {"hipBLASLt", "hipblasLtCreate", "libhipblaslt."}, {"rocBLAS", "rocblas_create_handle", "librocblas."},
+  {"CUDA driver", "cuInit"}, {"HIP runtime", "hipInit"}, {"host heap", "malloc"}};
 static_assert(std::size(kLibraries) == kLibraryCount);
 
 // A vendor library, as opposed to the runtimes and the heap that it builds on.
@@ -60,22 +60,17 @@ struct Stack {
   Ref native, python;
 };
 
-// Destroying is no tick, so that tidying up at exit takes no time.
-struct Clocks {
-  std::uint64_t calls, calls_and_mallocs, steps;
-};
-
-struct Moment {
-  std::uint64_t call, step;
-};
+// Three ways to tell how far the program has come: by its marks, by its calls of watched libraries, and by those
+// and its requests to the heap. Destroying is no tick, so that tidying up at exit takes no time.
+enum Clock : std::uint8_t { kSteps, kCalls, kCallsAndMallocs, kClockCount };
+using Moment = std::array<std::uint64_t, kClockCount>;
 
 struct History {
-  Timeline by_call, by_step;
+  Timeline by[kClockCount];
 
   // Must precede every change of the count.
-  void advance(Moment now, std::uint32_t live) {
-    by_call.advance(now.call, live);
-    by_step.advance(now.step, live);
+  void advance(const Moment& now, std::uint32_t live) {
+    for (int clock = 0; clock < kClockCount; ++clock) by[clock].advance(now[clock], live);
   }
 };
 
@@ -93,9 +88,6 @@ struct Site {
   Ref history;
   Moment last_empty;
 
-  [[nodiscard]] Moment now(const Clocks& clocks) const {
-    return {is_heap ? clocks.calls_and_mallocs : clocks.calls, clocks.steps};
-  }
   [[nodiscard]] History first_history() const {
     History first;
     first.advance(last_empty, 0);
@@ -120,7 +112,7 @@ struct Header {
   Ref sites, misuses;  // the newest of each
   bool ran_out;        // of room, and counting stopped there
   bool missed_calls;
-  Clocks clocks;
+  Moment now, last_call;
   struct {
     Ref path;
     std::uint64_t calls;

@@ -37,8 +37,7 @@ struct Entry {
   std::string holder;
   std::uint64_t count, bytes;  // objects alive, misuses, or requests granted
   std::uint64_t failed_count, failed_bytes;
-  double rate;  // objects gained for each step, or else for each call
-  bool rate_is_by_step;
+  double per_step;  // objects gained, if the program marks its steps
 };
 
 struct ProcessSeen {
@@ -75,8 +74,5 @@ struct Report {
 
 std::string as_text(const Report& report);
 std::string as_json(const Report& report);
-
-// With control codes, and bytes that are not UTF-8, written as \xNN.
-std::string printable(std::string_view text);
 
 }  // namespace caulk::audit

@@ -3,8 +3,10 @@
 #include <cxxabi.h>
 #include <elf.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <optional>
 
 #include "audit/files.hpp"
 #include "audit/source_lines.hpp"
@@ -32,7 +34,7 @@ std::vector<T> read_array(int file, std::uint64_t offset, std::uint64_t count) {
 
 class Symbols::Binary {
  public:
-  explicit Binary(const std::string& path) : path_(path), lines_(path) {
+  explicit Binary(const std::string& path) : path_(path) {
     const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
     const std::vector header = read_array<Elf64_Ehdr>(file.get(), 0, 1);
     if (header.empty() || std::memcmp(header[0].e_ident, ELFMAG, SELFMAG) != 0) return;
@@ -47,12 +49,17 @@ class Symbols::Binary {
     names_ =
         read_array<char>(file.get(), sections[table->sh_link].sh_offset, sections[table->sh_link].sh_size);
     names_.push_back(0);
+    std::erase_if(symbols_, [&](const Elf64_Sym& symbol) {
+      const bool is_function = ELF64_ST_TYPE(symbol.st_info) == STT_FUNC && symbol.st_shndx != SHN_UNDEF;
+      return !is_function || symbol.st_name >= names_.size();
+    });
   }
 
   const std::vector<Frame>& frames_at(std::uint32_t offset) {
     std::vector<Frame>& frames = frames_[offset];
     if (!frames.empty()) return frames;
-    frames = lines_.frames_at(offset);
+    if (!lines_) lines_.emplace(path_);
+    frames = lines_->frames_at(offset);
     if (frames.empty()) frames.emplace_back();
     // A symbol has the namespace that debugging information leaves out of a local function's name.
     if (const char* symbol = function_at(offset)) frames.back().function = symbol;
@@ -64,18 +71,23 @@ class Symbols::Binary {
     return frames;
   }
 
+  [[nodiscard]] bool defines(std::string_view function) const {
+    return std::ranges::any_of(symbols_, [&](const Elf64_Sym& symbol) { return function == name_of(symbol); });
+  }
+
  private:
+  [[nodiscard]] const char* name_of(const Elf64_Sym& symbol) const { return &names_[symbol.st_name]; }
+
   [[nodiscard]] const char* function_at(std::uint64_t offset) const {
     for (const Elf64_Sym& symbol : symbols_) {
-      const bool is_function = ELF64_ST_TYPE(symbol.st_info) == STT_FUNC && symbol.st_name < names_.size();
-      if (is_function && offset - symbol.st_value < symbol.st_size) return &names_[symbol.st_name];
+      if (offset - symbol.st_value < symbol.st_size) return name_of(symbol);
     }
     return nullptr;
   }
 
   std::string path_;
-  SourceLines lines_;
-  std::vector<Elf64_Sym> symbols_;
+  std::optional<SourceLines> lines_;
+  std::vector<Elf64_Sym> symbols_;  // of the functions that it defines
   std::vector<char> names_;
   std::map<std::uint32_t, std::vector<Frame>> frames_;
 };
@@ -84,9 +96,17 @@ Symbols::Symbols() = default;
 Symbols::~Symbols() = default;
 
 const std::vector<Frame>& Symbols::frames_at(const std::string& binary, std::uint32_t offset) {
+  return read(binary).frames_at(offset);
+}
+
+bool Symbols::defines(const std::string& binary, std::string_view function) {
+  return read(binary).defines(function);
+}
+
+Symbols::Binary& Symbols::read(const std::string& binary) {
   std::unique_ptr<Binary>& known = binaries_[binary];
   if (known == nullptr) known = std::make_unique<Binary>(binary);
-  return known->frames_at(offset);
+  return *known;
 }
 
 }  // namespace caulk::audit

@@ -16,8 +16,12 @@ class Symbols {
   // At least one frame, and more where functions were inlined.
   const std::vector<Frame>& frames_at(const std::string& binary, std::uint32_t offset);
 
+  bool defines(const std::string& binary, std::string_view function);
+
  private:
   class Binary;
+  Binary& read(const std::string& binary);
+
   std::map<std::string, std::unique_ptr<Binary>> binaries_;
 };
 

@@ -1,35 +1,17 @@
 // The report for people. It is short: the JSON has every entry and every frame.
 #include <algorithm>
-#include <clocale>
-#include <cstdio>
 #include <cstring>
-#include <cwchar>
-#include <cwctype>
 #include <map>
 
 #include "audit/report.hpp"
+#include "base/text.hpp"
 
 namespace caulk::audit {
 namespace {
 
+using tools::counted, tools::formatted, tools::printable, tools::size_of;
+
 constexpr std::size_t kFindingsShown = 10, kFramesShown = 8, kNameLength = 120;
-
-std::string formatted(const char* format, auto... values) {
-  char text[64];
-  std::snprintf(text, sizeof text, format, values...);
-  return text;
-}
-
-std::string counted(std::uint64_t count, const std::string& noun) {
-  return std::to_string(count) + ' ' + noun + (count == 1 ? "" : "s");
-}
-
-std::string size_of(std::uint64_t bytes) {
-  if (bytes < 1024) return counted(bytes, "byte");
-  const char* prefix = "KMGTPE";
-  for (; bytes >= 1 << 20; bytes >>= 10) ++prefix;
-  return formatted("%.1f %ciB", bytes / 1024.0, *prefix);
-}
 
 std::string amount_of(const std::string& type, std::uint64_t count, std::uint64_t bytes) {
   if (!type.ends_with(" memory")) return std::to_string(count) + ' ' + type;
@@ -50,6 +32,61 @@ std::string place_of(const Frame& frame) {
   if (frame.line != 0) return frame.file + ':' + std::to_string(frame.line);
   if (frame.binary.empty()) return frame.file;
   return frame.binary.substr(frame.binary.rfind('/') + 1) + formatted("+0x%x", frame.offset);
+}
+
+bool is_nameless(const Frame& frame) {
+  return frame.function.empty() || frame.function.starts_with("libcudart_static_");
+}
+
+std::string line_for(const Frame& frame) {
+  const std::string name = is_nameless(frame) ? "?" : frame.function.substr(0, kNameLength);
+  return name + (frame.function.size() > kNameLength ? "...  " : "  ") + place_of(frame);
+}
+
+bool is_in_package(const Frame& frame) { return frame.file.find("-packages/") != std::string::npos; }
+
+// The frame that best stands for a call: the innermost of the user's own, as far as that can be told.
+std::string call_site_of(const Event& event) {
+  for (const Frame& frame : event.python_stack) {
+    if (!is_in_package(frame)) return line_for(frame);
+  }
+  for (const Frame& frame : event.stack) {
+    if (frame.line != 0) return line_for(frame);
+  }
+  for (const Frame& frame : event.stack) {
+    if (!is_nameless(frame) && !frame.function.starts_with("cuda")) return line_for(frame);
+  }
+  return event.stack.empty() ? "?" : line_for(event.stack.front());
+}
+
+// Entries that have one field alike, added up.
+struct Sum {
+  Entry total{};
+  const Entry* largest = nullptr;
+  std::size_t sites = 0;
+
+  void add(const Entry& entry) {
+    if (sites++ == 0) {
+      total = *(largest = &entry);
+      return;
+    }
+    if (std::pair(entry.bytes, entry.count) > std::pair(largest->bytes, largest->count)) largest = &entry;
+    total.count += entry.count;
+    total.bytes += entry.bytes;
+    total.failed_count += entry.failed_count;
+    total.failed_bytes += entry.failed_bytes;
+  }
+
+  [[nodiscard]] std::string origin() const {
+    const std::string others = sites > 1 ? " and " + counted(sites - 1, "other site") : "";
+    return "    from " + call_site_of(largest->created) + others;
+  }
+};
+
+std::map<std::string, Sum> sums_by(std::string Entry::* field, const std::vector<Entry>& entries) {
+  std::map<std::string, Sum> sums;
+  for (const Entry& entry : entries) sums[entry.*field].add(entry);
+  return sums;
 }
 
 class Page {
@@ -88,15 +125,11 @@ class Page {
 
   // Leaves out what is below `main`, and all but the last of a run of nameless frames in one file.
   void write_stack(const std::vector<Frame>& stack, std::size_t most) {
-    const auto is_nameless = [](const Frame& frame) {
-      return frame.function.empty() || frame.function.starts_with("libcudart_static_");
-    };
     for (auto frame = stack.begin(); frame != stack.end() && most != 0; ++frame) {
       const auto next = frame + 1;
       const bool run_goes_on = next != stack.end() && is_nameless(*next) && next->binary == frame->binary;
       if (is_nameless(*frame) && run_goes_on && frame != stack.begin()) continue;
-      const std::string name = is_nameless(*frame) ? "?" : frame->function.substr(0, kNameLength);
-      line("    " + name + (frame->function.size() > kNameLength ? "...  " : "  ") + place_of(*frame));
+      line("    " + line_for(*frame));
       most = frame->function == "main" && !frame->binary.empty() ? 0 : most - 1;
     }
   }
@@ -105,14 +138,18 @@ class Page {
     line("  " + verb + " by " + event.call + (inside.empty() ? "" : " inside " + inside) + ", called from");
     write_stack(event.stack, event.python_stack.empty() ? kFramesShown : kFramesShown / 2);
     if (!event.python_stack.empty()) line("  in Python, from");
-    write_stack(event.python_stack, kFramesShown / 2);
+    std::vector<Frame> python = event.python_stack;
+    if (!python.empty() && !std::ranges::all_of(python, is_in_package)) {
+      python.erase(std::remove_if(python.begin() + 1, python.end(), is_in_package), python.end());
+    }
+    write_stack(python, kFramesShown / 2);
   }
 
   static std::string summary_of(const Entry& entry) {
     if (entry.kind == Kind::kVendorAllocation) return requests_of(entry);
     if (entry.kind == Kind::kGrowth) {
       return amount_of(entry.type, entry.count, entry.bytes) + " piled up" +
-             (entry.rate_is_by_step ? formatted(", %.3g a step", entry.rate) : "");
+             (entry.per_step != 0 ? formatted(", %.3g a step", entry.per_step) : "");
     }
     return entry.type + (entry.holder.empty() ? "" : ", still held by a " + entry.holder) + ", " +
            counted(entry.count, "time");
@@ -140,32 +177,19 @@ class Page {
     }
   }
 
-  static std::map<std::string, Entry> sums_by(std::string Entry::* key, const std::vector<Entry>& entries) {
-    std::map<std::string, Entry> sums;
-    for (const Entry& entry : entries) {
-      Entry& sum = sums[entry.*key];
-      sum.library = entry.library;
-      sum.*key = entry.*key;
-      sum.count += entry.count;
-      sum.bytes += entry.bytes;
-      sum.failed_count += entry.failed_count;
-      sum.failed_bytes += entry.failed_bytes;
-    }
-    return sums;
-  }
-
   void write_vendor_allocations() {
     if (!report_.vendor_allocations.empty()) heading("Device memory that libraries took by themselves:");
     for (const auto& [call, sum] : sums_by(&Entry::inside, report_.vendor_allocations)) {
-      line("  " + requests_of(sum));
+      line("  " + requests_of(sum.total));
+      line(sum.origin());
     }
   }
 
   void write_kept() {
     if (!report_.kept.empty()) heading("Kept until exit without growing, which is no fault:");
     for (const auto& [type, sum] : sums_by(&Entry::type, report_.kept)) {
-      line("  " + amount_of(type, sum.count, sum.bytes) +
-           (type == "host memory" ? ", at the largest sites" : ""));
+      line("  " + amount_of(type, sum.total.count, sum.total.bytes));
+      line(sum.origin());
     }
   }
 
@@ -174,23 +198,6 @@ class Page {
 };
 
 }  // namespace
-
-std::string printable(std::string_view text) {
-  static const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  const locale_t before = uselocale(utf8);
-  std::string result;
-  while (!text.empty()) {
-    std::mbstate_t state{};
-    wchar_t letter = 0;
-    const std::size_t length = std::mbrtowc(&letter, text.data(), text.size(), &state);
-    const bool turns_text = (letter >= 0x202a && letter <= 0x202e) || (letter >= 0x2066 && letter <= 0x2069);
-    const bool is_plain = length <= text.size() && std::iswprint(letter) != 0 && !turns_text;
-    result += is_plain ? std::string(text.substr(0, length)) : formatted("\\x%02x", text[0] & 0xff);
-    text.remove_prefix(is_plain ? length : 1);
-  }
-  uselocale(before);
-  return result;
-}
 
 std::string as_text(const Report& report) { return Page(report).write(); }
 

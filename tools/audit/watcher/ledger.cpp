@@ -13,13 +13,15 @@ void Ledger::count(const Call& call) {
   record::Header& header = record_.header();
   const Function& function = *call.function;
   if (function.role == kStep) {
-    ++header.clocks.steps;
+    ++header.now[record::kSteps];
     return;
   }
   ++header.libraries[function.library].calls;
   if (function.role == kDestroy || function.role == kPoll || function.role == kLookUp) return;
-  ++header.clocks.calls_and_mallocs;
-  if (call.inside == nullptr && !function.is_heap()) ++header.clocks.calls;
+  ++header.now[record::kCallsAndMallocs];
+  if (call.inside != nullptr || function.is_heap()) return;
+  ++header.now[record::kCalls];
+  header.last_call = header.now;
 }
 
 void Ledger::on_unload(bool is_vendor) {
@@ -46,7 +48,7 @@ record::Ref Ledger::site_of(const Call& call, Type type) {
 
 void Ledger::add(Block block) {
   auto& site = record_.at<record::Site>(block.site);
-  const record::Moment now = site.now(record_.header().clocks);
+  const record::Moment& now = record_.header().now;
   if (site.live == 0) site.last_empty = now;
   if (site.live == 1 && site.history == 0) site.history = record_.add(site.first_history());
   if (site.history != 0) record_.at<record::History>(site.history).advance(now, site.live);
@@ -58,7 +60,7 @@ void Ledger::add(Block block) {
 
 void Ledger::remove(Block block) {
   auto& site = record_.at<record::Site>(block.site);
-  const record::Moment now = site.now(record_.header().clocks);
+  const record::Moment& now = record_.header().now;
   if (site.history != 0) record_.at<record::History>(site.history).advance(now, site.live);
   --site.live;
   site.live_bytes -= block.bytes;

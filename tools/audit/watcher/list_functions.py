@@ -3,6 +3,9 @@
     python list_functions.py CUDA_INCLUDE_DIR ROCM_INCLUDE_DIR > functions.def
 
 The first folder must hold cuDNN's headers too. What a prototype does not say is listed here.
+
+A rule on names could not replace the table. The libraries also export functions that no header has, some of which
+return floats, and a stand-in would spoil those. And only a prototype says which arguments are objects.
 """
 
 import argparse

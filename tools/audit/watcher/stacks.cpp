@@ -10,7 +10,7 @@
 namespace caulk::audit {
 namespace {
 
-constexpr unsigned kFrames = 32, kBriefFrames = 12, kPythonFrames = 8, kBriefPythonFrames = 2;
+constexpr unsigned kFrames = 32, kBriefFrames = 12, kPythonFrames = 24, kBriefPythonFrames = 2;
 constexpr unsigned kSets = 1024, kWays = 8;
 
 Word return_address_below(Word stack_pointer) { return std::bit_cast<const Word*>(stack_pointer)[-1]; }
