@@ -74,20 +74,20 @@ if(CAULK_WITH_CUDA)
   target_compile_options(caulk_tensor_kernels PRIVATE -Xptxas=-warn-spills)
   target_compile_options(caulk_cluster_kernels PRIVATE -Xptxas=-warn-spills)
 
-  add_library(caulk_nvidia_host OBJECT
+  add_library(caulk_cuda_host OBJECT
     gpu/nvidia/rnn/costs.cpp
     gpu/nvidia/rnn/grid/sweeps.cpp
     gpu/nvidia/rnn/team/sweeps.cpp
-    gpu/nvidia/rnn/variants.cpp)
-  target_link_libraries(caulk_nvidia_host PUBLIC caulk_internal)
-
-  target_sources(caulk PRIVATE gpu/vendor/cuda/cublaslt.cpp gpu/vendor/cuda/runtime.cpp)
-  target_link_libraries(caulk PRIVATE caulk_gpu_host caulk_nvidia_host CUDA::cudart_static ${CMAKE_DL_LIBS})
-  target_compile_definitions(caulk PRIVATE
-    CAULK_WITH_GPU=1
-    CAULK_WITH_NVIDIA=1
+    gpu/nvidia/rnn/variants.cpp
+    gpu/vendor/cuda/cublaslt.cpp
+    gpu/vendor/cuda/runtime.cpp)
+  target_link_libraries(caulk_cuda_host PUBLIC caulk_internal PRIVATE CUDA::toolkit)
+  target_compile_definitions(caulk_cuda_host PRIVATE
     CAULK_CUBLASLT_NAME="libcublasLt.so.${CUDAToolkit_VERSION_MAJOR}"
     CAULK_CUBLASLT_DIRECTORY="${CUDAToolkit_LIBRARY_DIR}")
+
+  target_link_libraries(caulk PRIVATE caulk_gpu_host caulk_cuda_host CUDA::cudart_static ${CMAKE_DL_LIBS})
+  target_compile_definitions(caulk PRIVATE CAULK_WITH_GPU=1 CAULK_WITH_NVIDIA=1)
 endif()
 
 if(CAULK_WITH_HIP)

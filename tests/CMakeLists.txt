@@ -24,13 +24,21 @@ add_library(caulk_test_suite OBJECT
 target_include_directories(caulk_test_suite PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(caulk_test_suite PUBLIC GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
 
-add_executable(caulk_tests
-  api/guard_test.cpp cpu/allocations.cpp cpu/kernels_test.cpp cpu/threads_test.cpp support/targets.cpp)
-target_compile_definitions(caulk_tests PRIVATE CAULK_TEST_SIMULATION=false)
-target_link_libraries(caulk_tests PRIVATE caulk_test_suite caulk)
+# These check no result, so they also run on made-up GPUs.
+add_library(caulk_contract_suite OBJECT contract/heap.cpp contract/memory_test.cpp contract/problems.cpp)
+target_include_directories(caulk_contract_suite PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(caulk_contract_suite PUBLIC GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
+
+add_executable(caulk_tests api/guard_test.cpp cpu/kernels_test.cpp cpu/threads_test.cpp support/targets.cpp)
+target_compile_definitions(caulk_tests PRIVATE CAULK_TEST_HARDWARE=kReal)
+target_link_libraries(caulk_tests PRIVATE caulk_contract_suite caulk_test_suite caulk)
 if(CAULK_WITH_CUDA)
   target_sources(caulk_tests PRIVATE cuda/hopper_test.cpp cuda/tuned_test.cpp)
   target_link_libraries(caulk_tests PRIVATE CUDA::cudart_static)
+  if(TARGET CUDA::cupti)
+    target_sources(caulk_tests PRIVATE contract/tracer.cpp)
+    target_link_libraries(caulk_tests PRIVATE CUDA::cupti)
+  endif()
 elseif(CAULK_WITH_HIP)
   target_link_libraries(caulk_tests PRIVATE caulk_hip_runtime)
 endif()
@@ -39,7 +47,7 @@ if(CAULK_WITH_CUDA OR CAULK_WITH_HIP)
 endif()
 
 # The time goes in the references and the kernels. Optimising the tests themselves only slows the build.
-foreach(target caulk_test_suite caulk_tests)
+foreach(target caulk_contract_suite caulk_test_suite caulk_tests)
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources INCLUDE REGEX "_test\\.cpp$")
   set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
@@ -56,12 +64,13 @@ set_source_files_properties(${CAULK_PORTABLE_KERNELS} PROPERTIES LANGUAGE CXX)
 add_library(caulk_simulation OBJECT
   ${CAULK_PORTABLE_KERNELS} ${PROJECT_SOURCE_DIR}/src/api/backends.cpp sim/block.cpp sim/runtime.cpp support/targets.cpp)
 target_include_directories(caulk_simulation BEFORE PUBLIC sim)
-target_compile_definitions(caulk_simulation PRIVATE CAULK_TEST_SIMULATION=true CAULK_WITH_GPU=1)
+target_compile_definitions(caulk_simulation PRIVATE CAULK_TEST_HARDWARE=kSimulated CAULK_WITH_GPU=1)
 target_compile_options(caulk_simulation PUBLIC -fno-strict-aliasing -U_FORTIFY_SOURCE)
 target_link_libraries(caulk_simulation PUBLIC caulk_internal PRIVATE caulk_test_suite)
 
 add_executable(caulk_simulated_tests sim/blas.cpp sim/simulation_test.cpp)
-target_link_libraries(caulk_simulated_tests PRIVATE caulk_simulation caulk_test_suite caulk_core caulk_gpu_host)
+target_link_libraries(caulk_simulated_tests PRIVATE
+  caulk_simulation caulk_contract_suite caulk_test_suite caulk_core caulk_gpu_host)
 
 # Listed when they are run, since the machine that runs them may have other devices than the one that built them.
 include(GoogleTest)
@@ -69,18 +78,8 @@ gtest_discover_tests(caulk_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO
 gtest_discover_tests(caulk_simulated_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_PREFIX simulated.)
 
 if(CAULK_WITH_CUDA)
-  # The CUDA back end over a runtime that only knows the facts of several GPUs.
-  add_executable(caulk_selection_tests
-    ${PROJECT_SOURCE_DIR}/src/api/backends.cpp cuda/made_up/runtime.cpp cuda/made_up/selection_test.cpp)
-  target_include_directories(caulk_selection_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-  target_compile_definitions(caulk_selection_tests PRIVATE CAULK_WITH_GPU=1 CAULK_WITH_NVIDIA=1)
-  set_target_properties(caulk_selection_tests PROPERTIES LINKER_LANGUAGE CXX)
-  target_link_libraries(caulk_selection_tests PRIVATE caulk_core caulk_gpu_host caulk_nvidia_host
-    caulk_portable_kernels caulk_tensor_kernels caulk_cluster_kernels CUDA::cudart_static GTest::gtest_main)
-  gtest_discover_tests(caulk_selection_tests DISCOVERY_MODE PRE_TEST)
-endif()
-
-if(CAULK_WITH_HIP)
+  add_subdirectory(cuda/made_up)
+elseif(CAULK_WITH_HIP)
   add_subdirectory(hip)
 endif()
 

@@ -1,4 +1,5 @@
 // What docs/cpu.md promises of threads and of the floating-point mode.
+#include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,7 +12,8 @@
 #include <thread>
 #include <vector>
 
-#include "cpu/allocations.hpp"
+#include "contract/heap.hpp"
+#include "contract/ledger.hpp"
 #include "support/cholesky_rig.hpp"
 #include "support/gemm_rig.hpp"
 #include "support/refusal.hpp"
@@ -180,12 +182,12 @@ TEST(Threads, KeepTheirFloatingPointModeAndWorkInTheCallers) {
 }
 
 TEST(Threads, AllocateNothingInARun) {
-  if (!CAULK_COUNTS_ALLOCATIONS) GTEST_SKIP() << "a sanitizer owns the heap";
   const Context context(Threads{kThreads});
   const Rig network(context, nullptr, kNetwork, draw_inputs(kNetwork));
   const GemmPlan plan(context, kProduct.desc(nullptr));
   const GemmRig product(context, kProduct, plan.info().workspace_bytes);
   const CholeskyRig factoring(context, nullptr, kFactoring, draw_inputs(kFactoring));
+  const auto allocations = [] { return heap_ledger.allocations + malloc_calls(); };
   const int64_t before = allocations();
   ASSERT_GT(before, 0);
   network.plan.forward(network.forward);
@@ -193,6 +195,24 @@ TEST(Threads, AllocateNothingInARun) {
   plan.run(product.args);
   factoring.plan.factor(factoring.args);
   EXPECT_EQ(allocations(), before);
+}
+
+TEST(Threads, ThatCannotStartAreAStatus) {
+  pthread_attr_t usual;
+  pthread_attr_t impossible;
+  ASSERT_EQ(pthread_getattr_default_np(&usual) | pthread_attr_init(&impossible), 0);
+  ASSERT_EQ(
+      pthread_attr_setstacksize(&impossible, std::size_t{1} << 62) | pthread_setattr_default_np(&impossible),
+      0);
+  const caulk_context_desc desc{.struct_size = sizeof(desc), .threads = kThreads};
+  caulk_context* context = nullptr;
+  const int64_t live = heap_ledger.live;
+  EXPECT_EQ(caulk_context_create(&desc, &context), CAULK_DEVICE_ERROR);
+  EXPECT_EQ(heap_ledger.live, live);
+  EXPECT_EQ(context, nullptr);
+  ASSERT_EQ(
+      pthread_setattr_default_np(&usual) | pthread_attr_destroy(&usual) | pthread_attr_destroy(&impossible),
+      0);
 }
 
 TEST(Threads, ServeSeveralCallersAtOnce) {

@@ -5,8 +5,8 @@
 #include <thread>
 #include <vector>
 
+#include "contract/heap.hpp"
 #include "support/gemm_rig.hpp"
-#include "support/heap.hpp"
 
 namespace caulk::test {
 namespace {

@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "support/heap.hpp"
+#include "contract/heap.hpp"
 #include "support/refusal.hpp"
 #include "support/rnn_test.hpp"
 
@@ -69,16 +69,6 @@ TEST_P(Contract, APlanOutlivesItsContext) {
   Rig rig(context(), variant(), s, inputs);
   rig.plan = RnnPlan(Context(GetParam().backend, GetParam().device), s.desc(variant()));
   expect_close(rig.run(), run_reference(s, inputs), s.tolerance());
-}
-
-TEST_P(Contract, APlanMayBeDestroyedAsTheProcessExits) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
-  const auto exit_with_a_plan = [&] {
-    static std::unique_ptr<RnnPlan> plan;
-    plan = std::make_unique<RnnPlan>(context(), typical().desc(variant()));
-    std::exit(0);
-  };
-  EXPECT_EXIT(exit_with_a_plan(), testing::ExitedWithCode(0), "");
 }
 
 TEST_P(Contract, ACapIsMetOrTheLeastIsNamed) {

@@ -5,9 +5,9 @@
 #include <thread>
 #include <vector>
 
+#include "contract/heap.hpp"
 #include "streams/graphs.hpp"
 #include "support/gemm_rig.hpp"
-#include "support/heap.hpp"
 
 namespace caulk::test {
 namespace {

@@ -1,9 +1,12 @@
 #include "support/targets.hpp"
 
+#include <utility>
+
+#include "cuda/made_up/gpus.hpp"
+
 namespace caulk::test {
 namespace {
 
-constexpr bool kIsSimulation = CAULK_TEST_SIMULATION;
 #if defined(__HIP_PLATFORM_AMD__)
 constexpr bool kIsHip = true;
 #else
@@ -12,15 +15,22 @@ constexpr bool kIsHip = false;
 
 bool exists(const Target& target) { return device_count(target.backend) > target.device; }
 
-std::vector<Target> every_variant(std::vector<std::string> (Context::*table)() const) {
+std::vector<std::string> variants_of(const Context& context, Operation operation) {
+  if (operation == Operation::kRnn) return context.rnn_variants();
+  return operation == Operation::kGemm ? context.gemm_variants() : context.cholesky_variants();
+}
+
+std::vector<Target> every_variant_of(Operation operation) {
   std::vector<Target> targets;
   for (const Target& device : every_device()) {
     if (!exists(device)) {
       targets.push_back(device);
       continue;
     }
-    for (const std::string& variant : (Context(device.backend, device.device).*table)()) {
-      targets.push_back({device.name + "_" + variant, device.backend, device.device, variant});
+    const std::vector<std::string> variants = variants_of(Context(device.backend, device.device), operation);
+    for (const std::string& variant : variants) {
+      targets.push_back({device.name + "_" + variant, device.backend, device.device, variant, operation,
+                         static_cast<int>(variants.size())});
     }
   }
   return targets;
@@ -28,28 +38,45 @@ std::vector<Target> every_variant(std::vector<std::string> (Context::*table)() c
 
 }  // namespace
 
+Hardware hardware() { return Hardware::CAULK_TEST_HARDWARE; }
+
 std::vector<Target> every_device() {
-  if (kIsSimulation) return {{"wave32", CAULK_BACKEND_CUDA, 0}, {"wave64", CAULK_BACKEND_CUDA, 1}};
+  if (hardware() == Hardware::kMadeUp) return {{"h100", CAULK_BACKEND_CUDA, kH100}};
+  if (hardware() == Hardware::kSimulated)
+    return {{"wave32", CAULK_BACKEND_CUDA, 0}, {"wave64", CAULK_BACKEND_CUDA, 1}};
   return {{"cpu", CAULK_BACKEND_CPU, 0},
           kIsHip ? Target{"hip", CAULK_BACKEND_HIP, 0} : Target{"cuda", CAULK_BACKEND_CUDA, 0}};
 }
 
-std::vector<Target> every_rnn_variant() { return every_variant(&Context::rnn_variants); }
-std::vector<Target> every_cholesky_variant() { return every_variant(&Context::cholesky_variants); }
-std::vector<Target> every_gemm_variant() { return every_variant(&Context::gemm_variants); }
+std::vector<Target> every_rnn_variant() { return every_variant_of(Operation::kRnn); }
+std::vector<Target> every_cholesky_variant() { return every_variant_of(Operation::kCholesky); }
+std::vector<Target> every_gemm_variant() { return every_variant_of(Operation::kGemm); }
+
+std::vector<Target> every_variant() {
+  std::vector<Target> targets;
+  for (const auto& [prefix, operation] : {std::pair("rnn_", Operation::kRnn),
+                                          {"gemm_", Operation::kGemm},
+                                          {"cholesky_", Operation::kCholesky}}) {
+    for (const Target& target : every_variant_of(operation))
+      targets.emplace_back(target).name.insert(0, prefix);
+  }
+  return targets;
+}
 
 void TargetTest::SetUp() {
   if (!exists(GetParam())) GTEST_SKIP() << caulk_last_error();
   context_ = std::make_unique<Context>(GetParam().backend, GetParam().device);
 }
 
-bool TargetTest::is_real_gpu() { return !kIsSimulation && GetParam().backend != CAULK_BACKEND_CPU; }
+bool TargetTest::is_real_gpu() {
+  return hardware() == Hardware::kReal && GetParam().backend != CAULK_BACKEND_CPU;
+}
 
 bool TargetTest::is_slow() {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   return true;
 #else
-  return kIsSimulation || GetParam().variant == "baseline";
+  return hardware() == Hardware::kSimulated || GetParam().variant == "baseline";
 #endif
 }
 

@@ -3,19 +3,27 @@
 
 #include <gtest/gtest.h>
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "caulk/caulk.hpp"
+#include "support/operation.hpp"
 
 namespace caulk::test {
+
+// What stands behind the program's GPU back end.
+enum class Hardware : std::uint8_t { kReal, kSimulated, kMadeUp };
+Hardware hardware();
 
 struct Target {
   std::string name;
   caulk_backend backend;
   int device;
   std::string variant;  // empty for the plan's own choice
+  Operation operation = Operation::kRnn;
+  int variants = 1;  // in the same table
 };
 
 inline void PrintTo(const Target& target, std::ostream* out) { *out << target.name; }
@@ -25,6 +33,7 @@ std::vector<Target> every_device();
 std::vector<Target> every_rnn_variant();
 std::vector<Target> every_cholesky_variant();
 std::vector<Target> every_gemm_variant();
+std::vector<Target> every_variant();
 
 class TargetTest : public testing::TestWithParam<Target> {
  protected:

@@ -2,20 +2,27 @@
 #pragma once
 
 #include <array>
-
-#include "gpu/vendor/runtime.hpp"
+#include <cstddef>
+#include <cstdint>
 
 namespace caulk::test {
 
 enum MadeUpGpu : std::uint8_t { kT4, kA100, kA10, kL4, kH100, kH100Slice, kB200, kRtx5090 };
 
-inline const std::array<gpu::DeviceFacts, 8> kMadeUpGpus{{{"T4", 75, 40, 65536},
-                                                          {"A100", 80, 108, 166912},
-                                                          {"A10", 86, 72, 101376},
-                                                          {"L4", 89, 58, 101376},
-                                                          {"H100", 90, 132, 232448},
-                                                          {"A seventh of an H100", 90, 14, 232448},
-                                                          {"B200", 100, 148, 232448},
-                                                          {"RTX 5090", 120, 170, 101376}}};
+struct GpuFacts {
+  const char* name;
+  int architecture;
+  int multiprocessors;
+  std::size_t max_shared_bytes;
+};
+
+inline constexpr std::array<GpuFacts, 8> kMadeUpGpus{{{"T4", 75, 40, 65536},
+                                                      {"A100", 80, 108, 166912},
+                                                      {"A10", 86, 72, 101376},
+                                                      {"L4", 89, 58, 101376},
+                                                      {"H100", 90, 132, 232448},
+                                                      {"A seventh of an H100", 90, 14, 232448},
+                                                      {"B200", 100, 148, 232448},
+                                                      {"RTX 5090", 120, 170, 101376}}};
 
 }  // namespace caulk::test

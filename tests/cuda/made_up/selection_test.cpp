@@ -1,8 +1,6 @@
 // Which variant a network gets on each kind of NVIDIA GPU, and that its launches suit that GPU.
 #include <gtest/gtest.h>
 
-#include <cstdlib>
-#include <memory>
 #include <string>
 
 #include "caulk/caulk.hpp"
@@ -60,8 +58,14 @@ TEST(MadeUpGpus, WithOnlySmallClustersFallBackOnTheGrid) {
   EXPECT_EQ(choice(kRtx5090, lstm(CAULK_F32, 384, 8)), "tensor_grid");
 }
 
+TEST(MadeUpGpus, WithoutTensorKernelsTakeThePortableOnes) {
+  EXPECT_EQ(choice(kT4, lstm(CAULK_F16, 64, 8)), "persistent");
+  EXPECT_EQ(choice(kT4, lstm(CAULK_F32, 64, 4096)), "persistent");
+  EXPECT_EQ(choice(kT4, lstm(CAULK_F32, 256, 8)), "fused_step");
+  EXPECT_EQ(choice(kT4, lstm(CAULK_F32, 256, 4096)), "stepwise");
+}
+
 TEST(MadeUpGpus, GoAStepAtATimeWhereNothingElseServesOrPays) {
-  EXPECT_EQ(choice(kT4, lstm(CAULK_F16, 64, 8)), "stepwise");
   EXPECT_EQ(choice(kL4, lstm(CAULK_F16, 1024, 8)), "stepwise");
   EXPECT_EQ(choice(kH100Slice, lstm(CAULK_F16, 600, 8)), "stepwise");
   EXPECT_EQ(choice(kH100, lstm(CAULK_F16, 4096, 8)), "stepwise");
@@ -74,9 +78,8 @@ void launch_chosen(const Context& context, caulk_rnn_desc desc) {
   const std::string variant = RnnPlan(context, desc).info().variant;
   const std::string candidate = variant + ":1";  // one algorithm is enough
   desc.variant = candidate.c_str();
-  const int64_t bytes = round_up(search_bytes(context, desc), CAULK_ALIGNMENT);
-  const std::unique_ptr<void, void (*)(void*)> scratch(std::aligned_alloc(CAULK_ALIGNMENT, bytes), std::free);
-  EXPECT_NO_THROW(static_cast<void>(search(context, desc, scratch.get(), bytes)))
+  const Buffer scratch(context, search_bytes(context, desc));
+  EXPECT_NO_THROW(static_cast<void>(search(context, desc, scratch.data(), scratch.bytes())))
       << context.device_name() << ", " << variant << ", " << desc.hidden_size << " by " << desc.max_batch;
 }
 
