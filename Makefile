@@ -18,7 +18,8 @@ CONFIGURE_ALL := cmake --preset $(PRESET) -DCAULK_BUILD_PYTHON=ON -DPython_EXECU
 
 demo:
 	scripts/set-up library
-	cmake --preset $(PRESET) -DCAULK_BUILD_TESTS=OFF -DCAULK_BUILD_BENCH=OFF -DCAULK_BUILD_PYTHON=OFF
+	cmake --preset $(PRESET) -DCAULK_BUILD_TESTS=OFF -DCAULK_BUILD_BENCH=OFF -DCAULK_BUILD_PYTHON=OFF \
+	  -DCAULK_BUILD_COMMAND=OFF
 	cmake --build $(BUILD) --target char_lstm -j $(JOBS)
 	$(BUILD)/examples/char_lstm "$$TEXT"
 

@@ -6,7 +6,6 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS
   native/linalg.cpp native/module.cpp native/plans.cpp native/rnn.cpp native/torch_threads.cpp)
 target_link_libraries(_core PRIVATE caulk::caulk ${CMAKE_DL_LIBS})
-set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
 
 # Only jaxlib's headers are used. The handlers work with its release and later ones.
 execute_process(
@@ -20,9 +19,12 @@ else()
   message(STATUS "caulk: no caulk.jax, since ${Python_EXECUTABLE} has no jaxlib")
 endif()
 
-if(SKBUILD)
-  install(TARGETS _core caulk LIBRARY DESTINATION caulk)
-else()
+add_executable(caulk_launcher launcher.c)
+cmake_path(GET Python_STDLIB FILENAME python_name)
+target_compile_definitions(caulk_launcher PRIVATE CAULK_PYTHON_NAME="${python_name}")
+set_target_properties(caulk_launcher PROPERTIES OUTPUT_NAME caulk RUNTIME_OUTPUT_DIRECTORY launcher)
+
+if(NOT SKBUILD)
   # The package as it would be installed, for PYTHONPATH, so that testing it needs no second build of the kernels.
   set(package ${CMAKE_CURRENT_BINARY_DIR}/caulk)
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})

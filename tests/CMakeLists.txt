@@ -84,6 +84,4 @@ if(CAULK_WITH_HIP)
   add_subdirectory(hip)
 endif()
 
-add_test(NAME OnlyTheAbiIsExported COMMAND ${CMAKE_NM} --dynamic --defined-only $<TARGET_FILE:caulk>)
-set_tests_properties(OnlyTheAbiIsExported PROPERTIES
-  PASS_REGULAR_EXPRESSION "^([0-9a-f]+ T caulk_[a-z_]+\n)+$")
+add_test(NAME OnlyTheAbiIsExported COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/api/check-exports $<TARGET_FILE:caulk>)

@@ -62,8 +62,9 @@ else()
   message(STATUS "caulk: audits will have no source lines, since elfutils was not found (on Debian, libdw-dev)")
 endif()
 
-if(NOT SKBUILD)
-  install(TARGETS caulk_command COMPONENT command DESTINATION ${CMAKE_INSTALL_BINDIR})
-  install(TARGETS caulk_audit_watcher caulk_audit_step COMPONENT command
-    DESTINATION ${CMAKE_INSTALL_BINDIR}/../lib/caulk)
-endif()
+cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_LIBDIR BASE_DIRECTORY ${CMAKE_INSTALL_FULL_BINDIR}
+  OUTPUT_VARIABLE library_from_command)
+set_property(TARGET caulk_command APPEND PROPERTY INSTALL_RPATH $ORIGIN/${library_from_command})
+cmake_path(SET watchers NORMALIZE ${CMAKE_INSTALL_BINDIR}/../lib/caulk)
+install(TARGETS caulk_command)
+install(TARGETS caulk_audit_watcher caulk_audit_step DESTINATION ${watchers})

@@ -1,0 +1,26 @@
+# The native files of a wheel. The package's folder is the prefix, so that bin/ and lib/ lie as in any installation.
+
+install(TARGETS _core DESTINATION .)
+set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR})
+install(TARGETS caulk LIBRARY)
+set_target_properties(caulk PROPERTIES INSTALL_RPATH $ORIGIN)
+
+if(TARGET caulk_command)
+  install(TARGETS caulk_launcher DESTINATION ${SKBUILD_SCRIPTS_DIR})
+endif()
+
+# A system's Highway may be a shared library, which the machine that installs the wheel need not have.
+get_target_property(highway_type hwy::hwy TYPE)
+if(highway_type STREQUAL "SHARED_LIBRARY")
+  get_target_property(highway hwy::hwy LOCATION)
+  file(REAL_PATH ${highway} highway)
+  install(FILES ${highway} RENAME $<TARGET_SONAME_FILE_NAME:hwy::hwy> TYPE LIB)
+endif()
+
+if(CAULK_WITH_CUDA)
+  # Where pip puts cuBLASLt, from CUDA 13 on and before. A process gets one copy, and a framework needs its own. So
+  # these must come before LD_LIBRARY_PATH, which DT_RPATH does and DT_RUNPATH does not.
+  set_property(TARGET caulk APPEND PROPERTY INSTALL_RPATH
+    $ORIGIN/../../nvidia/cu${CUDAToolkit_VERSION_MAJOR}/lib $ORIGIN/../../nvidia/cublas/lib)
+  target_link_options(caulk PRIVATE LINKER:--disable-new-dtags)
+endif()
