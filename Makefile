@@ -28,7 +28,7 @@ test:
 	$(CONFIGURE_ALL)
 	cmake --build $(BUILD) -j $(JOBS)
 	ctest --preset $(PRESET) -j 2
-	PYTHONPATH=$(BUILD)/python CAULK_TEST_DEMO=$(BUILD)/examples/char_lstm pytest -n 2 --ignore $(ALONE)
+	PYTHONPATH=$(BUILD)/python CAULK_TEST_BUILD=$(BUILD) pytest -n 2 --ignore $(ALONE)
 	PYTHONPATH=$(BUILD)/python pytest $(ALONE)
 
 # For a machine with ROCm, whatever else it has.
@@ -71,21 +71,12 @@ sanitize: sanitized-builds
 	ctest --preset sanitize -j $(JOBS)
 	build/races/tests/caulk_tests --gtest_filter='*Threads*'
 
-# The wheel's kernels would take minutes to compile again. So it has no GPU back end and, unless a compiler cache
-# has the CPU's, is barely optimised.
-QUICKLY := $(if $(CMAKE_CXX_COMPILER_LAUNCHER),,-C cmake.build-type=None -C cmake.define.CMAKE_CXX_FLAGS=-Og)
+# It builds the library three more times, which takes seconds where ccache has seen the first build.
 test-install:
-	scripts/set-up library tests python_tests
-	rm -rf build/installed
+	scripts/set-up library tests python_tests lint compiler_cache
 	$(CONFIGURE_ALL)
-	cmake --build $(BUILD) --target caulk -j $(JOBS)
-	cmake --install $(BUILD) --prefix build/installed/prefix
-	cmake -S tests/consumer -B build/installed/consumer -G Ninja -DCMAKE_PREFIX_PATH="$(CURDIR)/build/installed/prefix"
-	cmake --build build/installed/consumer
-	pip install --quiet --target build/installed/python -C cmake.define.CAULK_CUDA=OFF \
-	  -C cmake.define.CAULK_HIP=OFF $(QUICKLY) .
-	PYTHONPATH=build/installed/python CUDA_VISIBLE_DEVICES= HIP_VISIBLE_DEVICES=-1 \
-	  pytest -q tests/python/test_{against_torch,docs}.py
+	cmake --build $(BUILD) --target caulk caulk_command -j $(JOBS)
+	CAULK_TEST_BUILD=$(BUILD) pytest tests/install
 
 # Needs a GPU and cuDNN. docs/performance.md has the commands for the rest.
 bench:

@@ -1,6 +1,6 @@
 """Trains a model with torch.nn's LSTM, and a converted copy of it, and prints their losses and times.
 
-The model learns to predict the next character of the documentation of Python's keywords, which comes with Python.
+The model learns to predict the next character of the help texts that come with Python.
 """
 
 import argparse

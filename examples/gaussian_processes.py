@@ -32,7 +32,7 @@ def covariance(logs: Array) -> Array:
 
 
 def solve(logs: Array, is_known: Array, sides: Array) -> tuple[Array, Array]:
-    """With the covariance of the known years. The others get a row of the identity, so all sizes are equal."""
+    """With the covariance of the known years. The others get rows of the identity, to keep one size."""
     matrix = jnp.where(is_known[:, None] & is_known, covariance(logs), 0)
     matrix += jnp.diag(jnp.where(is_known, jnp.exp(2 * logs[2]), 1))
     solution, log_determinant, _ = caulk.jax.spd_solve(matrix, sides, jitter=JITTER)
@@ -102,9 +102,7 @@ def main() -> None:
         [np.interp(YEARS, YEARS[~np.isnan(row)], row[~np.isnan(row)]) for row in np.asarray(known)]
     )
     errors, line_errors = (np.abs(guess - rates)[is_tested] for guess in (means, lines))
-    print(
-        f"Mean error in hidden years: {errors.mean():.4f}, against {line_errors.mean():.4f} for straight lines"
-    )
+    print(f"Mean error in hidden years: {errors.mean():.4f}; of straight lines: {line_errors.mean():.4f}")
     print(f"Within two deviations: {np.mean(errors < 2 * deviations[is_tested]):.0%}")
     plot(path, names, rates, means, deviations)
     print(f"Wrote {path}")

@@ -58,6 +58,13 @@ def matmul_settings():
 
 
 @pytest.fixture
+def build():
+    if not os.environ.get("CAULK_TEST_BUILD"):
+        pytest.skip("needs CAULK_TEST_BUILD, the build folder")
+    return Path(os.environ["CAULK_TEST_BUILD"]).resolve()
+
+
+@pytest.fixture
 def data():
     if not os.environ.get("CAULK_TEST_DATA"):
         pytest.skip("needs CAULK_TEST_DATA")
