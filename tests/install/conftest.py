@@ -31,7 +31,7 @@ def settings(build):
 def new_shell(tmp_path_factory):
     """Outside the checkout, with nothing that leads back to it.
 
-    ccache makes paths relative, so it finds the first build's objects if each build is in build/NAME of its source.
+    ccache makes paths relative, so it has the objects of any build that is in build/NAME of its source.
     """
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("home"))

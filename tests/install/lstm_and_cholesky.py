@@ -1,4 +1,4 @@
-"""A new user's first program. It checks caulk against NumPy, and prints the files that the process has loaded."""
+"""A new user's first program. It checks caulk against NumPy, and prints what the process has loaded."""
 
 from pathlib import Path
 
