@@ -1,5 +1,9 @@
 # The programs that the auditor's tests run it on. The tests themselves are in Python.
 
+if(NOT TARGET caulk_audit_watcher)
+  return()
+endif()
+
 set(CMAKE_C_STANDARD 99)
 set(CMAKE_C_EXTENSIONS OFF)
 add_compile_options(-g -O0 -Wno-unused-parameter)

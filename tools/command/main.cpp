@@ -4,7 +4,7 @@
 #include <cstdio>
 
 #include "audit/audit.hpp"
-#include "audit/report.hpp"
+#include "base/text.hpp"
 
 namespace {
 
@@ -57,6 +57,6 @@ int run(int count, char** words) {
 }  // namespace
 
 int main(int count, char** words) try { return run(count, words); } catch (const std::exception& error) {
-  std::fprintf(stderr, "caulk: %s\n", caulk::audit::printable(error.what()).c_str());
+  std::fprintf(stderr, "caulk: %s\n", caulk::tools::printable(error.what()).c_str());
   return kCouldNotRun;
 }
