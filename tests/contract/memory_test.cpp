@@ -25,7 +25,10 @@ using BufferHandle = Guard<caulk_buffer*, caulk_buffer_destroy>;
 
 constexpr int64_t kTiny = 6;
 
-std::array<int64_t, 2> live_objects() { return {heap_ledger.live, device_ledger.live}; }
+// The simulation keeps its threads' stacks, so there LeakSanitizer alone judges the heap.
+std::array<int64_t, 2> live_objects() {
+  return {hardware() == Hardware::kSimulated ? 0 : heap_ledger.live.load(), device_ledger.live};
+}
 
 class Memory : public TargetTest {
  protected:
@@ -98,7 +101,7 @@ TEST_P(Memory, RunsNeitherAllocateNorWait) {
 // An operation's variants share the cycles.
 TEST_P(Memory, AHundredThousandCyclesLeaveNothing) {
   if (!is_counted()) GTEST_SKIP() << "needs CUPTI";
-  const int cycles = is_slow() ? 24 : 100'000 / GetParam().variants + 1;
+  const int cycles = is_instrumented() ? 24 : 100'000 / GetParam().variants + 1;
   const auto cycle = [&](int count) {
     for (int turn = 0; turn < count; ++turn) {
       ContextHandle context;
@@ -114,7 +117,7 @@ TEST_P(Memory, AHundredThousandCyclesLeaveNothing) {
   cycle(cycles - cycles / 4);
   EXPECT_EQ(live_objects(), live);
   RecordProperty("heap_growth", std::to_string(heap_bytes() - bytes));
-  if (hardware() != Hardware::kSimulated) {
+  if (!is_instrumented()) {
     EXPECT_LT(heap_bytes() - bytes, 16 * cycles + (16 << 10));  // the least allocation takes 32
   }
 }
@@ -186,8 +189,7 @@ TEST_P(Memory, ObjectsMayGoInAnyOrder) {
         check(buffer ? caulk_buffer_write(buffer.get(), 0, order.data(), sizeof(order), nullptr) : CAULK_OK);
       }
     }
-    // The simulation keeps its threads' stacks.
-    if (hardware() == Hardware::kSimulated || !is_counted()) continue;
+    if (!is_counted()) continue;
     EXPECT_EQ(live_objects(), live.value_or(live_objects()));
     live = live_objects();
   } while (std::ranges::next_permutation(order).found);

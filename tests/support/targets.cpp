@@ -72,12 +72,14 @@ bool TargetTest::is_real_gpu() {
   return hardware() == Hardware::kReal && GetParam().backend != CAULK_BACKEND_CPU;
 }
 
-bool TargetTest::is_slow() {
+bool TargetTest::is_instrumented() {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   return true;
 #else
-  return hardware() == Hardware::kSimulated || GetParam().variant == "baseline";
+  return hardware() == Hardware::kSimulated;
 #endif
 }
+
+bool TargetTest::is_slow() { return is_instrumented() || GetParam().variant == "baseline"; }
 
 }  // namespace caulk::test

@@ -44,6 +44,8 @@ class TargetTest : public testing::TestWithParam<Target> {
     return GetParam().variant.empty() ? nullptr : GetParam().variant.c_str();
   }
   [[nodiscard]] static bool is_real_gpu();
+  // Under a sanitizer or in the simulation, which also keep memory of their own.
+  [[nodiscard]] static bool is_instrumented();
   // Sizes must stay small where this is set.
   [[nodiscard]] static bool is_slow();
 
