@@ -1,10 +1,15 @@
-"""Loops for `caulk audit` to watch. Each prints the median seconds of a step, as JSON."""
+"""Training loops for `caulk audit` to watch on a GPU, and what the watching costs them."""
 
 import argparse
 import json
+import os
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 Step = Callable[[int], object]
@@ -79,17 +84,82 @@ def jax_mixed() -> Step:
 LOOPS = {loop.__name__: loop for loop in (torch_mixed, torch_transformer, jax_mixed)}
 
 
+def serve(loop: str) -> None:
+    """For each count on standard input, takes that many steps and prints their seconds."""
+    step, number = LOOPS[loop](), 0
+    for count in sys.stdin:
+        seconds = []
+        for _ in range(int(count)):
+            start = time.perf_counter()
+            step(number)
+            seconds.append(time.perf_counter() - start)
+            number += 1
+        print(*seconds, flush=True)
+
+
+class Trainer:
+    """A process that serves one loop."""
+
+    def __init__(self, prefix: list[str], loop: str) -> None:
+        self.process = subprocess.Popen(
+            [*prefix, sys.executable, __file__, "serve", loop],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env={**os.environ, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+        )
+        self.seconds: list[float] = []
+
+    def ask(self, steps: int) -> None:
+        print(steps, file=self.process.stdin, flush=True)
+
+    def answer(self) -> list[float]:
+        if self.process.stdout is None or not (line := self.process.stdout.readline()):
+            raise SystemExit(f"{self.process.args!r} has failed")
+        return [float(word) for word in line.split()]
+
+
+def compare(caulk: str, rounds: int, folder: Path) -> None:
+    """The processes take turns of ten steps, so that a drift in the machine's speed touches all alike."""
+    trainers = {}
+    for loop in LOOPS:
+        trainers[loop, "alone"] = Trainer([], loop)
+        for way, options in ("audit", []), ("host", ["--host"]):
+            report = str(folder / f"{loop}-{way}.json")
+            trainers[loop, way] = Trainer([caulk, "audit", "--json", report, *options, "--"], loop)
+    for trainer in trainers.values():
+        trainer.ask(20)
+    for trainer in trainers.values():
+        trainer.answer()
+    for trainer in rounds * list(trainers.values()):
+        trainer.ask(10)
+        trainer.seconds += trainer.answer()
+    for trainer in trainers.values():
+        trainer.process.communicate()
+
+    print(f"{'loop':20}{'way':8}{'ms a step':>10}{'overhead':>10}  verdict")
+    for (loop, way), trainer in trainers.items():
+        median, alone = (statistics.median(t.seconds) for t in (trainer, trainers[loop, "alone"]))
+        line = f"{loop:20}{way:8}{1000 * median:10.2f}"
+        if way != "alone":
+            verdict = json.loads((folder / f"{loop}-{way}.json").read_text())["verdict"]
+            line += f"{median / alone - 1:10.1%}  {verdict}"
+        print(line)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("loop", choices=LOOPS)
-    parser.add_argument("--steps", type=int, default=150)
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("serve", help=serve.__doc__).add_argument("loop", choices=LOOPS)
+    comparing = commands.add_parser("compare", help="Time each loop alone, audited, and audited with --host.")
+    comparing.add_argument("caulk", help="the command")
+    comparing.add_argument("--rounds", type=int, default=10, help="of ten steps; default: %(default)s")
+    comparing.add_argument("--reports", type=Path, help="a folder to keep the JSON reports in")
     arguments = parser.parse_args()
-    step, seconds = LOOPS[arguments.loop](), []
-    for number in range(arguments.steps):
-        start = time.perf_counter()
-        step(number)
-        seconds.append(time.perf_counter() - start)
-    print(json.dumps(statistics.median(seconds[len(seconds) // 4 :])))
+    if arguments.command == "serve":
+        return serve(arguments.loop)
+    with tempfile.TemporaryDirectory() as folder:
+        return compare(arguments.caulk, arguments.rounds, arguments.reports or Path(folder))
 
 
 if __name__ == "__main__":

@@ -30,11 +30,19 @@ caulk_audited(no_pie PROGRAM linked.c COMPILE -DBY_ADDRESS -fno-pie LINK audited
 caulk_audited(plugin MODULE linked.c LINK audited_vendor)
 caulk_audited(no_plt_plugin MODULE linked.c COMPILE -fno-plt LINK audited_vendor)
 caulk_audited(inlined PROGRAM inlined.cpp COMPILE -O1 LINK audited_vendor)
+caulk_audited(escape PROGRAM escape.cpp LINK audited_vendor)
+caulk_audited(endurance PROGRAM endurance.c LINK audited_vendor)
 caulk_audited(static PROGRAM empty.c LINK -static)
+caulk_audited(static_vendor PROGRAM linked.c)
+target_sources(audited_static_vendor PRIVATE programs/made_up_vendor.c)
 
+find_package(Python COMPONENTS Interpreter QUIET)
 find_package(CUDAToolkit QUIET)
-find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
-find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib)
+# A toolkit seldom has cuDNN, but the PyTorch that `scripts/set-up python_tests` installs brings one.
+set(cudnn_of_pytorch ${Python_SITELIB}/nvidia/cudnn)
+find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} PATHS ${cudnn_of_pytorch} PATH_SUFFIXES include)
+find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${CUDAToolkit_LIBRARY_DIR} PATHS ${cudnn_of_pytorch}
+  PATH_SUFFIXES lib)
 if(TARGET CUDA::cublasLt)
   caulk_audited(gemm PROGRAM gemm.c LINK CUDA::cublasLt CUDA::cudart)
 endif()
@@ -54,8 +62,7 @@ if(MIOPEN_INCLUDE_DIR AND MIOPEN_LIBRARY)
 endif()
 
 # One test for each file, which counts as skipped if all of the file is.
-find_package(Python COMPONENTS Interpreter QUIET)
-foreach(topic cudnn cublaslt gpu miopen)
+foreach(topic command cublaslt cudnn gpu growth host linking miopen misuse reports suppressions vendors_own)
   add_test(NAME audit.${topic} COMMAND ${Python_EXECUTABLE} -m pytest -q -p no:cacheprovider -p no:hypothesispytest
     ${CMAKE_CURRENT_SOURCE_DIR}/test_${topic}.py)
   set_tests_properties(audit.${topic} PROPERTIES ENVIRONMENT CAULK_TEST_BUILD=${PROJECT_BINARY_DIR}

@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ["CAULK_TEST_BUILD"]).resolve()
 CAULK = BUILD / "tools/bin/caulk"
 VENDOR = BUILD / "tests/audit/libvendor.so"
+TENSOR = "cudnnTensorDescriptor_t"
 
 PRELUDE = f"""
 import os, sys
@@ -28,6 +29,7 @@ def make(function="cudnnCreateTensorDescriptor", *arguments):
     getattr(vendor, function)(byref(made), *arguments)
     return made
 use, destroy = vendor.cudnnSetTensor4dDescriptor, vendor.cudnnDestroyTensorDescriptor
+mark = CDLL(None).caulk_audit_step
 def leak(count=100):
     for _ in range(count): make()
 """
@@ -40,9 +42,16 @@ def program(name, needs=None):
     return path
 
 
-def script(code, python=sys.executable):
+def example(name):
+    path = BUILD / "examples" / name
+    if not path.exists():
+        pytest.skip(f"needs the example {name}")
+    return path
+
+
+def script(code):
     """A command that runs Python code over the made-up vendor library."""
-    return [python, "-S", "-c", PRELUDE + textwrap.dedent(code)]
+    return [sys.executable, "-S", "-c", PRELUDE + textwrap.dedent(code)]
 
 
 def audit(*command, options=(), caulk=CAULK, **how):

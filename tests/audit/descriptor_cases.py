@@ -36,7 +36,7 @@ class DescriptorCases:
     def test_double_destroy(self, path):
         report = twins(path, "double-destroy")
         finding = only_finding(report, "double-destroy", f"{self.name}TensorDescriptor_t")
-        assert (finding.count, report.exit_code) == (2000, 0)
+        assert (finding.count, report.program.exit_code) == (2000, 0)
         assert finding.misused.stack[0].offset > finding.destroyed.stack[0].offset
 
     def test_dropout_destroyed_under_its_network(self, path):

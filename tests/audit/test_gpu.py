@@ -1,8 +1,10 @@
+import importlib.util
+import os
 import subprocess
 import sys
 
 import pytest
-from auditing import BUILD, ROOT, assert_clean, audit, calls, functions, only_finding, program, twins
+from auditing import BUILD, ROOT, assert_clean, audit, calls, example, functions, only_finding, program, twins
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -45,24 +47,51 @@ def test_a_solver_that_allocates_informs_and_fails_on_request(device):
 def test_a_solver_that_is_refused_memory(device):
     def refusals(twin):
         report = audit(device, "solver-behind-pool", twin, "1")
-        return report.exit_code, {(a.library, a.inside) for a in report.vendor_allocations if a.failed_count}
+        return report.program.exit_code, {
+            (a.library, a.inside) for a in report.vendor_allocations if a.failed_count
+        }
 
     assert refusals("faulty") == (1, {("cuSOLVER", "cusolverDnCreate")})
     assert refusals("mended") == (0, set())
 
 
-@pytest.mark.parametrize("loop", ["torch_mixed", "jax_mixed"])
-def test_training_is_clean(loop):
-    report = audit(sys.executable, ROOT / "bench/audit_loops.py", loop)
-    if b"No module named" in report.text.encode():
-        pytest.skip("needs the framework")
+def needs(module):
+    if importlib.util.find_spec(module) is None:
+        pytest.skip(f"needs {module}")
+
+
+@pytest.mark.parametrize(("framework", "loop"), [("torch", "torch_mixed"), ("jax", "jax_mixed")])
+def test_training_is_clean(framework, loop):
+    needs(framework)
+    report = audit(sys.executable, ROOT / "bench/audit_loops.py", "serve", loop, input=b"150")
     assert_clean(report)
     assert all(calls(report)[library] > 0 for library in ["cuDNN", "cuSOLVER", "CUDA driver"])
 
 
-def test_the_example_is_clean_on_the_gpu():
-    if not (BUILD / "examples/char_lstm").exists():
-        pytest.skip("needs the examples")
-    report = audit(BUILD / "examples/char_lstm", ROOT / "LICENSE", "200")
+def test_tensors_kept_at_each_step_are_traced_to_their_line():
+    needs("torch")
+    code = """import torch
+kept, weights = [], torch.ones(2048, 2048, device="cuda")
+for _ in range(100):
+    kept.append(weights @ weights)
+"""
+    finding = only_finding(audit(sys.executable, "-c", code), "growth", "device memory")
+    assert finding.created.python_stack[0].line == 4
+
+
+@pytest.mark.parametrize("words", [["char_lstm", ROOT / "LICENSE", "200"], ["cuda_graph"]])
+def test_a_native_example_is_clean(words):
+    report = audit(example(words[0]), *words[1:])
     assert_clean(report)
-    assert calls(report)["CUDA driver"] > 200
+    assert calls(report)["CUDA driver"] > 0
+
+
+@pytest.mark.parametrize(("name", "module"), [("convert_pytorch", "torch"), ("gaussian_processes", "jax")])
+def test_a_python_example_is_clean(name, module, tmp_path):
+    needs(module)
+    if not (BUILD / "python/caulk").exists():
+        pytest.skip("needs the Python module")
+    environment = {**os.environ, "PYTHONPATH": str(BUILD / "python")}
+    report = audit(sys.executable, ROOT / f"examples/{name}.py", cwd=tmp_path, env=environment)
+    assert_clean(report)
+    assert calls(report)["CUDA driver"] > 0

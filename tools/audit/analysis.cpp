@@ -46,7 +46,8 @@ class Record {
       if (report.libraries[i].path.empty()) report.libraries[i].path = text(header_.libraries[i].path);
       report.libraries[i].calls += header_.libraries[i].calls;
       if (is_linked_statically(static_cast<Library>(i))) {
-        report.gaps.push_back(text(header_.executable) + " has " + kLibraries[i].name + " linked in statically");
+        report.gaps.push_back(text(header_.executable) + " has " + kLibraries[i].name +
+                              " linked in statically");
       }
     }
     for (const record::Misuse& misuse : list<record::Misuse>(header_.misuses)) {
@@ -101,13 +102,13 @@ class Record {
   Entry entry_of(Kind kind, const record::Site& site) {
     if (site.library >= kLibraryCount) throw Damaged();
     Entry entry{.kind = kind,
-            .pid = header_.pid,
-            .type = text(site.type),
-            .library = kLibraries[site.library].name,
-            .inside = text(site.inside),
-            .created = event(site.call, site.stack),
-            .count = site.live,
-            .bytes = site.live_bytes};
+                .pid = header_.pid,
+                .type = text(site.type),
+                .library = kLibraries[site.library].name,
+                .inside = text(site.inside),
+                .created = event(site.call, site.stack),
+                .count = site.live,
+                .bytes = site.live_bytes};
     if (const LibraryName* vendor = unannounced_vendor_of(site)) {
       entry.library = vendor->name;
       entry.inside = outermost_function_in_first_file(entry.created.stack);
@@ -167,7 +168,8 @@ class Record {
   }
 
   [[nodiscard]] bool is_vendor_allocation(const record::Site& site) const {
-    const bool is_vendors = (site.inside != 0 && is_vendor(site.library)) || unannounced_vendor_of(site) != nullptr;
+    const bool is_vendors =
+        (site.inside != 0 && is_vendor(site.library)) || unannounced_vendor_of(site) != nullptr;
     return is_vendors && text(site.type) == "device memory";
   }
 
@@ -187,7 +189,8 @@ class Record {
       entry.count = last;
       entry.bytes = site.made_bytes / std::max<std::uint64_t>(site.made, 1) * last;
     }
-    if (clock_for(site) == record::kSteps) entry.per_step = Curve(timeline).slope() / timeline.period_length();
+    if (clock_for(site) == record::kSteps)
+      entry.per_step = Curve(timeline).slope() / timeline.period_length();
     return entry;
   }
 

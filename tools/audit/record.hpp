@@ -33,10 +33,15 @@ struct LibraryName {
   const char *name, *function, *file;
 };
 inline constexpr LibraryName kLibraries[] = {{"cuDNN", "cudnnGetVersion", "libcudnn"},
-  {"cuBLAS", "cublasCreate_v2", "libcublas."}, {"cuBLASLt", "cublasLtCreate", "libcublasLt."},
-  {"cuSOLVER", "cusolverDnCreate", "libcusolver"}, {"MIOpen", "miopenCreate", "libMIOpen."},
-  {"hipBLASLt", "hipblasLtCreate", "libhipblaslt."}, {"rocBLAS", "rocblas_create_handle", "librocblas."},
-  {"CUDA driver", "cuInit"}, {"HIP runtime", "hipInit"}, {"host heap", "malloc"}};
+                                             {"cuBLAS", "cublasCreate_v2", "libcublas."},
+                                             {"cuBLASLt", "cublasLtCreate", "libcublasLt."},
+                                             {"cuSOLVER", "cusolverDnCreate", "libcusolver"},
+                                             {"MIOpen", "miopenCreate", "libMIOpen."},
+                                             {"hipBLASLt", "hipblasLtCreate", "libhipblaslt."},
+                                             {"rocBLAS", "rocblas_create_handle", "librocblas."},
+                                             {"CUDA driver", "cuInit"},
+                                             {"HIP runtime", "hipInit"},
+                                             {"host heap", "malloc"}};
 static_assert(std::size(kLibraries) == kLibraryCount);
 
 // A vendor library, as opposed to the runtimes and the heap that it builds on.
@@ -60,8 +65,8 @@ struct Stack {
   Ref native, python;
 };
 
-// Three ways to tell how far the program has come: by its marks, by its calls of watched libraries, and by those
-// and its requests to the heap. Destroying is no tick, so that tidying up at exit takes no time.
+// Three ways to tell how far the program has come: by its marks, by its calls of watched libraries, and by
+// those and its requests to the heap. Destroying is no tick, so that tidying up at exit takes no time.
 enum Clock : std::uint8_t { kSteps, kCalls, kCallsAndMallocs, kClockCount };
 using Moment = std::array<std::uint64_t, kClockCount>;
 

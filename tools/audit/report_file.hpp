@@ -55,7 +55,8 @@ class ReportFile {
     if (path_ == "-") return STDOUT_FILENO;
     struct stat file{}, other{};
     for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
-      if (stat(path_.c_str(), &file) == 0 && fstat(stream, &other) == 0 && are_same(file, other)) return stream;
+      if (stat(path_.c_str(), &file) == 0 && fstat(stream, &other) == 0 && are_same(file, other))
+        return stream;
     }
     return -1;
   }

@@ -72,7 +72,8 @@ class Symbols::Binary {
   }
 
   [[nodiscard]] bool defines(std::string_view function) const {
-    return std::ranges::any_of(symbols_, [&](const Elf64_Sym& symbol) { return function == name_of(symbol); });
+    return std::ranges::any_of(symbols_,
+                               [&](const Elf64_Sym& symbol) { return function == name_of(symbol); });
   }
 
  private:

@@ -61,6 +61,11 @@ int cudnnRNNForward(void* handle) {
   return cublasCreate_v2(&own);
 }
 
+int cudnnRNNBackwardData_v8(void (*inside)(void)) {
+  inside();
+  return 0;
+}
+
 static int allocate_on_device(void** memory, size_t bytes) { return make(memory, bytes); }
 static int free_on_device(void* memory) {
   static void* last;
@@ -74,7 +79,6 @@ int cuGetProcAddress_v2(const char* name, void** function) {
   *function = strcmp(name, "cuMemAlloc") == 0 ? (void*)allocate_on_device : (void*)free_on_device;
   return 0;
 }
-int cuEventQuery(void* event) { return 0; }
 int cuStreamCreate(void** stream) { return make(stream, 64); }
 int cuStreamDestroy_v2(void* stream) { return unmake(stream); }
 int cuMemHostAlloc(void** memory, size_t bytes) { return make(memory, bytes); }
@@ -93,6 +97,7 @@ int hipMalloc(void** memory, size_t bytes) { return make(memory, bytes); }
 int hipFree(void* memory) { return unmake(memory); }
 int hipHostMalloc(void** memory, size_t bytes) { return make(memory, bytes); }
 int hipEventCreate(void** event) { return make(event, 64); }
+int hipblasLtMatmulDescCreate(void** product) { return make(product, 64); }
 int rocblas_create_handle(void** handle) { return make(handle, 64); }
 int rocblas_sgemm(void* handle) {
   void* scratch;

@@ -201,6 +201,8 @@ Word on_call(const Call& call, const Arguments& arguments, Word real) {
 }
 
 Word dispatch(const Function& function, const Arguments& arguments, Word real, Caller caller) {
+  // An exception or a longjmp leaves a call without returning through here.
+  if (thread.outermost != nullptr && !thread.caller.encloses(caller)) thread = {};
   const Call call{&function, thread.outermost, thread.outermost != nullptr ? thread.caller : caller};
   if (function.is_heap()) {
     if (thread.is_in_heap) return call_with(real, arguments[0], arguments[1], arguments[2]);

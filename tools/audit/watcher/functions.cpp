@@ -1,5 +1,11 @@
 #include "audit/watcher/functions.hpp"
 
+#include <algorithm>
+#include <cstring>
+#include <span>
+#include <string>
+#include <vector>
+
 namespace caulk::audit {
 namespace {
 
@@ -16,26 +22,54 @@ constexpr struct {
     {"device memory"},
     {"pinned memory"},
 #define TYPE(name, destruction) {#name, destruction},
-#define FUNCTION(...)
+#define FUNCTIONS(...)
 #include "audit/watcher/functions.def"
 #undef TYPE
-#undef FUNCTION
+#undef FUNCTIONS
 };
 
-// Sorted by name.
-constexpr Function kFunctions[] = {
+// Each has for its name a list, in which `{s,d}gemm` stands for two names, as in a shell.
+constexpr Function kFamilies[] = {
 #define TYPE(...)
-#define FUNCTION(name, ...) {#name, __VA_ARGS__},
+#define FUNCTIONS(...) {__VA_ARGS__},
 #include "audit/watcher/functions.def"
 #undef TYPE
-#undef FUNCTION
+#undef FUNCTIONS
 };
+
+void for_each_part(std::string_view text, char separator, auto visit) {
+  for (std::size_t start = 0, end = 0; end != text.size(); start = end + 1) {
+    end = std::min(text.find(separator, start), text.size());
+    visit(std::string(text.substr(start, end - start)));
+  }
+}
+
+void add_names(const std::string& pattern, Function function, std::vector<Function>& functions) {
+  const std::size_t open = pattern.find('{'), close = pattern.find('}');
+  if (open == std::string::npos) {
+    function.name = strdup(pattern.c_str());
+    return functions.push_back(function);
+  }
+  for_each_part(pattern.substr(open + 1, close - open - 1), ',', [&](const std::string& choice) {
+    add_names(pattern.substr(0, open) + choice + pattern.substr(close + 1), function, functions);
+  });
+}
+
+std::string_view name_in(const Function& function) { return function.name; }
+
+// Sorted by name. Made as the watcher loads, and never freed, since threads may call during exit.
+const std::span<const Function> kFunctions = [] {
+  auto& functions = *new std::vector<Function>;
+  for (const Function& family : kFamilies) {
+    for_each_part(family.name, ' ', [&](const std::string& names) { add_names(names, family, functions); });
+  }
+  std::ranges::sort(functions, {}, name_in);
+  return std::span(functions);
+}();
 
 const Function* find_exactly(std::string_view name) {
-  const Function* found =
-      std::partition_point(std::begin(kFunctions), std::end(kFunctions),
-                           [&](const Function& function) { return function.name < name; });
-  return found != std::end(kFunctions) && found->name == name ? found : nullptr;
+  const auto found = std::ranges::lower_bound(kFunctions, name, {}, name_in);
+  return found != kFunctions.end() && found->name == name ? &*found : nullptr;
 }
 
 }  // namespace
@@ -51,7 +85,7 @@ const Function* find_function(std::string_view symbol) {
   return find_exactly(is_driver ? symbol.substr(0, symbol.find('_')) : symbol);
 }
 
-std::uint16_t number_of(const Function& function) { return &function - kFunctions + 1; }
+std::uint16_t number_of(const Function& function) { return &function - kFunctions.data() + 1; }
 
 const Function& function_numbered(std::uint16_t number) { return kFunctions[number - 1]; }
 

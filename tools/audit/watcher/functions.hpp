@@ -17,10 +17,10 @@ enum class Type : std::uint8_t {
   device_memory,
   pinned_memory,
 #define TYPE(name, destruction) name,
-#define FUNCTION(...)
+#define FUNCTIONS(...)
 #include "audit/watcher/functions.def"
 #undef TYPE
-#undef FUNCTION
+#undef FUNCTIONS
   count
 };
 

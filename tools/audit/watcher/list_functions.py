@@ -4,14 +4,17 @@
 
 The first folder must hold cuDNN's headers too. What a prototype does not say is listed here.
 
-A rule on names could not replace the table. The libraries also export functions that no header has, some of which
-return floats, and a stand-in would spoil those. And only a prototype says which arguments are objects.
+The table is kept in the tree, since one build watches every vendor and hardly a machine has all the headers.
+A rule on names could not replace it: the libraries export lookalikes that take no handle or return a float,
+such as cublasSnrm2 and cusolverDnDlamchHost, and a stand-in would spoil those.
 """
 
 import argparse
 import re
 import subprocess
-from collections.abc import Iterator
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 # The prefix of each library's functions, longer ones first, and its headers.
@@ -30,6 +33,7 @@ DEFINES = ["__HIP_PLATFORM_AMD__", "MIOPEN_BETA_API", "ROCBLAS_BETA_FEATURES_API
 
 RUNTIME = re.compile(r"(cu|hip)[A-Z]")
 RUNTIME_TYPES = {"CUstream", "CUevent", "CUarray", "hipStream_t", "hipEvent_t", "hipArray_t"}
+ALIASES = {"cudaStream_t": "CUstream", "cudaEvent_t": "CUevent"}
 CREATES = re.compile(r"[Cc]reate|LoadSolution|IpcOpenEventHandle|hipMalloc(3D)?Array")
 DESTROYS = re.compile(r"[Dd]estroy(?!User)|hipFreeArray")
 # Destroying these frees host memory only, so it can wait. A plan may hold loaded kernels.
@@ -68,6 +72,12 @@ BY_HAND = {
     "free": "kFree",
 }
 
+# The parts in which the names of one family differ: first the suffixes, and then the precision.
+VARYING = [
+    re.compile(r"(.*?)((?:_strided|Strided|_batched|Batched|_ex|Ex|_v2|_64|_spt|_bufferSize)*)()"),
+    re.compile(r"(rocblas_i?|cublas(?:Xt|I)?|cusolver(?:Dn|Sp))([sdcz]|[SDCZH]+)(.*)"),
+]
+
 
 @dataclass
 class Prototype:
@@ -78,7 +88,7 @@ class Prototype:
 def type_of(parameter: str) -> str:
     text = re.sub(r"\b(const|struct|enum|volatile|__restrict__)\b|=.*", " ", parameter)
     name: str = re.findall(r"\w+|$", text)[0]
-    return name + "*" * (text.count("*") + text.count("["))
+    return ALIASES.get(name, name) + "*" * (text.count("*") + text.count("["))
 
 
 def library_of(name: str) -> str:
@@ -116,6 +126,25 @@ def row_of(function: Prototype, types: set[str]) -> str | None:
     return role + ", {" + ", ".join(f"{{{i}, {t}}}" for i, t in objects) + "}"
 
 
+def folded(names: Iterable[str], varying: re.Pattern[str]) -> list[str]:
+    """With those that differ only in the pattern's second group joined, in a shell's braces."""
+    families = defaultdict(list)
+    for name in sorted(names):
+        before, part, after = found.groups() if (found := varying.fullmatch(name)) else (name, "", "")
+        families[before, after].append(part)
+    return sorted(
+        before + (parts[0] if len(parts) == 1 else "{" + ",".join(parts) + "}") + after
+        for (before, after), parts in families.items()
+    )
+
+
+def entry_of(names: list[str], row: str) -> str:
+    for varying in VARYING:
+        names = folded(names, varying)
+    lines = textwrap.wrap(" ".join(names), 96, break_long_words=False)
+    return 'FUNCTIONS("' + ' "\n  "'.join(lines) + f'", {row})'
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folders", nargs=2, metavar="INCLUDE_DIR")
@@ -136,8 +165,11 @@ def main() -> None:
     print("// Written by list_functions.py.")
     for name in sorted(types):
         print(f"TYPE({name}, {'kDelayed' if DELAYED.match(name) else 'kAtOnce'})")
+    alike = defaultdict(list)
     for name, row in sorted(rows.items()):
-        print(f"FUNCTION({name}, {library_of(name)}, {row})")
+        alike[f"{library_of(name)}, {row}"].append(name)
+    for row, names in alike.items():
+        print(entry_of(names, row))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
-// The watcher's own memory. It never comes from malloc, whose locks in this copy of libc no fork would
-// release.
+// The watcher's own memory. Once the program runs it never comes from malloc, whose locks in this copy of
+// libc no fork would release.
 #pragma once
 
 #include <sys/mman.h>

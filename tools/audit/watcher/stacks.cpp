@@ -13,8 +13,6 @@ namespace {
 constexpr unsigned kFrames = 32, kBriefFrames = 12, kPythonFrames = 24, kBriefPythonFrames = 2;
 constexpr unsigned kSets = 1024, kWays = 8;
 
-Word return_address_below(Word stack_pointer) { return std::bit_cast<const Word*>(stack_pointer)[-1]; }
-
 }  // namespace
 
 struct Stacks::Trace {
@@ -22,14 +20,11 @@ struct Stacks::Trace {
   unsigned era, depth, most_frames;
   record::Ref stored;
   bool is_checkable;  // which a signal's frame is not
-  struct {
-    Word address, stack_pointer;
-  } frames[kFrames];
+  Caller frames[kFrames];
 
   // From the inside out, so that each match shows that the next place exists.
   [[nodiscard]] bool is_in_place() const {
-    return std::all_of(frames, frames + depth,
-                       [](auto frame) { return return_address_below(frame.stack_pointer) == frame.address; });
+    return std::all_of(frames, frames + depth, [](Caller frame) { return frame.is_in_place(); });
   }
 
   static _Unwind_Reason_Code add_frame(_Unwind_Context* context, void* self) {

@@ -1,6 +1,8 @@
 // Takes the calling thread's stack, and stores each different one once.
 #pragma once
 
+#include <bit>
+
 #include "audit/watcher/functions.hpp"
 #include "audit/watcher/record_writer.hpp"
 
@@ -9,6 +11,12 @@ namespace caulk::audit {
 // Where the program called from: the return address, and the stack pointer that it returns with.
 struct Caller {
   Word address, stack_pointer;
+
+  // Whether the return address is still where the call put it.
+  [[nodiscard]] bool is_in_place() const { return std::bit_cast<const Word*>(stack_pointer)[-1] == address; }
+  [[nodiscard]] bool encloses(Caller later) const {
+    return later.stack_pointer < stack_pointer && is_in_place();
+  }
 };
 
 class Stacks {

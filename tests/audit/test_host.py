@@ -1,0 +1,56 @@
+"""--host"""
+
+import pytest
+from auditing import ROOT, assert_clean, audit, calls, example, only_finding, script
+
+LIBC = """
+libc = CDLL(None)
+for name in "malloc calloc realloc aligned_alloc strdup".split(): getattr(libc, name).restype = c_void_p
+def free(address): libc.free(c_void_p(address))
+def posix_memalign(*arguments):
+    libc.posix_memalign(byref(made := c_void_p()), *arguments)
+    return made.value
+"""
+
+
+def audit_steps(step):
+    return audit(*script(f"{LIBC}for i in range(200): {step}; mark()"), options=["--host"])
+
+
+@pytest.mark.parametrize(
+    "request_for_64_bytes",
+    [
+        "libc.malloc(64)",
+        "libc.calloc(4, 16)",
+        "libc.realloc(c_void_p(libc.malloc(8)), 64)",
+        "libc.aligned_alloc(32, 64)",
+        "posix_memalign(32, 64)",
+        "libc.strdup(63 * b'x')",
+    ],
+)
+def test_each_way_to_allocate(request_for_64_bytes):
+    assert_clean(audit_steps(f"free({request_for_64_bytes})"))
+    finding = only_finding(audit_steps(request_for_64_bytes), "growth", "host memory")
+    assert (finding.count, finding.bytes, finding.per_step) == (200, 200 * 64, pytest.approx(1))
+
+
+def test_a_block_survives_a_refused_realloc():
+    report = audit_steps("libc.realloc(c_void_p(libc.malloc(64)), c_size_t(1 << 60))")
+    assert only_finding(report, "growth", "host memory").created.call == "malloc"
+
+
+def test_a_block_orphaned_inside_a_library():
+    report = audit_steps("tensor = make(); vendor.cudnnSetTensorNdDescriptor(tensor); destroy(tensor)")
+    finding = only_finding(report, "growth", "host memory")
+    assert (finding.library, finding.inside, finding.bytes) == ("cuDNN", "cudnnSetTensorNdDescriptor", 40000)
+
+
+def test_the_heap_is_watched_only_on_request():
+    assert "host heap" not in calls(audit(*script("make()")))
+
+
+@pytest.mark.parametrize("words", [["plain_c"], ["char_lstm", ROOT / "LICENSE", "20"]], ids=lambda w: w[0])
+def test_an_example_is_clean(words):
+    report = audit(example(words[0]), *words[1:], options=["--host"])
+    assert_clean(report)
+    assert calls(report)["host heap"] > 0
