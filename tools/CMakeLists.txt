@@ -18,13 +18,12 @@ endif()
 
 include_directories(${CMAKE_CURRENT_SOURCE_DIR})
 
-add_executable(caulk_command base/text.cpp command/main.cpp)
+set(sources command/bench.cpp command/info.cpp command/main.cpp)
+add_executable(caulk_command base/text.cpp ${sources})
 set_target_properties(caulk_command PROPERTIES OUTPUT_NAME caulk RUNTIME_OUTPUT_DIRECTORY bin)
-target_include_directories(caulk_command PRIVATE ${PROJECT_SOURCE_DIR}/include)
-target_compile_definitions(caulk_command PRIVATE CAULK_VERSION="${PROJECT_VERSION}")
-target_link_libraries(caulk_command PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
-# Parsing arguments gains nothing from the optimiser, which would take most of the build.
-set_source_files_properties(command/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+target_link_libraries(caulk_command PRIVATE caulk CLI11::CLI11 nlohmann_json::nlohmann_json)
+# Parsing arguments and printing gain nothing from the optimiser, which would take most of the build.
+set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
 
 cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_LIBDIR BASE_DIRECTORY ${CMAKE_INSTALL_FULL_BINDIR}
   OUTPUT_VARIABLE library_from_command)

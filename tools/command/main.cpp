@@ -5,9 +5,12 @@
 
 #include "audit/audit.hpp"
 #include "base/text.hpp"
+#include "command/bench_arguments.hpp"
+#include "command/info.hpp"
 
 namespace {
 
+constexpr int kEveryVariantRefused = 1;
 constexpr int kCouldNotRun = 2;
 
 CLI::App* add_audit(CLI::App& app, caulk::audit::Options& options) {
@@ -32,31 +35,53 @@ CLI::App* add_audit(CLI::App& app, caulk::audit::Options& options) {
   return audit;
 }
 
+int run_audit(const CLI::App& audit, const caulk::audit::Options& options) {
+  if (const std::vector extras = audit.remaining(); !extras.empty()) {
+    throw std::runtime_error(extras[0] + " is not an option; the program goes after --");
+  }
+  if (options.command.empty()) throw std::runtime_error("no program to audit; give it after --");
+  return caulk::audit::run(options);
+}
+
 int run(int count, char** words) {
   CLI::App app("Tools of the caulk library", "caulk");
-  app.set_version_flag("--version", "caulk " CAULK_VERSION);
-  app.require_subcommand(1);
+  app.set_version_flag("--version", std::string("caulk ") + caulk_version());
+  app.require_subcommand(0, 1);
+
+  bool info_as_json = false;
+  CLI::App* info = app.add_subcommand("info", "List back ends, devices and types, and why any is missing");
+  info->add_flag("--json", info_as_json, "Print JSON");
+
+  CLI::App* bench = app.add_subcommand("bench", "Time each variant on one problem");
+  caulk::command::BenchArguments bench_arguments(*bench);  // NOLINT(misc-const-correctness): parsing fills it
 
   // The parser never sees the program's words, which it would split at commas and brackets.
   char** const end = words + count;
   char** const separator = std::find(words, end, std::string_view("--"));
   caulk::audit::Options audit_options{.command = {separator == end ? end : separator + 1, end}};
-  add_audit(app, audit_options)->allow_extras();
+  const CLI::App* audit = add_audit(app, audit_options)->allow_extras();
   try {
     app.parse(separator - words, words);
   } catch (const CLI::Success& request) {
     return app.exit(request);
   }
-  if (const std::vector extras = app.remaining(true); !extras.empty()) {
-    throw std::runtime_error(extras[0] + " is not an option; the program goes after --");
-  }
-  if (audit_options.command.empty()) throw std::runtime_error("no program to audit; give it after --");
-  return caulk::audit::run(audit_options);
+
+  if (audit->parsed()) return run_audit(*audit, audit_options);
+  if (separator != end) throw std::runtime_error("only audit takes a program after --");
+  if (bench->parsed()) return caulk::command::bench(bench_arguments.options()) ? 0 : kEveryVariantRefused;
+  if (!info->parsed()) throw std::runtime_error("give info, bench or audit; --help says what they do");
+  caulk::command::print_info(info_as_json);
+  return 0;
 }
 
 }  // namespace
 
-int main(int count, char** words) try { return run(count, words); } catch (const std::exception& error) {
+int main(int count, char** words) try {
+  const int code = run(count, words);
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+    throw std::runtime_error("cannot write the output");
+  return code;
+} catch (const std::exception& error) {
   std::fprintf(stderr, "caulk: %s\n", caulk::tools::printable(error.what()).c_str());
   return kCouldNotRun;
 }
