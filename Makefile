@@ -50,6 +50,7 @@ lint:
 	scripts/set-up library tests python_tests lint
 	$(CONFIGURE_ALL)
 	scripts/sources | xargs clang-format --dry-run --Werror
+	python scripts/check_includes.py .
 	ruff check
 	ruff format --check
 	if python -c 'import jax' 2>/dev/null; then mypy; else mypy --exclude jax; fi
