@@ -1,4 +1,4 @@
-"""caulk.torch.LSTM beside torch.nn.LSTM, called eagerly: what a PyTorch user gets, host time included."""
+"""caulk.torch.LSTM beside torch.nn.LSTM on a GPU, called eagerly: what a user gets, host time included."""
 
 import argparse
 import copy
@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from suites import SHAPES, Row, Shape, microseconds, run_suite
+from suites import Row, Shape, microseconds, run_suite
 
 import caulk.torch
 
@@ -21,34 +21,28 @@ def run(module: torch.nn.Module, x: torch.Tensor, dy: torch.Tensor, mode: str) -
         return y if mode == "inference" else torch.autograd.grad(y, [x, *module.parameters()], dy)[0]
 
 
-def measure(device: str, dtype: torch.dtype, shape: Shape, mode: str) -> Row:
+def measure(dtype: torch.dtype, shape: Shape, mode: str) -> Row:
     hidden, batch, steps = shape
-    theirs = torch.nn.LSTM(hidden, hidden, device=device, dtype=dtype)
-    ours = caulk.torch.LSTM(hidden, hidden, device=device, dtype=dtype)
+    theirs = torch.nn.LSTM(hidden, hidden, device="cuda", dtype=dtype)
+    ours = caulk.torch.LSTM(hidden, hidden, device="cuda", dtype=dtype)
     ours.load_state_dict(theirs.state_dict())
-    x, dy = torch.randn(2, steps, batch, hidden, device=device, dtype=dtype)
+    x, dy = torch.randn(2, steps, batch, hidden, device="cuda", dtype=dtype)
     x.requires_grad_()
     expected = run(copy.deepcopy(theirs).double(), x.double(), dy.double(), mode)
 
-    def wait(_: object) -> None:
-        if device == "cuda":
-            torch.cuda.synchronize()
-
     def figures(name: str, module: torch.nn.Module) -> Row:
         error = float((run(module, x, dy, mode) - expected).norm() / expected.norm())
-        if not error < max(8 * torch.finfo(dtype).eps, 4e-3 if device == "cuda" else 1e-5):
+        if not error < max(8 * torch.finfo(dtype).eps, 4e-3):
             raise RuntimeError(f"{name} is wrong by {error:.1e} at {shape}")
-        return {f"{name}_us": microseconds(lambda: run(module, x, dy, mode), wait), f"{name}_error": error}
+        time = microseconds(lambda: run(module, x, dy, mode), lambda _: torch.cuda.synchronize())
+        return {f"{name}_us": time, f"{name}_error": error}
 
     return figures("caulk", ours) | figures("peer", theirs)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=SHAPES, default="cuda", help="the CPU is timed on one thread")
-    parser.add_argument(
-        "--type", choices=TYPES, nargs="+", help="by default all on a GPU, and fp32 on the CPU"
-    )
+    parser.add_argument("--type", choices=TYPES, nargs="+", default=list(TYPES), help="by default all")
     parser.add_argument("--json", type=Path, help="a file for the results")
     options = parser.parse_args()
     torch.manual_seed(0)
@@ -56,8 +50,8 @@ def main() -> None:
 
     rows = []
     print(f"PyTorch {torch.__version__}")
-    for name in options.type or (TYPES if options.device == "cuda" else ["fp32"]):
-        rows += run_suite(options.device, name, partial(measure, options.device, TYPES[name]))
+    for name in options.type:
+        rows += run_suite(name, partial(measure, TYPES[name]))
     if options.json:
         options.json.write_text(json.dumps(rows, indent=1))
 

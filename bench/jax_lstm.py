@@ -48,7 +48,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="a file for the results")
     options = parser.parse_args()
     print(f"JAX {jax.__version__}, {jax.devices('cuda')[0].device_kind}")
-    rows = run_suite("cuda", "fp32", measure)
+    rows = run_suite("fp32", measure)
     if options.json:
         options.json.write_text(json.dumps(rows, indent=1))
 

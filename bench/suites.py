@@ -38,19 +38,19 @@ def microseconds(work: Callable[[], object], wait: Callable[[object], object]) -
     return statistics.median(sample(repeats) for _ in range(5))
 
 
-def run_suite(device: str, dtype: str, measure: Callable[[Shape, str], Row]) -> list[dict[str, object]]:
-    """Prints a table. `measure` takes a shape and a mode, and gives at least `caulk_us` and `peer_us`."""
+def run_suite(dtype: str, measure: Callable[[Shape, str], Row]) -> list[dict[str, object]]:
+    """Prints the GPU's table. `measure` takes a shape and a mode, and gives at least `caulk_us` and `peer_us`."""
     rows: list[dict[str, object]] = []
     print("   H     B     T  type mode       caulk us   peer us speedup")
     for mode in MODES:
         speedups = {}
-        for shape in (ONE_STEP, *SHAPES[device]):
+        for shape in (ONE_STEP, *SHAPES["cuda"]):
             row = measure(shape, mode)
             rows.append({"shape": shape, "type": dtype, "mode": mode, **row})
             speedups[shape] = row["peer_us"] / row["caulk_us"]
             sizes = f"{shape[0]:4} {shape[1]:5} {shape[2]:5}"
             times = f"{row['caulk_us']:9.0f} {row['peer_us']:9.0f}"
             print(f"{sizes}  {dtype} {mode:9} {times} {speedups[shape]:6.2f}x", flush=True)
-        mean = statistics.geometric_mean(speedups[shape] for shape in SHAPES[device])
+        mean = statistics.geometric_mean(speedups[shape] for shape in SHAPES["cuda"])
         print(f"geometric mean, {dtype} {mode}: {mean:.2f}x", flush=True)
     return rows

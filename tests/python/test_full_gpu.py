@@ -23,6 +23,15 @@ a = jax.device_put(np.stack([4 * np.eye(3, dtype="float32")] * 2)).block_until_r
 take_all_but(64 << 20)
 assert (np.asarray(jax.vmap(caulk.jax.cholesky)(a)) == 2 * np.eye(3)).all()
 """,
+    "jax, warmed up": """
+import jax, numpy as np, caulk.jax
+x, weights = jax.device_put((np.ones((8, 20, 200), "float32"), np.full(8 * 200 * 201, 0.01, "float32")))
+caulk.jax.warm_up()
+take_all_but(64 << 20)
+def loss(weights):
+    return caulk.jax.lstm(x, None, None, weights, None, 200, 200, 1, 0.0, False)[0].sum()
+assert np.isfinite(jax.jit(jax.grad(loss))(weights)).all()
+""",
     "torch": """
 import torch, caulk.torch
 a = (4 * torch.eye(3)).repeat(2, 1, 1).cuda()
@@ -43,7 +52,7 @@ assert all(g.cpu().isfinite().all() for g in torch.autograd.grad(y, list(lstm.pa
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_first_call_works(nvidia_gpu, monkeypatch, name):
-    if name == "jax" and pytest.importorskip("jax").default_backend() != "gpu":
+    if name.startswith("jax") and pytest.importorskip("jax").default_backend() != "gpu":
         pytest.skip("needs JAX for CUDA")
     monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE")
     result = subprocess.run(
