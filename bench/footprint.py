@@ -1,4 +1,4 @@
-"""The device memory that the driver takes for caulk, outside PyTorch's pool, as a process first uses each part.
+"""The device memory that the driver takes outside PyTorch's pool, as each part of caulk is first used.
 
 Nothing else may use the GPU meanwhile.
 """

@@ -39,7 +39,7 @@ def microseconds(work: Callable[[], object], wait: Callable[[object], object]) -
 
 
 def run_suite(dtype: str, measure: Callable[[Shape, str], Row]) -> list[dict[str, object]]:
-    """Prints the GPU's table. `measure` takes a shape and a mode, and gives at least `caulk_us` and `peer_us`."""
+    """Prints the GPU's table. `measure` takes a shape and a mode, and gives `caulk_us` and `peer_us`."""
     rows: list[dict[str, object]] = []
     print("   H     B     T  type mode       caulk us   peer us speedup")
     for mode in MODES:

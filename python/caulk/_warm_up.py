@@ -11,7 +11,7 @@ def load_kernels(site: Site) -> None:
     """Planning opens the vendor's handle and loads a plan's kernels, so this plans one of each kind."""
     for dtype, n in product(CHOLESKY_TYPES.values(), range(1, 34)):
         _core.CholeskyPlan(*site, CholeskyProblem(dtype, n, 1)._asdict())
-    # A kernel that holds the weights serves a range of hidden sizes, and has a rival for batches that fill the device.
+    # A persistent kernel serves a range of hidden sizes, and has a rival for batches that fill the device.
     teams = list(product((32, 64, 96, 128, 192, 256, 384, 512), (1, 4096)))
     grid, stepwise = (528, 1), (8192, 1)
     for cell, name, allows_tf32 in product(CELLS, REAL_TYPES, (False, True)):

@@ -132,7 +132,7 @@ def test_a_problem_that_all_refuse_fails(run, problem, reason):
         ("bench rnn --hidden 4 --batch 1", "--steps"),
         ("bench cholesky --n 0 --batch 1", "--n"),
         ("bench cholesky --n 1e3 --batch 1", "1e3"),
-        ("bench cholesky --n 2000000000 --batch 2000000000", "overflow"),
+        ("bench cholesky --n 2000000000 --batch 1", "n is 2000000000"),
         (f"{NETWORK} --dtype int8", "int8"),
         (f"{NETWORK} --cell gru --projection 4", "projection"),
         (f"{NETWORK} --max-scratch-bytes -1", "max_scratch_bytes is -1"),
@@ -159,8 +159,8 @@ def test_output_that_is_lost_is_a_failure(command):
 
 
 def test_a_long_benchmark_shows_progress(command):
-    """The problem would take many minutes, and is stopped at its first sign of life."""
-    words = "bench rnn --hidden 1024 --batch 8 --steps 400 --layers 4 --mode lean --device cpu --variant baseline --json"
+    """The problem would take minutes, and is stopped at its first sign of life."""
+    words = "bench rnn --hidden 1024 --batch 8 --steps 999 --layers 4 --device cpu --variant baseline --json"
     with subprocess.Popen([command, *words.split()], stderr=subprocess.PIPE) as process:
         select.select([process.stderr], [], [], 120)
         process.kill()
