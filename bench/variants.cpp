@@ -1,5 +1,4 @@
-// Each variant's time and bytes on the shapes given, or its reason for refusing: what selection is tuned
-// from.
+// Each variant's time in a graph, which `caulk bench` cannot give: what selection is tuned from.
 #include <CLI/CLI.hpp>
 #include <array>
 #include <cstdio>
