@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -134,8 +135,8 @@ def compare(caulk: str, rounds: int, folder: Path) -> None:
     for trainer in rounds * list(trainers.values()):
         trainer.ask(10)
         trainer.seconds += trainer.answer()
-    for trainer in trainers.values():
-        trainer.process.communicate()
+    with ThreadPoolExecutor(len(trainers)) as pool:
+        list(pool.map(lambda trainer: trainer.process.communicate(), trainers.values()))
 
     print(f"{'loop':20}{'way':8}{'ms a step':>10}{'overhead':>10}  verdict")
     for (loop, way), trainer in trainers.items():

@@ -32,9 +32,16 @@ caulk_audited(no_plt_plugin MODULE linked.c COMPILE -fno-plt LINK audited_vendor
 caulk_audited(inlined PROGRAM inlined.cpp COMPILE -O1 LINK audited_vendor)
 caulk_audited(escape PROGRAM escape.cpp LINK audited_vendor)
 caulk_audited(endurance PROGRAM endurance.c LINK audited_vendor)
+caulk_audited(thread_cache MODULE thread_cache.c)
 caulk_audited(static PROGRAM empty.c LINK -static)
 caulk_audited(static_vendor PROGRAM linked.c)
 target_sources(audited_static_vendor PRIVATE programs/made_up_vendor.c)
+
+include(CheckLinkerFlag)
+check_linker_flag(C -fsanitize=address CAULK_HAS_ASAN)
+if(CAULK_HAS_ASAN)
+  caulk_audited(sanitized PROGRAM endurance.c COMPILE -fsanitize=address LINK audited_vendor -fsanitize=address)
+endif()
 
 find_package(Python COMPONENTS Interpreter QUIET)
 find_package(CUDAToolkit QUIET)

@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 
 import pytest
 from auditing import BUILD, CAULK, TENSOR, assert_clean, audit, calls, only_finding, program, script
@@ -213,7 +212,10 @@ def test_it_runs_from_a_folder_whose_name_the_loader_cannot_take(tmp_path):
     only_finding(audit(program("lazy"), caulk=tmp_path / "my tools: 2/bin/caulk"), "growth", TENSOR)
 
 
-def test_the_users_own_preloads_stay():
-    code = "import os; print(os.environ['LD_PRELOAD'])"
-    report = audit(sys.executable, "-S", "-c", code, env={**os.environ, "LD_PRELOAD": "libm.so.6"})
-    assert report.stdout.startswith(b"libm.so.6:")
+def test_the_users_own_preload_stays_and_finds_room_for_its_thread_local_data():
+    environment = {**os.environ, "LD_PRELOAD": str(program("libthread_cache.so"))}
+    assert_clean(audit(*script("CDLL(None).cache_of_thread(), make()"), env=environment))
+
+
+def test_a_program_built_with_asan():
+    assert_clean(audit(program("sanitized", needs="ASan"), "5000"))

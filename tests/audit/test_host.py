@@ -45,6 +45,15 @@ def test_a_block_orphaned_inside_a_library():
     assert (finding.library, finding.inside, finding.bytes) == ("cuDNN", "cudnnSetTensorNdDescriptor", 40000)
 
 
+def test_a_stack_that_asks_only_once_is_no_call_site():
+    def largest_kept(times):
+        report = audit(*script(f"{LIBC}for _ in range({times}): libc.malloc(1 << 26)"), options=["--host"])
+        return max(kept.bytes for kept in report.kept)
+
+    assert largest_kept(1) < 1 << 26
+    assert largest_kept(3) == 3 << 26
+
+
 def test_the_heap_is_watched_only_on_request():
     assert "host heap" not in calls(audit(*script("make()")))
 

@@ -36,9 +36,13 @@ std::string own_library(const std::string& name, const RecordFolder& folder) {
   return link;
 }
 
+std::string value_of(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr ? value : "";
+}
+
 void add_to_list(const char* variable, const std::string& item) {
-  const char* old = std::getenv(variable);
-  const std::string list = old != nullptr ? old : "";
+  const std::string list = value_of(variable);
   if (list.find(item) == std::string::npos)
     setenv(variable, (list.empty() ? item : list + ':' + item).c_str(), 1);
 }
@@ -51,14 +55,20 @@ void set_environment(const Options& options, const RecordFolder& folder) {
   options.host ? setenv(kHostVariable, "1", 1) : unsetenv(kHostVariable);
   add_to_list("LD_AUDIT", own_library("audit-watcher.so", folder));
   add_to_list("LD_PRELOAD", own_library("audit-step.so", folder));
-  add_to_list("ASAN_OPTIONS", "verify_asan_link_order=0");  // that library replaces nothing of ASan's
+  // The preloaded library replaces nothing of ASan's, and a descriptor whose destroy is put off is no leak.
+  add_to_list("ASAN_OPTIONS", "verify_asan_link_order=0:detect_leaks=0");
+  // With an auditor, glibc fixes the room for thread-local data before it sees what libraries such as
+  // jemalloc need.
+  const std::string spare_room = "glibc.rtld.optional_static_tls=";
+  if (value_of("GLIBC_TUNABLES").find(spare_room) == std::string::npos) {
+    add_to_list("GLIBC_TUNABLES", spare_room + "4096");
+  }
 }
 
 }  // namespace
 
 RecordFolder::RecordFolder() {
-  const char* chosen = std::getenv("TMPDIR");
-  const std::string parent = real_path(chosen != nullptr && *chosen != 0 ? chosen : "/tmp");
+  const std::string chosen = value_of("TMPDIR"), parent = real_path(chosen.empty() ? "/tmp" : chosen);
   path_ = parent + "/caulk-audit-XXXXXX";
   check(mkdtemp(path_.data()) != nullptr, "cannot make a folder in " + parent);
 }

@@ -196,7 +196,23 @@ void Ledger::forget(Word address, State only_if) {
 }
 
 void Ledger::allocate(const Call& call, Word address, std::uint64_t bytes) {
-  restore(address, {site_of(call, Type::host_memory), bytes});
+  const Function& outermost = call.inside != nullptr ? *call.inside : *call.function;
+  const std::uint64_t key = hash_of(stacks_.fingerprint(call.caller, call.inside == nullptr),
+                                    number_of(*call.function), number_of(outermost));
+  const auto [found, is_first] = heap_stacks_.try_emplace(key, HeapStack{address, bytes});
+  if (is_first) {
+    siteless_[address] = key;
+    return;
+  }
+  HeapStack& stack = found->second;
+  if (stack.site == 0) {
+    stack.site = site_of(call, Type::host_memory);
+    if (const auto first = siteless_.find(stack.first); first != siteless_.end() && first->second == key) {
+      siteless_.erase(first);
+      restore(stack.first, {stack.site, stack.first_bytes});
+    }
+  }
+  restore(address, {stack.site, bytes});
 }
 
 void Ledger::restore(Word address, Block block) {
@@ -207,7 +223,10 @@ void Ledger::restore(Word address, Block block) {
 
 Ledger::Block Ledger::free(Word address) {
   const auto found = heap_.find(address);
-  if (found == heap_.end()) return {};
+  if (found == heap_.end()) {
+    siteless_.erase(address);
+    return {};
+  }
   const Block block = found->second;
   heap_.erase(found);
   remove(block);

@@ -72,6 +72,13 @@ class Ledger {
     Release release;
   };
 
+  // A stack gets a site at its second request to the heap. Loading PyTorch has a million that make only one.
+  struct HeapStack {
+    Word first;
+    std::uint64_t first_bytes;
+    record::Ref site;
+  };
+
   record::Ref site_of(const Call& call, Type type);
   void add(Block block);
   void remove(Block block);
@@ -87,6 +94,8 @@ class Ledger {
   Table<record::Ref> sites_{&memory_}, misuses_{&memory_};
   Table<Object> objects_{&memory_};
   Table<Block> heap_{&memory_};
+  Table<HeapStack> heap_stacks_{&memory_};
+  Table<std::uint64_t> siteless_{&memory_};  // for each living block that is a stack's only one, that stack
   Table<std::pmr::deque<Identity>> destroyed_{&memory_};  // by type, oldest first
   std::uint64_t serials_ = 0;
 };

@@ -18,8 +18,9 @@ constexpr unsigned kSets = 1024, kWays = 8;
 struct Stacks::Trace {
   Word stack_pointer;
   unsigned era, depth, most_frames;
-  record::Ref stored;
-  bool is_checkable;  // which a signal's frame is not
+  record::Ref stored;  // once it has been asked for
+  bool is_checkable;   // which a signal's frame is not
+  std::uint64_t fingerprint;
   Caller frames[kFrames];
 
   // From the inside out, so that each match shows that the next place exists.
@@ -35,6 +36,7 @@ struct Stacks::Trace {
     int follows_signal = 0;
     _Unwind_GetIPInfo(context, &follows_signal);
     if (follows_signal != 0) trace.is_checkable = false;
+    trace.fingerprint = hash_of(trace.fingerprint, address);
     trace.frames[trace.depth++] = {address, stack_pointer};
     return trace.depth < trace.most_frames ? _URC_NO_REASON : _URC_END_OF_STACK;
   }
@@ -46,21 +48,27 @@ Stacks::Stacks(RecordWriter& record, std::pmr::memory_resource* memory)
       recent_(static_cast<Trace*>(map_pages(sizeof(Trace) * kSets * kWays))) {}
 
 record::Stack Stacks::take(Caller caller, bool brief) {
-  return {native(caller, brief ? kBriefFrames : kFrames),
-          interpreted(brief ? kBriefPythonFrames : kPythonFrames)};
+  Trace& trace = native(caller, brief);
+  if (trace.stored == 0) trace.stored = store(trace);
+  return {trace.stored, interpreted(brief)};
 }
 
-record::Ref Stacks::native(Caller caller, unsigned most_frames) {
+std::uint64_t Stacks::fingerprint(Caller caller, bool brief) {
+  return hash_of(native(caller, brief).fingerprint, interpreted(brief));
+}
+
+Stacks::Trace& Stacks::native(Caller caller, bool brief) {
+  const unsigned most_frames = brief ? kBriefFrames : kFrames;
   Trace* set = recent_ + hash_of(caller.address, caller.stack_pointer, most_frames) % kSets * kWays;
-  for (const Trace& trace : std::span(set, kWays)) {
+  for (Trace& trace : std::span(set, kWays)) {
     const bool is_alike = trace.stack_pointer == caller.stack_pointer && trace.most_frames == most_frames;
-    if (is_alike && trace.era == era_ && trace.is_checkable && trace.is_in_place()) return trace.stored;
+    if (is_alike && trace.era == era_ && trace.is_checkable && trace.is_in_place()) return trace;
   }
   Trace* trace = std::find_if(set, set + kWays, [&](const Trace& old) { return old.era != era_; });
   if (trace == set + kWays) trace = set + hash_of(++misses_) % kWays;
-  *trace = {caller.stack_pointer, era_, 1, most_frames, 0, true, {{caller.address, caller.stack_pointer}}};
+  *trace = {caller.stack_pointer, era_, 1, most_frames, 0, true, caller.address, {caller}};
   _Unwind_Backtrace(Trace::add_frame, trace);
-  return trace->stored = store(*trace);
+  return *trace;
 }
 
 record::Ref Stacks::store(const Trace& trace) {
@@ -88,9 +96,9 @@ record::Ref Stacks::store(const Trace& trace) {
   return stored = record_.add_list(frames, depth);
 }
 
-record::Ref Stacks::interpreted(unsigned most_frames) {
+record::Ref Stacks::interpreted(bool brief) {
   Python::Frame buffer[kPythonFrames];
-  const std::span walked = python.walk({buffer, most_frames});
+  const std::span walked = python.walk({buffer, brief ? kBriefPythonFrames : kPythonFrames});
   if (walked.empty()) return 0;
   std::uint64_t hash = 0;
   for (const Python::Frame& frame : walked) {

@@ -26,15 +26,18 @@ class Stacks {
   // The heap has far more call sites than anything else, so it takes brief stacks.
   record::Stack take(Caller caller, bool brief);
 
+  // Tells stacks apart as `take` does, without storing their native frames.
+  std::uint64_t fingerprint(Caller caller, bool brief);
+
   // For when addresses may come to mean other code.
   void forget_addresses() { ++era_; }
 
  private:
   struct Trace;
 
-  record::Ref native(Caller caller, unsigned most_frames);
+  Trace& native(Caller caller, bool brief);
   record::Ref store(const Trace& trace);
-  record::Ref interpreted(unsigned most_frames);
+  record::Ref interpreted(bool brief);
 
   RecordWriter& record_;
   Table<record::Ref> stored_;
