@@ -28,6 +28,15 @@ class Tuned : public RnnTest {
     s.allows_tf32 = precision.allows_tf32;
     if (accepts(s)) check(s);
   }
+
+  // Short, and with none of the vendor's kernels, for compute-sanitizer.
+  void check_sweeps_alone(int64_t hidden, int64_t batch) const {
+    constexpr std::uint32_t kFirstWeightGradients = 0b11100;  // they follow the two final states
+    Scenario s{.input = hidden, .hidden = hidden, .steps = 3, .batch = batch, .skips_input = true};
+    s.distinct_rows = 1;
+    s.unwanted = kFirstWeightGradients;
+    for (const Precision precision : {kPrecisions[0], kPrecisions[2]}) check_in(precision, s);
+  }
 };
 
 // On a large GPU, these get each height of tile in each family.
@@ -105,23 +114,14 @@ TEST_P(Tuned, BatchesBelowThePlans) {
     check_in(kPrecisions[0], {.hidden = 500, .batch = batch, .spare_batch = 530 - batch, .distinct_rows = 3});
 }
 
-// Short, and with none of the vendor's kernels, for compute-sanitizer.
-TEST_P(Tuned, SweepsAlone) {
-  constexpr std::uint32_t kFirstWeightGradients = 0b11100;  // they follow the two final states
-  for (const Precision precision : {kPrecisions[0], kPrecisions[2]}) {
-    for (const auto& [hidden, batch] : {std::pair(70, 3), {90, 140}, {300, 1}, {200, 150}, {1100, 20}}) {
-      Scenario s{.dtype = precision.dtype,
-                 .input = hidden,
-                 .hidden = hidden,
-                 .steps = 3,
-                 .batch = batch,
-                 .skips_input = true};
-      s.distinct_rows = 1;
-      s.unwanted = kFirstWeightGradients;
-      check_in(precision, s);
-    }
-  }
+TEST_P(Tuned, SmallSweepsAlone) {
+  for (const auto& [hidden, batch] : {std::pair(70, 3), {90, 140}, {300, 1}})
+    check_sweeps_alone(hidden, batch);
 }
+
+TEST_P(Tuned, WideSweepsAlone) { check_sweeps_alone(200, 150); }
+
+TEST_P(Tuned, LargeSweepsAlone) { check_sweeps_alone(1100, 20); }
 
 // Tensor cores take fp32 with part of its mantissa at a time, but with all of its exponent.
 TEST_P(Tuned, Fp32KeepsItsRange) {

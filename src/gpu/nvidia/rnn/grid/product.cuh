@@ -21,6 +21,14 @@
 
 namespace caulk::gpu::nvidia::grid {
 
+// racecheck records every store to the ring, so a block that polls at full speed starves the one it waits
+// for.
+CAULK_DEVICE void pause_for_racecheck([[maybe_unused]] int tries) {
+#if CAULK_SLOW_POLLING
+  for (int milliseconds = 4 << min(tries, 8); milliseconds > 0; --milliseconds) __nanosleep(1'000'000);
+#endif
+}
+
 template <class Arithmetic, int kGates, class Budget>
 class Product {
   static constexpr int kRing = kRegisterSpans;  // spans of the operand on their way at once
@@ -151,7 +159,7 @@ class Product {
   // asked for again together.
   template <int kSlots, int kHalves>
   CAULK_DEVICE void await(const Source& source, int slot, uint4 (&words)[kSlots][kHalves]) {
-    for (;;) {
+    for (int tries = 0;; ++tries) {
       bool is_late = false;
       CAULK_UNROLL
       for (int i = 0; i < kSlots * kHalves; ++i) {
@@ -160,6 +168,7 @@ class Product {
         is_late |= (slot + i / kHalves < source.spans[i % kHalves]) & source.message.lacks(word.x);
       }
       if (!any_in_wave(is_late)) return;
+      pause_for_racecheck(tries);
       ptx::wait_for_copies<0>();
       fetch_from<kHalves>(source, slot);
     }
