@@ -160,7 +160,8 @@ class Tile {
 };
 
 template <class Unit>
-CAULK_KERNEL(kFusedThreads, 2) fused_step(CAULK_PARAMS FusedStep<typename Unit::Sweep> p) {
+CAULK_KERNEL(kFusedThreads, 2) fused_step(CAULK_PARAMS FusedStep<typename Unit::Sweep> given) {
+  const auto& p = read_anew(given);
   const Tile<Unit> tile(p);
   follow_stream();
   if (p.turn < 0) return tile.begin();

@@ -103,12 +103,13 @@ CAULK_DEVICE void emit_h(const ForwardStep& p, int64_t row, int64_t first, Marks
 }
 
 template <class T, CellKind kKind>
-CAULK_KERNEL(kElementwiseThreads) forward_cell(CAULK_PARAMS ForwardStep p) {
+CAULK_KERNEL(kElementwiseThreads) forward_cell(CAULK_PARAMS ForwardStep given) {
   follow_stream();
   using Cell = ExactCell<T, kKind>;
   using Run = Runs<T>;
   constexpr int kGates = gate_count(kKind);
-  Run::for_each(p.batch, p.shape.padded_hidden, [&](int64_t row, int64_t first) {
+  Run::for_each(given.batch, given.shape.padded_hidden, [&](int64_t row, int64_t first) {
+    const auto& p = read_anew(given);
     const Marks marks(p, row);
     const auto input = Run::template fetch_slots<T, kGates>(p.sweep.input.at(p.step, row), first,
                                                             input_layout(p.shape, p.sweep));
@@ -197,11 +198,12 @@ CAULK_KERNEL(kElementwiseThreads) collect_projected(CAULK_PARAMS BackwardStep p)
 }
 
 template <class T, CellKind kKind>
-CAULK_KERNEL(kElementwiseThreads) backward_cell(CAULK_PARAMS BackwardStep p) {
+CAULK_KERNEL(kElementwiseThreads) backward_cell(CAULK_PARAMS BackwardStep given) {
   follow_stream();
   using Cell = ExactCell<T, kKind>;
   using Run = Runs<T>;
-  Run::for_each(p.batch, p.shape.padded_hidden, [&](int64_t row, int64_t first) {
+  Run::for_each(given.batch, given.shape.padded_hidden, [&](int64_t row, int64_t first) {
+    const auto& p = read_anew(given);
     const Marks marks(p, row);
     typename Run::template Of<Pack<T, Cell::kSlots>> gradients{};
     NarrowRun<T> unprojected{};
