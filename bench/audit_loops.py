@@ -1,16 +1,12 @@
 """Training loops for `caulk audit` to watch on a GPU, and what the watching costs them."""
 
 import argparse
-import json
 import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 Step = Callable[[int], object]
@@ -107,7 +103,7 @@ class Trainer:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env={**os.environ, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+            env={**os.environ, "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.1"},  # they share the GPU
         )
         self.seconds: list[float] = []
 
@@ -120,47 +116,39 @@ class Trainer:
         return [float(word) for word in line.split()]
 
 
-def compare(caulk: str, rounds: int, folder: Path) -> None:
+def compare(caulk: str, rounds: int) -> None:
     """The processes take turns of ten steps, so that a drift in the machine's speed touches all alike."""
-    trainers = {}
-    for loop in LOOPS:
-        trainers[loop, "alone"] = Trainer([], loop)
-        for way, options in ("audit", []), ("host", ["--host"]):
-            report = str(folder / f"{loop}-{way}.json")
-            trainers[loop, way] = Trainer([caulk, "audit", "--json", report, *options, "--"], loop)
-    for trainer in trainers.values():
+    pairs = {loop: (Trainer([], loop), Trainer([caulk, "audit", "--"], loop)) for loop in LOOPS}
+    trainers = [trainer for pair in pairs.values() for trainer in pair]
+    for trainer in trainers:
         trainer.ask(20)
-    for trainer in trainers.values():
+    for trainer in trainers:
         trainer.answer()
-    for trainer in rounds * list(trainers.values()):
+    for trainer in rounds * trainers:
         trainer.ask(10)
         trainer.seconds += trainer.answer()
-    with ThreadPoolExecutor(len(trainers)) as pool:
-        list(pool.map(lambda trainer: trainer.process.communicate(), trainers.values()))
 
-    print(f"{'loop':20}{'way':8}{'ms a step':>10}{'overhead':>10}  verdict")
-    for (loop, way), trainer in trainers.items():
-        median, alone = (statistics.median(t.seconds) for t in (trainer, trainers[loop, "alone"]))
-        line = f"{loop:20}{way:8}{1000 * median:10.2f}"
-        if way != "alone":
-            verdict = json.loads((folder / f"{loop}-{way}.json").read_text())["verdict"]
-            line += f"{median / alone - 1:10.1%}  {verdict}"
-        print(line)
+    print(f"{'loop':20}{'ms alone':>12}{'ms audited':>12}{'overhead':>12}")
+    for loop, pair in pairs.items():
+        alone, audited = (1000 * statistics.median(trainer.seconds) for trainer in pair)
+        print(f"{loop:20}{alone:12.2f}{audited:12.2f}{audited / alone - 1:12.1%}", flush=True)
+    for trainer in trainers:
+        trainer.process.communicate()
+    raise SystemExit(any(trainer.process.returncode for trainer in trainers))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("serve", help=serve.__doc__).add_argument("loop", choices=LOOPS)
-    comparing = commands.add_parser("compare", help="Time each loop alone, audited, and audited with --host.")
+    comparing = commands.add_parser("compare", help="Time each loop alone and audited.")
     comparing.add_argument("caulk", help="the command")
     comparing.add_argument("--rounds", type=int, default=10, help="of ten steps; default: %(default)s")
-    comparing.add_argument("--reports", type=Path, help="a folder to keep the JSON reports in")
     arguments = parser.parse_args()
     if arguments.command == "serve":
-        return serve(arguments.loop)
-    with tempfile.TemporaryDirectory() as folder:
-        return compare(arguments.caulk, arguments.rounds, arguments.reports or Path(folder))
+        serve(arguments.loop)
+    else:
+        compare(arguments.caulk, arguments.rounds)
 
 
 if __name__ == "__main__":

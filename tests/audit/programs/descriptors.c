@@ -2,6 +2,7 @@
 #include "twins.h"
 
 #ifdef WITH_MIOPEN
+typedef struct miopenTensorArgument_t miopenTensorArgument_t;  // which its header forgets for C
 #include <miopen/miopen.h>
 #define DNN(name) miopen##name
 static int set_tensor(miopenTensorDescriptor_t tensor) {

@@ -39,12 +39,16 @@ class Python {
     if (&map == map_) *this = {};
   }
 
-  // The interpreter may be called only once it has been seen running, and so has been relocated.
-  void on_frame_in(const link_map& map) {
-    if (&map != map_) return;
+  // Whether a native frame of this thread, in that file, is the interpreter running code that `walk` can
+  // name.
+  bool is_running_in(const link_map* map) {
+    if (map == nullptr || map != map_) return false;
+    // It may be called only once it has been seen running, and so has been relocated.
     for (const Layout& layout : kLayouts) {
       if (read<std::uint32_t>(version_) >> 16 == layout.version) layout_ = &layout;
     }
+    Frame innermost[1];
+    return !walk(innermost).empty();
   }
 
   // Innermost first. Returns the part of `frames` that it filled.

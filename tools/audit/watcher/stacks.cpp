@@ -13,6 +13,12 @@ namespace {
 constexpr unsigned kFrames = 32, kBriefFrames = 12, kPythonFrames = 24, kBriefPythonFrames = 2;
 constexpr unsigned kSets = 1024, kWays = 8;
 
+const link_map* file_of(Word return_address) {
+  dl_find_object found;
+  return _dl_find_object(std::bit_cast<void*>(return_address - 1), &found) == 0 ? found.dlfo_link_map
+                                                                                : nullptr;
+}
+
 }  // namespace
 
 struct Stacks::Trace {
@@ -20,6 +26,9 @@ struct Stacks::Trace {
   unsigned era, depth, most_frames;
   record::Ref stored;  // once it has been asked for
   bool is_checkable;   // which a signal's frame is not
+  // Python's frames then take over, since the interpreter reaches one line by several native paths. The last
+  // frame here is checked, but is no part of the call site.
+  bool ends_in_python;
   std::uint64_t fingerprint;
   Caller frames[kFrames];
 
@@ -36,8 +45,10 @@ struct Stacks::Trace {
     int follows_signal = 0;
     _Unwind_GetIPInfo(context, &follows_signal);
     if (follows_signal != 0) trace.is_checkable = false;
-    trace.fingerprint = hash_of(trace.fingerprint, address);
     trace.frames[trace.depth++] = {address, stack_pointer};
+    trace.ends_in_python = python.is_running_in(file_of(address));
+    if (trace.ends_in_python) return _URC_END_OF_STACK;
+    trace.fingerprint = hash_of(trace.fingerprint, address);
     return trace.depth < trace.most_frames ? _URC_NO_REASON : _URC_END_OF_STACK;
   }
 };
@@ -54,7 +65,8 @@ record::Stack Stacks::take(Caller caller, bool brief) {
 }
 
 std::uint64_t Stacks::fingerprint(Caller caller, bool brief) {
-  return hash_of(native(caller, brief).fingerprint, interpreted(brief));
+  const Trace& trace = native(caller, brief);
+  return hash_of(trace.fingerprint, interpreted(brief));
 }
 
 Stacks::Trace& Stacks::native(Caller caller, bool brief) {
@@ -66,20 +78,18 @@ Stacks::Trace& Stacks::native(Caller caller, bool brief) {
   }
   Trace* trace = std::find_if(set, set + kWays, [&](const Trace& old) { return old.era != era_; });
   if (trace == set + kWays) trace = set + hash_of(++misses_) % kWays;
-  *trace = {caller.stack_pointer, era_, 1, most_frames, 0, true, caller.address, {caller}};
+  *trace = {caller.stack_pointer, era_, 1, most_frames, 0, true, false, caller.address, {caller}};
   _Unwind_Backtrace(Trace::add_frame, trace);
   return *trace;
 }
 
 record::Ref Stacks::store(const Trace& trace) {
+  const unsigned count = trace.depth - trace.ends_in_python;
   const link_map* files[kFrames];
   std::uint64_t hash = 0;
-  for (unsigned i = 0; i < trace.depth; ++i) {
-    dl_find_object found;
-    const bool is_in_file = _dl_find_object(std::bit_cast<void*>(trace.frames[i].address - 1), &found) == 0;
-    files[i] = is_in_file ? found.dlfo_link_map : nullptr;
-    if (!is_in_file) continue;
-    python.on_frame_in(*files[i]);
+  for (unsigned i = 0; i < count; ++i) {
+    files[i] = file_of(trace.frames[i].address);
+    if (files[i] == nullptr) continue;
     hash = hash_of(hash, std::hash<std::string_view>()(files[i]->l_name),
                    trace.frames[i].address - files[i]->l_addr);
   }
@@ -88,7 +98,7 @@ record::Ref Stacks::store(const Trace& trace) {
 
   record::Frame frames[kFrames];
   unsigned depth = 0;
-  for (unsigned i = 0; i < trace.depth; ++i) {
+  for (unsigned i = 0; i < count; ++i) {
     if (files[i] == nullptr) continue;
     const record::Ref file = record_.path(files[i]->l_name);
     frames[depth++] = {file, 0, static_cast<std::uint32_t>(trace.frames[i].address - 1 - files[i]->l_addr)};
