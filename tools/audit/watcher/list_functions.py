@@ -168,8 +168,8 @@ def main() -> None:
     alike = defaultdict(list)
     for name, row in sorted(rows.items()):
         alike[f"{library_of(name)}, {row}"].append(name)
-    for row, names in alike.items():
-        print(entry_of(names, row))
+    for row, family in alike.items():
+        print(entry_of(family, row))
 
 
 if __name__ == "__main__":
