@@ -3,6 +3,8 @@
 Nothing else may use the GPU meanwhile.
 """
 
+from collections.abc import Callable
+
 import torch
 
 import caulk.torch
@@ -18,7 +20,7 @@ def main() -> None:
     # These are made on the host, so that PyTorch loads no kernel of its own.
     matrices, x = torch.eye(8).repeat(2, 1, 1).cuda(), torch.ones(20, 8, 256).half().cuda()
     lstm = caulk.torch.LSTM(256, 256).half().cuda()
-    steps = {
+    steps: dict[str, Callable[[], object]] = {
         "a first Cholesky": lambda: caulk.torch.cholesky_ex(matrices),
         "a first LSTM, trained": lambda: torch.autograd.grad(lstm(x)[0], list(lstm.parameters()), x),
         "warm_up()": caulk.torch.warm_up,

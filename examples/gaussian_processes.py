@@ -50,7 +50,7 @@ def fit_and_predict(rates: Array) -> tuple[Array, Array]:
     y = jnp.where(is_known, rates - level, 0)
     start, update, parameters_of = optimizers.adam(0.1)
 
-    def step(index: Array, state: optimizers.OptimizerState) -> optimizers.OptimizerState:
+    def step(index: int, state: optimizers.OptimizerState) -> optimizers.OptimizerState:
         return update(index, jax.grad(negative_log_likelihood)(parameters_of(state), is_known, y), state)
 
     logs = parameters_of(jax.lax.fori_loop(0, UPDATES, step, start(jnp.log(jnp.array([10, 1, 0.1])))))
