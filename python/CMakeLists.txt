@@ -22,7 +22,7 @@ endif()
 add_executable(caulk_launcher launcher.c)
 cmake_path(GET Python_STDLIB FILENAME python_name)
 target_compile_definitions(caulk_launcher PRIVATE CAULK_PYTHON_NAME="${python_name}")
-set_target_properties(caulk_launcher PROPERTIES OUTPUT_NAME caulk RUNTIME_OUTPUT_DIRECTORY launcher)
+set_target_properties(caulk_launcher PROPERTIES C_STANDARD 99 OUTPUT_NAME caulk RUNTIME_OUTPUT_DIRECTORY launcher)
 
 if(NOT SKBUILD)
   # The package as it would be installed, for PYTHONPATH, so that testing it needs no second build of the kernels.

@@ -24,7 +24,8 @@ FOR_OLD_HIP_HEADERS = [
 
 def flags_of(command: str) -> list[str]:
     compiler, *words = shlex.split(command.replace("-isystem=", "-isystem").replace("-isystem ", "-isystem"))
-    flags = ["-std=c99" if "-std=c99" in words else "-std=c++20"]
+    c_standard = [word for word in words if word in ("-std=c99", "-std=gnu99")]
+    flags = c_standard[:1] or ["-std=c++20"]
     flags += [word for word in words if word.startswith(("-I", "-D", "-isystem", "-W"))]
     if Path(compiler).name == "nvcc":
         toolkit = Path(compiler).resolve().parents[1]
@@ -41,7 +42,7 @@ def flags_of(command: str) -> list[str]:
         if "--rocm-path=/usr" in words:
             flags += FOR_OLD_HIP_HEADERS
         return [*flags, "-xhip", "--offload-device-only", "--offload-arch=gfx942", "-nogpulib"]
-    return flags if "-std=c99" in flags else [*flags, "-xc++"]
+    return flags if c_standard else [*flags, "-xc++"]
 
 
 def check(file: str, flags: list[str]) -> bool:

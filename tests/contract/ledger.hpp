@@ -13,7 +13,7 @@ struct Ledger {
   std::atomic<std::int64_t> calls_until_failure;  // 0 for never
 
   // Asked by each call that can fail.
-  bool fails_now() { return calls_until_failure != 0 && --calls_until_failure == 0; }
+  bool fails_now() { return calls_until_failure != 0 && calls_until_failure.fetch_sub(1) == 1; }
 
   void note_allocation() {
     ++allocations;
