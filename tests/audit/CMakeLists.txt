@@ -40,16 +40,18 @@ target_sources(audited_static_vendor PRIVATE programs/made_up_vendor.c)
 include(CheckLinkerFlag)
 check_linker_flag(C -fsanitize=address CAULK_HAS_ASAN)
 if(CAULK_HAS_ASAN)
-  caulk_audited(sanitized PROGRAM endurance.c COMPILE -fsanitize=address LINK audited_vendor -fsanitize=address)
+  caulk_audited(sanitized PROGRAM endurance.c COMPILE -fsanitize=address
+    LINK audited_vendor -fsanitize=address)
 endif()
 
 find_package(Python COMPONENTS Interpreter QUIET)
 find_package(CUDAToolkit QUIET)
 # A toolkit seldom has cuDNN, but the PyTorch that `scripts/set-up python_tests` installs brings one.
 set(cudnn_of_pytorch ${Python_SITELIB}/nvidia/cudnn)
-find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} PATHS ${cudnn_of_pytorch} PATH_SUFFIXES include)
-find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${CUDAToolkit_LIBRARY_DIR} PATHS ${cudnn_of_pytorch}
-  PATH_SUFFIXES lib)
+find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} PATHS ${cudnn_of_pytorch}
+  PATH_SUFFIXES include)
+find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 HINTS ${CUDAToolkit_LIBRARY_DIR}
+  PATHS ${cudnn_of_pytorch} PATH_SUFFIXES lib)
 if(TARGET CUDA::cublasLt)
   caulk_audited(gemm PROGRAM gemm.c LINK CUDA::cublasLt CUDA::cudart)
 endif()
@@ -70,8 +72,8 @@ endif()
 
 # One test for each file, which counts as skipped if all of the file is.
 foreach(topic command cublaslt cudnn gpu growth host linking miopen misuse reports suppressions vendors_own)
-  add_test(NAME audit.${topic} COMMAND ${Python_EXECUTABLE} -m pytest -q -p no:cacheprovider -p no:hypothesispytest
-    ${CMAKE_CURRENT_SOURCE_DIR}/test_${topic}.py)
+  add_test(NAME audit.${topic} COMMAND ${Python_EXECUTABLE} -m pytest -q -p no:cacheprovider
+    -p no:hypothesispytest ${CMAKE_CURRENT_SOURCE_DIR}/test_${topic}.py)
   set_tests_properties(audit.${topic} PROPERTIES ENVIRONMENT CAULK_TEST_BUILD=${PROJECT_BINARY_DIR}
     SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in;No module named pytest")
   if(NOT Python_FOUND)

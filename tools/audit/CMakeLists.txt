@@ -1,5 +1,5 @@
-# `caulk audit`, and the libraries that it loads into a program. The command finds those in ../lib/caulk from its
-# own file, in the build folder as in an installation.
+# `caulk audit`, and the libraries that it loads into a program. The command finds those in ../lib/caulk from
+# its own file, in the build folder as in an installation.
 
 add_library(caulk_audit OBJECT
   analysis.cpp
@@ -21,7 +21,7 @@ if(CAULK_ELFUTILS_INCLUDE_DIR)
   target_include_directories(caulk_audit SYSTEM PRIVATE ${CAULK_ELFUTILS_INCLUDE_DIR})
   set_source_files_properties(symbols.cpp PROPERTIES COMPILE_DEFINITIONS CAULK_WITH_ELFUTILS)
 else()
-  message(STATUS "caulk: audits will have no source lines, since elfutils was not found (on Debian, libdw-dev)")
+  message(STATUS "caulk: audits will have no source lines without elfutils (on Debian, libdw-dev)")
 endif()
 
 include(CheckCXXSymbolExists)
@@ -49,7 +49,8 @@ set_target_properties(caulk_audit_watcher PROPERTIES OUTPUT_NAME audit-watcher)
 add_library(caulk_audit_step MODULE watcher/step.c)
 set_target_properties(caulk_audit_step PROPERTIES OUTPUT_NAME audit-step)
 
-set_target_properties(caulk_audit_watcher caulk_audit_step PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ../lib/caulk)
+set_target_properties(caulk_audit_watcher caulk_audit_step PROPERTIES PREFIX ""
+  LIBRARY_OUTPUT_DIRECTORY ../lib/caulk)
 add_dependencies(caulk_command caulk_audit_watcher caulk_audit_step)
 cmake_path(SET watchers NORMALIZE ${CMAKE_INSTALL_BINDIR}/../lib/caulk)
 install(TARGETS caulk_audit_watcher caulk_audit_step DESTINATION ${watchers})
