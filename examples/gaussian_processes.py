@@ -22,7 +22,6 @@ YEARS = np.arange(1960, 2012)
 IS_HIDDEN = (YEARS // 4) % 4 == 1  # four years in every sixteen
 PLOTTED = ["Brazil", "China", "Iran, Islamic Rep.", "Niger", "Sweden", "United States"]
 UPDATES = 100
-JITTER = 1e-4  # the least variance of the noise, which keeps each matrix positive definite in fp32
 
 
 def covariance(logs: Array) -> Array:
@@ -31,11 +30,16 @@ def covariance(logs: Array) -> Array:
     return jnp.exp(2 * logs[1]) * (1 + distance) * jnp.exp(-distance)
 
 
+def jitter(logs: Array) -> Array:
+    """The least variance of the noise. It outweighs fp32's rounding, so each matrix is positive definite."""
+    return 1e-4 + 2e-5 * jnp.exp(2 * logs[1])
+
+
 def solve(logs: Array, is_known: Array, sides: Array) -> tuple[Array, Array]:
     """With the covariance of the known years. The others get rows of the identity, to keep one size."""
     matrix = jnp.where(is_known[:, None] & is_known, covariance(logs), 0)
     matrix += jnp.diag(jnp.where(is_known, jnp.exp(2 * logs[2]), 1))
-    solution, log_determinant, _ = caulk.jax.spd_solve(matrix, sides, jitter=JITTER)
+    solution, log_determinant, _ = caulk.jax.spd_solve(matrix, sides, jitter=jitter(logs))
     return solution, log_determinant
 
 
@@ -57,7 +61,7 @@ def fit_and_predict(rates: Array) -> tuple[Array, Array]:
     prior = covariance(logs)
     cross = jnp.where(is_known[:, None], prior, 0)
     weights, _ = solve(logs, is_known, cross)
-    variance = jnp.diag(prior) - jnp.sum(cross * weights, 0) + jnp.exp(2 * logs[2]) + JITTER
+    variance = jnp.diag(prior) - jnp.sum(cross * weights, 0) + jnp.exp(2 * logs[2]) + jitter(logs)
     return level + y @ weights, jnp.sqrt(variance)
 
 

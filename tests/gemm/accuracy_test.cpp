@@ -204,6 +204,7 @@ TEST_P(GemmAccuracy, ActivationsSaturateAndKeepANan) {
     for (caulk_activation activation = 0; activation <= CAULK_ACTIVATION_TANH; ++activation) {
       SCOPED_TRACE(testing::Message() << "type " << dtype << ", activation " << activation);
       const GemmCase c{.types = {dtype}, .m = kOrder, .n = kOrder, .k = kOrder, .activation = activation};
+      if (!accepts(c)) continue;
       const GemmPlan plan(context(), c.desc(variant()));
       GemmRig rig(context(), c, plan.info().workspace_bytes);
       const Guarded left(context(), dtype, a);
@@ -234,6 +235,7 @@ TEST_P(GemmAccuracy, SigmoidAndTanhAreRightToAFewUnitsInTheLastPlace) {
                        .activation = activation,
                        .alpha = 0,
                        .beta = 1};
+      if (!accepts(c)) continue;
       const GemmPlan plan(context(), c.desc(variant()));
       GemmRig rig(context(), c, plan.info().workspace_bytes);
       const Guarded arguments(context(), dtype, x);
