@@ -10,30 +10,31 @@ namespace {
 using rnn::as;
 
 template <class T, class Adjust>
-CAULK_DEVICE void copy_packs(const rnn::RowCopy& p, Adjust adjust) {
-  for_each_element(p.steps * p.batch, ceil_div(p.padded_width, kCopiedElements),
-                   [&](int64_t line, int64_t pack) {
-                     const int64_t step = line / p.batch;
-                     const int64_t row = line % p.batch;
-                     const int64_t first = pack * kCopiedElements;
-                     const bool is_active = p.is_active(step, row);
-                     if (!is_active && p.to.is_packed()) return;
-                     std::byte* to = p.to.find(step, row);
-                     if (to == nullptr) return;
+CAULK_DEVICE void copy_packs(const rnn::RowCopy& given, Adjust adjust) {
+  const int64_t packs = ceil_div(given.padded_width, kCopiedElements);
+  for_each_element(given.steps * given.batch, packs, [&](int64_t line, int64_t pack) {
+    const auto& p = read_anew(given);
+    const int64_t step = line / p.batch;
+    const int64_t row = line % p.batch;
+    const int64_t first = pack * kCopiedElements;
+    const bool is_active = p.is_active(step, row);
+    if (!is_active && p.to.is_packed()) return;
+    std::byte* to = p.to.find(step, row);
+    if (to == nullptr) return;
 
-                     const std::byte* from = is_active ? p.from.find(step, row) : nullptr;
-                     Pack<T, kCopiedElements> values{};
-                     if (from != nullptr && first < p.width)
-                       values = load_pack<kCopiedElements>(as<T>(from) + first, p.width - first);
-                     adjust(values, step, row, first);
-                     if (p.accumulates) {
-                       const auto old = load_pack<kCopiedElements>(as<T>(to) + first, p.padded_width - first);
-                       CAULK_UNROLL
-                       for (int i = 0; i < kCopiedElements; ++i)
-                         values.at[i] = narrow<T>(widen(values.at[i]) + widen(old.at[i]));
-                     }
-                     store_pack(values, as<T>(to) + first, p.padded_width - first);
-                   });
+    const std::byte* from = is_active ? p.from.find(step, row) : nullptr;
+    Pack<T, kCopiedElements> values{};
+    if (from != nullptr && first < p.width)
+      values = load_pack<kCopiedElements>(as<T>(from) + first, p.width - first);
+    adjust(values, step, row, first);
+    if (p.accumulates) {
+      const auto old = load_pack<kCopiedElements>(as<T>(to) + first, p.padded_width - first);
+      CAULK_UNROLL
+      for (int i = 0; i < kCopiedElements; ++i)
+        values.at[i] = narrow<T>(widen(values.at[i]) + widen(old.at[i]));
+    }
+    store_pack(values, as<T>(to) + first, p.padded_width - first);
+  });
 }
 
 template <class T>
