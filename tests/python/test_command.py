@@ -113,7 +113,7 @@ def test_the_table_marks_the_variant_that_a_plan_takes(run, report):
     ("problem", "reason"),
     [
         ("bench cholesky --n 4 --batch 1 --dtype fp16", "dtype"),
-        (f"{NETWORK} --max-scratch-bytes 1", "max_scratch_bytes"),
+        (f"{NETWORK} --device cpu --max-scratch-bytes 1", "max_scratch_bytes"),
     ],
 )
 def test_a_problem_that_all_refuse_fails(run, problem, reason):

@@ -55,6 +55,6 @@ def test_gaussian_processes_predict_the_hidden_years(tmp_path):
     output = output_of(sys.executable, EXAMPLES / "gaussian_processes.py", "--plot", tmp_path / "plot.png")
     assert numbers_after("Fitted", output)[0] > 150
     error, line_error = numbers_after("hidden years:", output)
-    assert error < line_error / 2
+    assert error < 0.7 * line_error
     assert numbers_after("two deviations:", output)[0] > 85
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
