@@ -103,12 +103,16 @@ class Trainer:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env={**os.environ, "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.1"},  # they share the GPU
+            env={**os.environ, "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.03"},  # they share the GPU
         )
         self.seconds: list[float] = []
 
     def ask(self, steps: int) -> None:
         print(steps, file=self.process.stdin, flush=True)
+
+    def finish(self) -> None:
+        if self.process.stdin is not None:
+            self.process.stdin.close()
 
     def answer(self) -> list[float]:
         if self.process.stdout is None or not (line := self.process.stdout.readline()):
@@ -116,10 +120,16 @@ class Trainer:
         return [float(word) for word in line.split()]
 
 
-def compare(caulk: str, rounds: int) -> None:
-    """The processes take turns of ten steps, so that a drift in the machine's speed touches all alike."""
-    pairs = {loop: (Trainer([], loop), Trainer([caulk, "audit", "--"], loop)) for loop in LOOPS}
-    trainers = [trainer for pair in pairs.values() for trainer in pair]
+def compare(caulk: str, rounds: int, processes: int) -> None:
+    """The processes take turns of ten steps, so that a drift in the machine's speed touches all alike.
+
+    Each side has several, since one can be faster than its twin for as long as it lives.
+    """
+    prefixes = ([], [caulk, "audit", "--"])
+    pairs = {
+        loop: [[Trainer(prefix, loop) for prefix in prefixes] for _ in range(processes)] for loop in LOOPS
+    }
+    trainers = [trainer for group in pairs.values() for pair in group for trainer in pair]
     for trainer in trainers:
         trainer.ask(20)
     for trainer in trainers:
@@ -128,13 +138,15 @@ def compare(caulk: str, rounds: int) -> None:
         trainer.ask(10)
         trainer.seconds += trainer.answer()
 
-    print(f"{'loop':20}{'ms alone':>12}{'ms audited':>12}{'overhead':>12}")
-    for loop, pair in pairs.items():
-        alone, audited = (1000 * statistics.median(trainer.seconds) for trainer in pair)
-        print(f"{loop:20}{alone:12.2f}{audited:12.2f}{audited / alone - 1:12.1%}", flush=True)
+    print(f"{'loop':20}{'ms alone':>12}{'ms audited':>12}{'overhead':>12}  of each pair")
+    for loop, group in pairs.items():
+        medians = [[1000 * statistics.median(trainer.seconds) for trainer in pair] for pair in group]
+        alone, audited = map(statistics.mean, zip(*medians, strict=True))
+        each = " ".join(f"{second / first - 1:.1%}" for first, second in medians)
+        print(f"{loop:20}{alone:12.2f}{audited:12.2f}{audited / alone - 1:12.1%}  {each}", flush=True)
     for trainer in trainers:
-        trainer.process.communicate()
-    raise SystemExit(any(trainer.process.returncode for trainer in trainers))
+        trainer.finish()
+    raise SystemExit(max(abs(trainer.process.wait()) for trainer in trainers))
 
 
 def main() -> None:
@@ -143,12 +155,13 @@ def main() -> None:
     commands.add_parser("serve", help=serve.__doc__).add_argument("loop", choices=LOOPS)
     comparing = commands.add_parser("compare", help="Time each loop alone and audited.")
     comparing.add_argument("caulk", help="the command")
-    comparing.add_argument("--rounds", type=int, default=10, help="of ten steps; default: %(default)s")
+    comparing.add_argument("--rounds", type=int, default=4, help="of ten steps; default: %(default)s")
+    comparing.add_argument("--processes", type=int, default=4, help="on each side; default: %(default)s")
     arguments = parser.parse_args()
     if arguments.command == "serve":
         serve(arguments.loop)
     else:
-        compare(arguments.caulk, arguments.rounds)
+        compare(arguments.caulk, arguments.rounds, arguments.processes)
 
 
 if __name__ == "__main__":

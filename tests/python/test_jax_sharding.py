@@ -1,5 +1,6 @@
 """A batch that is sharded over host devices, in each of JAX's three ways."""
 
+import re
 from itertools import product
 
 import pytest
@@ -83,7 +84,9 @@ def test_training_gathers_nothing_and_agrees_with_one_device(name, way):
         for a, spec in ((weights, P()), (x, P("rows")))
     ]
     with jax.set_mesh(mesh):
-        compiled = step_of(model).lower(*arrays).compile()
+        lowered = step_of(model).lower(*arrays)
+        assert not re.search("manual_axes=.*tensor<0x", lowered.as_text()), "a shard_map has an empty input"
+        compiled = lowered.compile()
         got = compiled(*arrays)
     assert_close(got, expected)
     assert got[1][1].sharding.shard_shape(x.shape) == (2, 5, 3)

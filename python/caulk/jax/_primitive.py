@@ -49,6 +49,9 @@ class Operation(ABC):
         raise NotImplementedError(f"{self.target} is not linear")
 
     def __call__(self, *operands: Any) -> list[Any]:
+        if jax.sharding.get_abstract_mesh().manual_axes:
+            # Made afresh, or they become inputs of the shard_map. An empty one crashes JAX 0.11.2's compiler.
+            operands = tuple(jax.numpy.zeros(0, x.dtype) if is_absent(x) else x for x in operands)
         # Under shard_map, what is shared must be cast, so that its gradient is summed over the shards.
         varying = [jax.typeof(operand).manual_axis_type.varying for operand in operands]
         every = frozenset().union(*varying)
