@@ -14,7 +14,8 @@ PRESET := develop
 BUILD := build/$(PRESET)
 ALONE := tests/python/test_full_gpu.py
 JOBS := $(shell nproc)
-CONFIGURE_ALL := cmake --preset $(PRESET) -DCAULK_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python"
+CONFIGURE_ALL := cmake --preset $(PRESET) -DCAULK_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python" \
+  $(CMAKE_OPTIONS)
 
 demo:
 	scripts/set-up library
