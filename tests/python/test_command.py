@@ -50,7 +50,7 @@ def operations_on(report, name):
 
 def test_info_gives_each_back_end_devices_or_a_reason(run, report):
     info, text = report("info"), run("info").stdout
-    assert (info["format"], info["version"], info["caulk"]) == ("caulk-info", 1, caulk.__version__)
+    assert (info["format"], info["version"], info["caulk_version"]) == ("caulk-info", 1, caulk.__version__)
     assert [backend["name"] for backend in info["backends"]] == ["cpu", "cuda", "hip"]
     for backend in info["backends"]:
         assert bool(backend["devices"]) != bool(backend["error"])

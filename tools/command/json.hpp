@@ -13,7 +13,7 @@ namespace caulk::command {
 using Json = nlohmann::ordered_json;
 
 inline Json new_report(const char* format) {
-  return {{"format", format}, {"version", 1}, {"caulk", caulk_version()}};
+  return {{"format", format}, {"version", 1}, {"caulk_version", caulk_version()}};
 }
 
 inline void print_json(const Json& report) {
