@@ -125,7 +125,7 @@ def compare(caulk: str, rounds: int, processes: int) -> None:
 
     Each side has several, since one can be faster than its twin for as long as it lives.
     """
-    prefixes = ([], [caulk, "audit", "--"])
+    prefixes: list[list[str]] = [[], [caulk, "audit", "--"]]
     pairs = {
         loop: [[Trainer(prefix, loop) for prefix in prefixes] for _ in range(processes)] for loop in LOOPS
     }
