@@ -2,7 +2,6 @@ import os
 import re
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 from new_user import ROOT, run
@@ -14,10 +13,10 @@ except ModuleNotFoundError:  # pytest brings it before Python 3.11
 
 
 @pytest.fixture(scope="session")
-def build():
+def build(pytestconfig):
     if not os.environ.get("CAULK_TEST_BUILD"):
         pytest.skip("needs CAULK_TEST_BUILD, the build folder")
-    return Path(os.environ["CAULK_TEST_BUILD"]).resolve()
+    return (pytestconfig.invocation_params.dir / os.environ["CAULK_TEST_BUILD"]).resolve()
 
 
 @pytest.fixture(scope="session")
