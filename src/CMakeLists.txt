@@ -44,7 +44,8 @@ target_sources(caulk PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR}/inc
   ${PROJECT_SOURCE_DIR}/include/caulk/caulk.h
   ${PROJECT_SOURCE_DIR}/include/caulk/caulk.hpp
   ${PROJECT_SOURCE_DIR}/include/caulk/guard.hpp)
-target_compile_features(caulk INTERFACE cxx_std_20)
+# A C project that adds this folder has no C++ compiler of its own, and CMake would fail to look the feature up.
+target_compile_features(caulk INTERFACE $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>)
 target_link_libraries(caulk PRIVATE caulk_core)
 target_link_options(caulk PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 set_target_properties(caulk PROPERTIES LINKER_LANGUAGE CXX)
