@@ -271,7 +271,7 @@ HWY_INLINE Vector<Wide<T>> dot_products(Lines<T> lines, const Element* x) {
 }
 
 // Writes a vector for each of `positions`, `pitch` apart, whose lane i is from line i. Meanwhile it fetches
-// the lines that follow.
+// the lines that follow, and what it is about to write.
 template <class T>
 HWY_NOINLINE void convert_columns(Lines<T> lines, Range positions, Wide<T>* to, int64_t pitch) {
   using Real = Wide<T>;
@@ -284,6 +284,7 @@ HWY_NOINLINE void convert_columns(Lines<T> lines, Range positions, Wide<T>* to, 
     for (int i = 0; i < kLanes<Real>; ++i, step_pointer(line, lines.pitch)) {
       block[i] = load(line);
       prefetch(line + kLanes<Real> * lines.pitch, 1);
+      prefetch(to + (2 * kLanes<Real> + i) * pitch, 1);
     }
     transpose_square<Real>(block);
     CAULK_UNROLL_ON_CPU
