@@ -60,7 +60,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--mode", choices=MODES, nargs="+", default=MODES)
-    parser.add_argument("--seconds", type=float, default=1.5, help="to spend on each row")
+    # A virtual machine's two processors can share one core for a second or more.
+    parser.add_argument("--seconds", type=float, default=15, help="to spend on each row")
     options = parser.parse_args()
     torch.manual_seed(0)
     keep_freed_memory()
