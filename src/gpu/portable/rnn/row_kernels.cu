@@ -11,8 +11,9 @@ using rnn::as;
 
 template <class T, class Adjust>
 CAULK_DEVICE void copy_packs(const rnn::RowCopy& given, Adjust adjust) {
+  const int64_t lines = given.steps * given.batch;
   const int64_t packs = ceil_div(given.padded_width, kCopiedElements);
-  for_each_element(given.steps * given.batch, packs, [&](int64_t line, int64_t pack) {
+  for_each_element(lines, packs, [&](int64_t line, int64_t pack) {
     const auto& p = read_anew(given);
     const int64_t step = line / p.batch;
     const int64_t row = line % p.batch;
