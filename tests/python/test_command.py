@@ -109,17 +109,19 @@ def test_the_table_marks_the_variant_that_a_plan_takes(run, report):
     assert len(result.stdout.splitlines()) == 2 + len(expected["variants"])
 
 
-@pytest.mark.parametrize(
-    ("problem", "reason"),
-    [
-        ("bench cholesky --n 4 --batch 1 --dtype fp16", "dtype"),
-        (f"{NETWORK} --device cpu --max-scratch-bytes 1", "max_scratch_bytes"),
-    ],
-)
-def test_a_problem_that_all_refuse_fails(run, problem, reason):
-    result = run(problem)
+def test_a_type_that_all_refuse_fails(run):
+    result = run("bench cholesky --n 4 --batch 1 --dtype fp16")
     assert result.returncode == 1
-    assert all(reason in line for line in result.stdout.splitlines()[2:])
+    assert all("dtype" in line for line in result.stdout.splitlines()[2:])
+
+
+def test_a_cap_that_none_meets_fails(run, report):
+    """A variant that the processor cannot run gives that reason instead."""
+    problem = f"{NETWORK} --device cpu"
+    able = [row["name"] for row in report(problem)["variants"] if row["refusal"] is None]
+    result = run(f"{problem} --max-scratch-bytes 1")
+    assert result.returncode == 1
+    assert re.findall(r"^  (\w+) +max_scratch_bytes is 1,", result.stdout, re.MULTILINE) == able
 
 
 @pytest.mark.parametrize(
