@@ -112,6 +112,7 @@ def test_the_table_marks_the_variant_that_a_plan_takes(run, report):
 def test_a_type_that_all_refuse_fails(run):
     result = run("bench cholesky --n 4 --batch 1 --dtype fp16")
     assert result.returncode == 1
+    assert result.stdout.splitlines()[0].endswith("No variant takes this problem.")
     assert all("dtype" in line for line in result.stdout.splitlines()[2:])
 
 

@@ -120,8 +120,10 @@ bool bench_variants(const BenchOptions& options, Desc desc) {
   }
 
   if (!options.as_json) {
-    std::printf("%s. A plan takes the variant marked *.\n  %-21s %12s %11s %11s\n",
-                text_of(report["device"]).c_str(), "variant", "microseconds", "workspace", "saved");
+    const char* choice =
+        report["chosen"].is_null() ? "No variant takes this problem" : "A plan takes the variant marked *";
+    std::printf("%s. %s.\n  %-21s %12s %11s %11s\n", text_of(report["device"]).c_str(), choice, "variant",
+                "microseconds", "workspace", "saved");
   }
   const Progress progress;
   bool has_timed = false;
