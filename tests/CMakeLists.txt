@@ -53,6 +53,11 @@ foreach(target caulk_contract_suite caulk_test_suite caulk_tests)
   set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
 endforeach()
 
+# Only these builds give every test the same flags, and clang-tidy, which cannot read GCC's header, never sees them.
+if(CAULK_SANITIZERS)
+  target_precompile_headers(caulk_test_suite PRIVATE <gmock/gmock.h>)
+endif()
+
 add_executable(caulk_plain_c_test api/plain_c_test.c)
 set_target_properties(caulk_plain_c_test PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_compile_options(caulk_plain_c_test PRIVATE -pedantic-errors)
