@@ -79,7 +79,11 @@ target_link_libraries(caulk_simulated_tests PRIVATE
 
 # Listed when they are run, since the machine that runs them may have other devices than the one that built them.
 include(GoogleTest)
-gtest_discover_tests(caulk_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+set(reading_free_memory *.DeviceMemory*)  # which any other test on the GPU would change
+gtest_discover_tests(caulk_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+  TEST_FILTER -${reading_free_memory})
+gtest_discover_tests(caulk_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+  TEST_FILTER ${reading_free_memory} PROPERTIES RUN_SERIAL ON)
 gtest_discover_tests(caulk_simulated_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_PREFIX simulated.)
 
 if(CAULK_WITH_CUDA)

@@ -43,7 +43,7 @@ TEST_P(GemmStreams, AGraphReplaysWithTheScalarsOfItsCapture) {
 }
 
 // Only a fall in every one of several rounds counts, since other processes share the device's figure.
-TEST_P(GemmStreams, AMillionRunsWithChangingScalarsLeaveTheHeapAndTheDeviceFlat) {
+TEST_P(GemmStreams, DeviceMemoryAndTheHeapStayFlatOverAMillionChangingScalars) {
   const GemmCase c{.m = 8, .n = 8, .k = 8, .beta = 1};
   const GemmPlan plan(context(), c.desc(variant()));
   GemmRig rig(context(), c, plan.info().workspace_bytes);

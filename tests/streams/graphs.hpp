@@ -42,7 +42,8 @@ Replay capture(const Stream& stream, Work work) {
   return replay;
 }
 
-// After the stream's work. Other processes share the figure.
+// After the stream's work. Other processes share the figure, so a test that reads it is named
+// DeviceMemory..., which CTest runs alone.
 inline std::size_t free_bytes(const Stream& stream) {
   std::size_t free = 0;
   std::size_t total = 0;
