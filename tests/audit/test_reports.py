@@ -1,5 +1,6 @@
 """The text for people, and the JSON, whose version 1 may only gain fields."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -36,8 +37,17 @@ def test_version_1_has_its_fields():
     assert fields(growth.created.python_stack[0]) >= {"function", "file", "line"}
 
 
+def has_elfutils():
+    """Both where the auditor was built and where it runs."""
+    try:
+        ctypes.CDLL("libdw.so.1")
+    except OSError:
+        return False
+    return "CAULK_ELFUTILS_INCLUDE_DIR-NOTFOUND" not in (BUILD / "CMakeCache.txt").read_text()
+
+
 def test_cpp_names_and_lines_through_inlining():
-    if "CAULK_ELFUTILS_INCLUDE_DIR-NOTFOUND" in (BUILD / "CMakeCache.txt").read_text():
+    if not has_elfutils():
         pytest.skip("needs elfutils")
     source = (Path(__file__).parent / "programs/inlined.cpp").read_text().splitlines()
     line = next(number for number, text in enumerate(source, 1) if "// the leak" in text)
