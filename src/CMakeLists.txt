@@ -17,6 +17,8 @@ add_library(caulk_core OBJECT
   cpu/pool.cpp
   cpu/rnn/variants.cpp
   cpu/threads.cpp
+  ops/apart.cpp
+  ops/cholesky/arguments.cpp
   ops/cholesky/plan.cpp
   ops/gemm/arrays.cpp
   ops/gemm/plan.cpp
@@ -27,6 +29,8 @@ add_library(caulk_core OBJECT
   ops/rnn/flat.cpp
   ops/rnn/forward.cpp
   ops/rnn/frame.cpp
+  ops/rnn/lengths.cpp
+  ops/rnn/overlaps.cpp
   ops/rnn/plan.cpp
   ops/rnn/problem.cpp
   ops/rnn/trial.cpp

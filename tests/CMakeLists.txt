@@ -8,12 +8,15 @@ add_library(caulk_test_suite OBJECT
   gemm/accuracy_test.cpp
   gemm/contract_test.cpp
   gemm/errors_test.cpp
+  gemm/sums_test.cpp
   rnn/accuracy_test.cpp
   rnn/contract_test.cpp
+  rnn/edges_test.cpp
   rnn/errors_test.cpp
   rnn/flat_test.cpp
   rnn/property_test.cpp
   rnn/sequences_test.cpp
+  rnn/sums_test.cpp
   support/cholesky_reference.cpp
   support/cholesky_rig.cpp
   support/gemm_rig.cpp

@@ -233,11 +233,11 @@ typedef struct caulk_rnn_weight_gradients {
 } caulk_rnn_weight_gradients;
 
 /* PyTorch's packed form, for x, y and their gradients; it needs `lengths` too. Step t of row b lies at
- * (step_starts[t] + b) * batch_stride, and `step_stride` is unused. A position outside 0..rows-1 reads as
- * zero and is not written. */
+ * (step_starts[t] + b) * batch_stride, and `step_stride` is unused. That position must come before the next
+ * step's start and before `rows`; otherwise the row's length counts as out of range. */
 typedef struct caulk_packing {
   const int64_t* step_starts; /* [T]; null for strided arrays */
-  int64_t rows;
+  int64_t rows;               /* 0 for strided arrays */
 } caulk_packing;
 
 /* Applied to the output of every layer but the last. The mask is a function of these values alone. */
@@ -267,7 +267,8 @@ typedef struct caulk_rnn_forward_args {
   const void* c_initial;
   void* h_final;
   void* c_final;
-  /* Optional, [B], in any order, clamped to 0..T. Past its length a row's x is ignored and its y is zero. */
+  /* Optional, [B], in any order. Past its length a row's x is ignored and its y is zero. A length that is not
+   * from 0 to T is refused on the CPU. A GPU, where checking would wait, makes that row's results NaN. */
   const int32_t* lengths;
   /* Optional, [T, B] of bytes. One that is not zero cuts its row before that step: the state that would cross
    * the cut, in either direction, becomes zero. */
@@ -383,7 +384,8 @@ CAULK_API caulk_status caulk_rnn_flat_convert(const caulk_context* context, cons
  * of a complex element's parts. */
 
 /* A batch of matrices: either `data` and `batch_stride`, or `pointers`, an array in the device's memory.
- * Strides count elements, so row-major has a `column_stride` of 1, and column-major a `row_stride` of 1. */
+ * Strides count elements, so row-major has a `column_stride` of 1, and column-major a `row_stride` of 1.
+ * Neither may be 0 along an axis of more than one entry. */
 typedef struct caulk_matrices {
   void* data;
   void* const* pointers;
@@ -455,7 +457,7 @@ typedef struct caulk_cholesky_factor_args {
   /* Optional, [batch]. 0, or the order of the first leading minor whose pivot is not positive and finite. */
   int32_t* statuses;
   void* log_determinants; /* optional, [batch] of real; NaN where a matrix failed */
-  /* If not 0, also solves A x = b; x is NaN where a matrix failed. */
+  /* If not 0, also solves A x = b; x is NaN where a matrix failed. If 0, b and x are null. */
   int64_t right_sides;
   caulk_const_matrices b; /* [n, right_sides] */
   caulk_matrices x;       /* [n, right_sides]; may be `b` */

@@ -19,6 +19,9 @@ class Device {
   [[nodiscard]] virtual caulk_backend backend() const = 0;
   [[nodiscard]] virtual const std::string& name() const = 0;
 
+  // Whether the host can read its memory without waiting.
+  [[nodiscard]] bool is_host() const { return backend() == CAULK_BACKEND_CPU; }
+
   // For the caller's buffers alone. No operation allocates.
   virtual Status allocate(std::int64_t bytes, void** memory) const = 0;
   virtual void release(void* memory) const = 0;

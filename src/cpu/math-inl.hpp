@@ -22,6 +22,7 @@ namespace caulk::cpu::HWY_NAMESPACE {
 template <class Real>
 struct VectorMath {
   using Value = Vector<Real>;
+  using Mask = hn::Mask<Tag<Real>>;
 
   static HWY_INLINE Value constant(double value) { return hn::Set(Tag<Real>(), static_cast<Real>(value)); }
 
@@ -45,6 +46,10 @@ struct VectorMath {
   }
   static HWY_INLINE Value copy_sign(Value magnitude, Value sign) { return hn::CopySign(magnitude, sign); }
   static HWY_INLINE Value step(Value x) { return hn::IfThenElseZero(x > constant(0), constant(1)); }
+  static HWY_INLINE Value relu_slope(Value x) { return hn::IfThenElse(x > constant(0), constant(1), x); }
+  static HWY_INLINE Mask is_zero(Value x) { return x == constant(0); }
+  static HWY_INLINE Mask are_zero(Value x, Value y) { return hn::And(is_zero(x), is_zero(y)); }
+  static HWY_INLINE Value unless(Mask mask, Value value) { return hn::IfThenZeroElse(mask, value); }
 
  private:
   static constexpr bool kIsFloat = std::is_same_v<Real, float>;

@@ -9,6 +9,7 @@
 #include "base/dtype.hpp"
 #include "base/sizes.hpp"
 #include "cpu/tasks.hpp"
+#include "math/carry.hpp"
 
 #if defined(CAULK_CPU_SIMD_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef CAULK_CPU_SIMD_INL
@@ -192,6 +193,27 @@ HWY_NOINLINE void add_row(const From* from, int64_t width, To* to) {
   for (; i + kLanes<Wide<To>> <= width; i += kLanes<Wide<To>>) store(load(from + i) + load(to + i), to + i);
   if (i < width)
     store_first(load_first(from + i, width - i) + load_first(to + i, width - i), to + i, width - i);
+}
+
+// As math/carry.hpp, for a whole number of vectors.
+template <class Real>
+HWY_NOINLINE void carry_row(Real* sums, Real* totals, int64_t width, Carry kind) {
+  if (kind == Carry::kLast) return add_row(totals, width, sums);
+  for (int64_t i = 0; i < width; i += kLanes<Real>) {
+    const Vector<Real> total = kind == Carry::kFirst ? hn::Zero(Tag<Real>()) : load(totals + i);
+    const Vector<Real> next = total + load(sums + i);
+    const Vector<Real> left = load(sums + i) - (next - total);
+    store(hn::IfThenElseZero(hn::IsFinite(left), left), sums + i);
+    store(next, totals + i);
+  }
+}
+
+// Likewise for a whole number of vectors.
+template <class Real>
+bool are_finite(const Real* values, int64_t count) {
+  auto all = hn::FirstN(Tag<Real>(), kLanes<Real>);
+  for (int64_t i = 0; i < count; i += kLanes<Real>) all = hn::And(all, hn::IsFinite(load(values + i)));
+  return hn::AllTrue(Tag<Real>(), all);
 }
 
 // Each round moves one bit of an element's index from its lane to its vector. AVX2 crosses between the halves

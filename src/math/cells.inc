@@ -2,7 +2,9 @@
 //
 // Include math/cell_kind.hpp, and then this inside a namespace. It has no guard because Highway compiles it
 // once for each target. `Math` gives the type `Value`, with + - *, and `constant(float)`, `sigmoid`, `tanh`,
-// `relu`, `step` (1 above zero, else 0) and `copy_sign(magnitude, sign)`.
+// `relu`, `step` (1 above zero, else 0), `relu_slope` (1 above zero, else its argument),
+// `copy_sign(magnitude, sign)`, the masks `is_zero(a)` and `are_zero(a, b)`, and `unless(mask, value)`, which
+// is zero where the mask holds.
 
 template <CellKind kKind, class Math>
 struct Cell {
@@ -96,7 +98,7 @@ struct Cell {
     } else if constexpr (kKind == CellKind::kTanh) {
       return {{{tanh_slope(active.at[0])}}, zero, zero};
     } else {
-      return {{{Math::step(active.at[0])}}, zero, zero};
+      return {{{Math::relu_slope(active.at[0])}}, zero, zero};
     }
   }
 
@@ -104,18 +106,32 @@ struct Cell {
   static CAULK_INLINE Gradients retreat(const Slopes& slopes, const State& next) {
     const Value zero = Math::constant(0.0F);
     const Value* s = slopes.slots.at;
+    const Value dh = next.h;
     if constexpr (kKind == CellKind::kLstm) {
-      const Value dc = next.c + next.h * slopes.h_by_c;
-      return {{{dc * s[0], dc * s[1], dc * s[2], next.h * s[3]}}, {zero, dc * slopes.carry}};
+      // One test of both gradients runs beside the arithmetic, where one of dc would have to wait for it.
+      const auto is_unused = Math::are_zero(dh, next.c);
+      const Value dc = next.c + dh * slopes.h_by_c;
+      return {{{Math::unless(is_unused, dc * s[0]), Math::unless(is_unused, dc * s[1]),
+                Math::unless(is_unused, dc * s[2]), Math::unless(is_unused, dh * s[3])}},
+              {zero, Math::unless(is_unused, dc * slopes.carry)}};
     } else if constexpr (kKind == CellKind::kGru) {
-      return {{{next.h * s[0], next.h * s[1], next.h * s[2], next.h * s[3]}}, {next.h * slopes.carry, zero}};
+      return {{{times(dh, s[0]), times(dh, s[1]), times(dh, s[2]), times(dh, s[3])}},
+              {times(dh, slopes.carry), zero}};
+    } else if constexpr (kKind == CellKind::kTanh) {
+      return {{{times(dh, s[0])}}, {zero, zero}};
     } else {
-      return {{{next.h * s[0]}}, {zero, zero}};
+      // A unit that is off passes zero, whatever comes in.
+      return {{{Math::unless(Math::is_zero(s[0]), times(dh, s[0]))}}, {zero, zero}};
     }
   }
 
  private:
   static constexpr int kMemoryGate = kKind == CellKind::kLstm ? 1 : 2;
+
+  // A gradient of zero contributes zero, even where the slope is infinite or NaN.
+  static CAULK_INLINE Value times(Value gradient, Value slope) {
+    return Math::unless(Math::is_zero(gradient), gradient * slope);
+  }
 
   // Both take the function's value, not its argument.
   static CAULK_INLINE Value sigmoid_slope(Value y) { return y * (Math::constant(1.0F) - y); }

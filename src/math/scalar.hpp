@@ -1,6 +1,7 @@
 // Real and complex numbers behind one set of names, for host code and kernels alike.
 #pragma once
 
+#include <cmath>
 #include <concepts>
 #include <limits>
 #include <type_traits>
@@ -47,6 +48,19 @@ CAULK_INLINE T from_real(RealOf<T> x) {
     return {x, 0};
   else
     return x;
+}
+
+CAULK_INLINE auto reciprocal(std::floating_point auto x) { return 1 / x; }
+
+// By the ratio of the smaller part to the larger, so that no square overflows.
+template <class Real>
+CAULK_INLINE Complex<Real> reciprocal(Complex<Real> z) {
+  const bool is_mostly_real = std::abs(z.re) >= std::abs(z.im);
+  const Real larger = is_mostly_real ? z.re : z.im;
+  const Real smaller = is_mostly_real ? z.im : z.re;
+  const Real ratio = smaller / larger;
+  const Real scale = 1 / (larger + smaller * ratio);
+  return is_mostly_real ? Complex<Real>{scale, -ratio * scale} : Complex<Real>{ratio * scale, -scale};
 }
 
 template <class T>

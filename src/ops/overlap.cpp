@@ -45,9 +45,10 @@ std::uintptr_t last_byte(const Footprint& array) {
 
 bool may_overlap(const Footprint& one, const Footprint& other) {
   if (last_byte(one) < first_byte(other) || last_byte(other) < first_byte(one)) return false;
-  std::array<Term, 5> terms{Term{1, checked_sum(one.line_bytes - 1, other.line_bytes - 1)}};
+  std::array<Term, 7> terms{Term{1, checked_sum(one.line_bytes - 1, other.line_bytes - 1)}};
   auto* end = terms.begin() + 1;
-  for (const auto [count, stride] : {one.repeats[0], one.repeats[1], other.repeats[0], other.repeats[1]}) {
+  for (const auto [count, stride] : {one.repeats[0], one.repeats[1], one.repeats[2], other.repeats[0],
+                                     other.repeats[1], other.repeats[2]}) {
     if (count == 1 || stride == 0) continue;
     Term* alike = std::ranges::find(terms.begin(), end, stride, &Term::stride);
     if (alike == end) *end++ = {stride, 0};

@@ -9,15 +9,16 @@
 
 namespace caulk {
 
-// Lines of contiguous bytes, repeated along two axes. It is not empty, and its extent does not overflow.
+// Lines of contiguous bytes, repeated along up to three axes. It is not empty, and its extent does not
+// overflow.
 struct Footprint {
   struct Repeat {
-    int64_t count, stride_bytes;
+    int64_t count = 1, stride_bytes = 0;
   };
 
   const void* data;
   int64_t line_bytes;
-  std::array<Repeat, 2> repeats;
+  std::array<Repeat, 3> repeats{};
 };
 
 // Exact, except that it also says yes where the strides are too tangled to settle in bounded time.

@@ -104,7 +104,22 @@ TEST_P(CholeskyFailure, BadRunsAreNamedAndWriteNothing) {
   expect_refused("its elements overlap", [](Args& a) { --a.factor.row_stride; });
   expect_refused("its elements overlap", [](Args& a) { a.x.batch_stride = 0; });
   expect_refused("has other strides", [](Args& a) { a.a = {a.factor.data, nullptr, 25, 1, 5}; });
-  expect_refused("x is the same array as factor", [](Args& a) { a.x.data = a.factor.data; });
+  expect_refused("x overlaps factor", [](Args& a) { a.x.data = a.factor.data; });
+  expect_refused("factor overlaps a", [](Args& a) {
+    a.batch = 3;
+    a.a.data = static_cast<float*>(a.factor.data) + 25;
+  });
+  expect_refused("x overlaps b", [](Args& a) {
+    a.batch = 3;
+    a.b.data = static_cast<float*>(a.x.data) + 1;
+  });
+  expect_refused("factor overlaps b", [](Args& a) { a.b.data = a.factor.data; });
+  expect_refused("log_determinants overlaps statuses", [](Args& a) { a.log_determinants = a.statuses; });
+  expect_refused("log_determinants overlaps jitters", [](Args& a) { a.jitters = a.log_determinants; });
+  expect_refused("b is given, but right_sides is 0", [](Args& a) { a.right_sides = 0; });
+  expect_refused("a.column_stride is 0", [](Args& a) { a.a.column_stride = 0; });
+  expect_refused("b.row_stride is 0", [](Args& a) { a.b.row_stride = 0; });
+  expect_refused("jitter is 1e+300", [](Args& a) { a.jitter = 1e300; });
   expect_refused(
       "stride of 2147483648", [](Args& a) { a.a = {nullptr, &a.a.data, 0, int64_t{1} << 31, 1}; },
       CAULK_UNSUPPORTED);
@@ -125,6 +140,24 @@ TEST_P(CholeskyFailure, BadRunsAreNamedAndWriteNothing) {
   EXPECT_TRUE(
       refused(caulk_cholesky_solve(rig.plan.get(), &solve), CAULK_INVALID_ARGUMENT, "factor is null"));
   EXPECT_TRUE(before == rig.snapshot());
+}
+
+TEST_P(CholeskyFailure, BadArraysOfPointersAreNamed) {
+  const CholeskyCase c{.input = Storage::kPointers, .output = Storage::kPointers};
+  const CholeskyRig rig(context(), variant(), c, draw_inputs(c));
+  caulk_cholesky_factor_args args = rig.args;
+  const auto is_refused = [&](const char* cause) {
+    return refused(caulk_cholesky_factor(rig.plan.get(), &args), CAULK_INVALID_ARGUMENT, cause);
+  };
+  args.batch = 2;
+  args.a.pointers = args.factor.pointers + 1;
+  EXPECT_TRUE(is_refused("factor overlaps a"));
+  if (GetParam().backend != CAULK_BACKEND_CPU) return;
+  std::array<const void*, 2> given{rig.args.a.pointers[0], nullptr};
+  args.a.pointers = given.data();
+  EXPECT_TRUE(is_refused("a.pointers[1] is null"));
+  given[1] = static_cast<float*>(args.factor.pointers[1]) + 1;
+  EXPECT_TRUE(is_refused("in system 1, factor overlaps a"));
 }
 
 CAULK_TEST_ON(every_cholesky_variant, CholeskyFailure);

@@ -12,6 +12,7 @@ namespace {
 
 using std::int64_t;
 
+constexpr int64_t kMostRows = 4096;
 constexpr int64_t kInputBytes = int64_t{8} << 20;
 constexpr int64_t kOutputBytes = int64_t{192} << 20;
 constexpr int64_t kWidestElement = 16;
@@ -112,7 +113,7 @@ class Network final : public Planned<caulk_rnn_desc, caulk_rnn_plan, caulk_rnn_p
     f.h_final = state();
     f.dropout = dropout_;
     if (is_ragged_) {
-      f.lengths = static_cast<const int32_t*>(in);
+      f.lengths = static_cast<const int32_t*>(arena.lengths.data());
       f.resets = {in, batch_, 1};
     }
     f.saved_bytes = steps_ * batch_ * info.saved_row_bytes;
@@ -239,8 +240,12 @@ class Factoring final
 
 }  // namespace
 
-Arena::Arena(const Context& context) : inputs(context, kInputBytes), outputs(context, kOutputBytes) {
+Arena::Arena(const Context& context)
+    : inputs(context, kInputBytes),
+      lengths(context, kMostRows * sizeof(int32_t)),
+      outputs(context, kOutputBytes) {
   inputs.write(std::vector(kInputBytes, std::byte{0x2C}));
+  lengths.write(std::vector<int32_t>(kMostRows, 1));
 }
 
 std::unique_ptr<Problem> draw_problem(Operation operation, const char* variant, std::uint32_t seed,

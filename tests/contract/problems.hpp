@@ -13,7 +13,7 @@ namespace caulk::test {
 struct Arena {
   explicit Arena(const Context& context);
 
-  Buffer inputs, outputs;
+  Buffer inputs, lengths, outputs;
 };
 
 // Once it is drawn, only caulk allocates or calls the vendor.

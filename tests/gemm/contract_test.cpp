@@ -26,6 +26,14 @@ TEST_P(GemmContract, TheSameBitsWhateverTheWorkspaceHolds) {
   }
 }
 
+TEST_P(GemmContract, ACapChangesNoBitOfALongSumOnTheCpu) {
+  if (GetParam().backend != CAULK_BACKEND_CPU) GTEST_SKIP() << "needs the CPU";
+  GemmCase c{.m = 50, .n = 70, .k = 3500};
+  const Values uncapped = check(c);
+  c.max_scratch_bytes = 23000;
+  EXPECT_TRUE(check(c) == uncapped);
+}
+
 TEST_P(GemmContract, APlanMeetsItsCapOrNamesTheLeastThatItNeeds) {
   GemmCase c{.m = is_slow() ? 100 : 400,
              .n = 140,

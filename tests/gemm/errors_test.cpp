@@ -74,6 +74,7 @@ TEST_P(GemmErrors, ARunsArguments) {
   EXPECT_TRUE(run([](auto& a) { a.d = nullptr; }, "d is null"));
   EXPECT_TRUE(run([](auto& a) { a.bias = nullptr; }, "bias is null"));
   EXPECT_TRUE(run([&](auto& a) { a.d = within_d(2); }, "d is not aligned to 4 bytes"));
+  EXPECT_TRUE(run([](auto& a) { a.alpha = 1e300; }, "alpha is 1e+300, which overflows fp32"));
   EXPECT_TRUE(run([](auto& a) { a.a = a.d; }, "d overlaps a"));
   EXPECT_TRUE(run([&](auto& a) { a.b = within_d(400); }, "d overlaps b"));
   EXPECT_TRUE(run([&](auto& a) { a.c = within_d(4); }, "d overlaps c"));

@@ -109,6 +109,16 @@ def test_the_table_marks_the_variant_that_a_plan_takes(run, report):
     assert len(result.stdout.splitlines()) == 2 + len(expected["variants"])
 
 
+def test_numbers_are_decimal(report):
+    def saved_bytes(hidden):
+        problem = (
+            f"bench rnn --hidden {hidden} --batch 1 --steps 1 --mode training --device cpu --variant baseline"
+        )
+        return report(problem)["variants"][0]["saved_bytes"]
+
+    assert saved_bytes("0100") == saved_bytes("100") != saved_bytes("64")
+
+
 def test_a_type_that_all_refuse_fails(run):
     result = run("bench cholesky --n 4 --batch 1 --dtype fp16")
     assert result.returncode == 1
@@ -135,6 +145,8 @@ def test_a_cap_that_none_meets_fails(run, report):
         ("bench rnn --hidden 4 --batch 1", "--steps"),
         ("bench cholesky --n 0 --batch 1", "--n"),
         ("bench cholesky --n 1e3 --batch 1", "1e3"),
+        ("bench cholesky --n 0x10 --batch 1", "0x10"),
+        (f"{NETWORK} --max-scratch-bytes 99999999999999999999", "fits 64 bits"),
         ("bench cholesky --n 2000000000 --batch 1", "n is 2000000000"),
         (f"{NETWORK} --dtype int8", "int8"),
         (f"{NETWORK} --cell gru --projection 4", "projection"),

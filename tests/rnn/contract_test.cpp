@@ -115,17 +115,6 @@ TEST_P(Contract, LeanTrainingSavesUnderHalf) {
   EXPECT_EQ(lean, 6 * 128);
 }
 
-TEST_P(Contract, PackedPositionsOutsideTheArrayAreNotTouched) {
-  const Scenario s{.dtype = best_dtype(), .lengths = {4, 4, 2}, .arrangement = Arrangement::kPacked};
-  Rig rig(context(), variant(), s, draw_inputs(s));
-  const std::vector<int64_t> wild{-2, 9, INT64_MAX, INT64_MIN};
-  const Guarded starts(context(), std::as_bytes(std::span(wild)));
-  rig.forward.packing.step_starts = rig.backward.packing.step_starts =
-      reinterpret_cast<const int64_t*>(starts.data());
-  EXPECT_TRUE(
-      std::ranges::all_of(rig.run().at("h_final"), [](double value) { return std::isfinite(value); }));
-}
-
 int64_t count_threads() { return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}); }
 
 TEST_P(Contract, FourThreadsShareAPlanWhileMemoryAndThreadsStayFlat) {

@@ -190,8 +190,45 @@ TEST_P(BadRuns, Overlaps) {
   all_refuse("x overlaps workspace", [](auto& a) { a.x.data = a.workspace; });
   forward_refuses("saved overlaps workspace", [](auto& a) { a.saved = a.workspace; });
   forward_refuses("so its rows of 7 elements overlap", [](auto& a) { --a.y.batch_stride; });
-  forward_refuses("y is the same array as x", [](auto& a) { a.x.data = a.y.data; });
+  forward_refuses("y overlaps x", [](auto& a) { a.x.data = a.y.data; });
+  forward_refuses("y overlaps x", [](auto& a) {
+    a.x.data = a.y.data;
+    misalign(a.x.data, 20);
+  });
+  forward_refuses("c_final overlaps h_final", [](auto& a) { a.c_final = a.h_final; });
+  forward_refuses("h_final overlaps c_initial", [](auto& a) { a.c_initial = a.h_final; });
+  forward_refuses("h_final overlaps h_initial", [](auto& a) {
+    a.h_initial = a.h_final;
+    misalign(a.h_initial, 4);
+  });
+  forward_refuses("y overlaps resets", [](auto& a) { a.resets = {a.y.data, 0, 1}; });
+  backward_refuses("dx overlaps dy", [](auto& a) {
+    a.dy.data = a.dx.data;
+    misalign(a.dy.data, 4);
+  });
+  backward_refuses("dc_initial overlaps dh_initial", [](auto& a) { a.dc_initial = a.dh_initial; });
   backward_refuses("dx has step_stride 0", [](auto& a) { a.dx.step_stride = 0; });
+}
+
+TEST_P(BadRuns, OverlapsOfWeightsAndTheirGradients) {
+  set_up();
+  const auto undoing = [&](auto spoil) {
+    return [spoil, weights = rig_->weights, gradients = rig_->gradients](auto& args) mutable {
+      args.weights = weights.data();
+      if constexpr (requires { args.weight_gradients; }) args.weight_gradients = gradients.data();
+      spoil(args, weights, gradients);
+    };
+  };
+  forward_refuses("weights[1].input_bias overlaps y",
+                  undoing([](auto& a, auto& w, auto&) { w[1].input_bias = a.y.data; }));
+  backward_refuses("weight_gradients[0].input overlaps weights[1].recurrent",
+                   undoing([](auto&, auto& w, auto& g) { g[0].input = const_cast<void*>(w[1].recurrent); }));
+  backward_refuses("weight_gradients[1].input_bias overlaps dx",
+                   undoing([](auto& a, auto&, auto& g) { g[1].input_bias = a.dx.data; }));
+  const auto tie = undoing([](auto&, auto&, auto& g) { g[1].recurrent = g[0].recurrent; });
+  const char* tied = "weight_gradients[1].recurrent overlaps weight_gradients[0].recurrent";
+  backward_refuses(tied, tie);
+  expect_refused(caulk_rnn_backward_weights, rig_->backward, tied, tie);
 }
 
 TEST_P(BadRuns, BadOptions) {
@@ -200,6 +237,7 @@ TEST_P(BadRuns, BadOptions) {
   all_refuse("dropout.probability is nan", [](auto& a) { a.dropout.probability = NAN; });
   all_refuse("dropout.first_row is -1", [](auto& a) { a.dropout.first_row = -1; });
   all_refuse("packing is given, but lengths is null", [](auto& a) { a.lengths = nullptr; });
+  all_refuse("but packing.step_starts is null", [](auto& a) { a.packing.step_starts = nullptr; });
   all_refuse("packing.rows is -1", [](auto& a) { a.packing.rows = -1; });
   forward_refuses("only an LSTM has a c", [](auto& a) { a.c_initial = a.h_initial; });
   backward_refuses("weight_update is 2", [](auto& a) { a.weight_update = 2; });

@@ -51,7 +51,7 @@ void draw_batch(Dice& dice, bool is_large, Scenario& s) {
       {Arrangement::kTimeMajor, Arrangement::kBatchMajor, Arrangement::kGapped, Arrangement::kPacked});
   if (s.arrangement == Arrangement::kPacked || dice.one_in(2)) {
     for (int64_t row = 0; row < s.batch; ++row)
-      s.lengths.push_back(static_cast<int>(dice.below(s.steps + 4) - 1));
+      s.lengths.push_back(static_cast<int>(std::clamp<int64_t>(dice.below(s.steps + 4) - 1, 0, s.steps)));
   }
   if (s.arrangement == Arrangement::kPacked) std::ranges::sort(s.lengths, std::greater());
   if (dice.one_in(3)) {

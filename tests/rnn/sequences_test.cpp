@@ -81,13 +81,9 @@ TEST_P(Sequences, AnEmptyRowPassesItsStateThrough) {
   }
 }
 
-TEST_P(Sequences, LengthsMayBeUnsortedAndAreClamped) {
-  Scenario s{.dtype = best_dtype(), .steps = 3, .direction = CAULK_RNN_BIDIRECTIONAL, .lengths = {2, 1, 3}};
-  check(s);
-  s.lengths = {0, 3, 3};
-  const Results within = check(s);
-  s.lengths = {INT32_MIN, 4, INT32_MAX};
-  EXPECT_EQ(check(s), within);
+TEST_P(Sequences, LengthsMayBeUnsorted) {
+  check({.dtype = best_dtype(), .steps = 3, .direction = CAULK_RNN_BIDIRECTIONAL, .lengths = {2, 1, 3}});
+  check({.dtype = best_dtype(), .steps = 3, .direction = CAULK_RNN_BIDIRECTIONAL, .lengths = {0, 3, 3}});
 }
 
 TEST_P(Sequences, AResetMakesTwoRuns) {

@@ -52,15 +52,19 @@ CholeskyRig::CholeskyRig(const Context& context, const char* variant, const Chol
           .statuses = reinterpret_cast<std::int32_t*>(statuses_.data()),
           .log_determinants = log_determinants_.data(),
           .right_sides = c.right_sides,
-          .b = as_const(b.view),
-          .x = x_->view,
+          .b = c.right_sides != 0 ? as_const(b.view) : caulk_const_matrices{},
+          .x = c.right_sides != 0 ? x_->view : caulk_matrices{},
           .workspace = workspace_.data(),
           .workspace_bytes = workspace_.bytes()};
 }
 
 CholeskyResults CholeskyRig::run() const {
   caulk_cholesky_factor_args first = args;
-  if (c_.solves_apart) first.right_sides = 0;
+  if (c_.solves_apart) {
+    first.right_sides = 0;
+    first.b = {};
+    first.x = {};
+  }
   plan.factor(first);
   if (c_.solves_apart) {
     plan.solve({.stream = args.stream,

@@ -98,9 +98,7 @@ int64_t Scenario::elements(int64_t layer, Tensor tensor) const {
   return (tensor == kProjection ? projection : gates() * hidden) * columns(layer, tensor);
 }
 
-int64_t Scenario::length(int64_t row) const {
-  return lengths.empty() ? steps : std::clamp<int64_t>(lengths[row], 0, steps);
-}
+int64_t Scenario::length(int64_t row) const { return lengths.empty() ? steps : lengths[row]; }
 
 caulk_rnn_desc Scenario::desc(const char* variant) const {
   return {.struct_size = sizeof(caulk_rnn_desc),

@@ -3,6 +3,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <charconv>
 #include <cstdint>
 #include <limits>
 #include <string>
@@ -32,9 +33,22 @@ class BenchArguments {
   // So that the product of two sizes fits.
   static constexpr std::int64_t kLargestSize = std::numeric_limits<std::int32_t>::max();
 
+  // The parser would take a leading zero for octal, and too many digits for the largest number.
+  static std::string as_decimal(std::string& word) {
+    std::int64_t number = 0;
+    const char* end = word.data() + word.size();
+    const auto [stop, error] = std::from_chars(word.data() + (word.starts_with('+') ? 1 : 0), end, number);
+    if (error != std::errc{} || stop != end) return word + " is not a whole decimal number that fits 64 bits";
+    word = std::to_string(number);
+    return {};
+  }
+
+  static CLI::Option* add_number(CLI::App& app, const char* name, std::int64_t& number, const char* help) {
+    return app.add_option(name, number, help)->type_name("N")->transform(CLI::Validator(as_decimal, ""));
+  }
+
   static CLI::Option* add_size(CLI::App& app, const char* name, std::int64_t& size, const char* help) {
-    return app.add_option(name, size, help)
-        ->type_name("N")
+    return add_number(app, name, size, help)
         ->check(CLI::Range(std::int64_t{1}, kLargestSize).description(""));
   }
 
@@ -58,7 +72,7 @@ class BenchArguments {
 
   static void add_product_options(CLI::App& app, auto& desc) {
     add_switch(app, "--tf32", desc.math, CAULK_MATH_ALLOW_TF32, "Allow TF32 in fp32 products");
-    app.add_option("--max-scratch-bytes", desc.max_scratch_bytes, "A cap on the workspace")->type_name("N");
+    add_number(app, "--max-scratch-bytes", desc.max_scratch_bytes, "A cap on the workspace");
   }
 
   void add_common_options(CLI::App& app) {

@@ -58,8 +58,8 @@ class Solver {
       for (int s = 0; s < 4; ++s) sums[s] = minus_term<kConjugates>(sums[s], matrix(i, k + s), k + s);
     }
     for (; k < end; ++k) sums[0] = minus_term<kConjugates>(sums[0], matrix(i, k), k);
-    R::write(R::scaled((sums[0] + sums[1]) + (sums[2] + sums[3]), 1 / real_part(matrix(i, i))),
-             memory_ + i * R::kCount);
+    const T inverse = reciprocal(kConjugates ? conjugate(matrix(i, i)) : matrix(i, i));
+    R::write(((sums[0] + sums[1]) + (sums[2] + sums[3])) * R::splat(inverse), memory_ + i * R::kCount);
   }
 
   template <bool kConjugates>

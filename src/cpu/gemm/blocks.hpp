@@ -2,7 +2,7 @@
 //
 // A block of D gets its terms `depth` at a time. For each such step the block's rows of A are packed once,
 // and then all of them pass over one group of B's panels after another, while it stays in the second-level
-// cache.
+// cache. After each *segment* of terms, the block's sums are carried into totals.
 #pragma once
 
 #include <algorithm>
@@ -50,13 +50,16 @@ class GemmDivision {
 // Of one task.
 template <class Real>
 struct GemmBlocks {
-  int64_t rows, columns, depth;
+  // The segments depend on k alone, so a cap changes no bit of a result.
+  static constexpr int64_t kLongestSegment = 1024;
+
+  int64_t rows, columns, segment, depth;
   int64_t group_columns;
   // What is used only once takes the room of one strip or one tile, which stays in cache.
   bool keeps_a, keeps_sums;
   int64_t a_pitch;
   Layout layout;
-  Slot<Real> panels, a, sums;
+  Slot<Real> panels, a, sums, totals;
 
   // The fastest sizes, halved until they meet the cap or can be no smaller.
   static GemmBlocks within_cap(const gemm::Problem& problem, int64_t lanes, int64_t tile_rows) {
@@ -76,23 +79,26 @@ struct GemmBlocks {
     bool shrink(int64_t lanes) {
       const auto halve = [](int64_t& size, int64_t least) { return size > least && (size /= 2) != 0; };
       return halve(groups, 1) || halve(rows, 4 * kStripRows) || halve(depth, 128) ||
-             halve(group_columns, 4 * lanes) || halve(rows, kStripRows) || halve(depth, lanes);
+             halve(group_columns, 4 * lanes) || halve(rows, kStripRows) || halve(depth, lanes) ||
+             halve(rows, kStripRows / 2);
     }
   };
 
   // The extra vector keeps rows of A from falling into the same cache sets.
   GemmBlocks(const gemm::Shape& shape, Limits most, int64_t lanes, int64_t tile_rows)
-      : rows(even_part(shape.m, most.rows, kStripRows)),
+      : rows(even_part(shape.m, most.rows, std::min(most.rows, kStripRows))),
         columns(even_part(shape.n, most.groups * most.group_columns, 4 * lanes)),
-        depth(even_part(shape.k, most.depth, lanes)),
+        segment(even_part(shape.k, kLongestSegment, 2 * lanes)),
+        depth(even_part(std::min(shape.k, segment), most.depth, lanes)),
         group_columns(std::min(columns, most.group_columns)),
         keeps_a(columns > group_columns),
         keeps_sums(shape.k > depth),
         a_pitch(depth + lanes),
         panels(layout.add<Real>(depth, group_columns)),
-        a(layout.add<Real>(std::min(shape.m, keeps_a ? rows : kStripRows), a_pitch)),
+        a(layout.add<Real>(std::min(shape.m, keeps_a ? rows : std::min(rows, kStripRows)), a_pitch)),
         sums(keeps_sums ? layout.add<Real>(std::min(shape.m, rows), columns)
-                        : layout.add<Real>(tile_rows, 4 * lanes)) {}
+                        : layout.add<Real>(tile_rows, 4 * lanes)),
+        totals(layout.add<Real>(shape.k > segment ? std::min(shape.m, rows) : 0, columns)) {}
 };
 
 }  // namespace caulk::cpu

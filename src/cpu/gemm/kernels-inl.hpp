@@ -43,8 +43,9 @@ class GemmRun {
       }
       share.columns.for_each_part(blocks_.columns, [&](Range columns) {
         share.rows.for_each_part(blocks_.rows, [&](Range rows) {
-          Range{0, job_.k}.for_each_part(blocks_.depth,
-                                         [&](Range terms) { add_terms(rows, columns, terms); });
+          Range{0, job_.k}.for_each_part(blocks_.segment, [&](Range segment) {
+            segment.for_each_part(blocks_.depth, [&](Range terms) { add_terms(rows, columns, terms); });
+          });
         });
       });
     }
@@ -73,10 +74,14 @@ class GemmRun {
   Real* multiply_across(Range rows, Range group, Range terms, Rows<const Real> a, const Panels<Real>& panels,
                         Real* sums) const {
     const bool finishes = terms.end() == job_.k;
+    const bool carries = job_.k > blocks_.segment && (finishes || terms.end() % blocks_.segment == 0);
+    const Carry earlier_kind = terms.first < blocks_.segment ? Carry::kFirst : Carry::kNext;
     for (int64_t column = 0; column < panels.n; column += panels.width_at(column)) {
       const int64_t width = panels.width_at(column);
       const Range columns{group.first + column, std::min(width, group.count - column)};
       const Rows<Real> tile{sums, width};
+      Real* totals = scratch_[blocks_.totals] + (sums - scratch_[blocks_.sums]);
+      if (carries) prefetch(totals, rows.count * width);
       if (blocks_.keeps_sums) {
         sums += rows.count * width;
         prefetch(sums, rows.count * width);
@@ -86,6 +91,7 @@ class GemmRun {
       TileProduct<Real, Rows<const Real>> product{a, panels.data + column * panels.k, panels.k, tile,
                                                   terms.first > 0};
       multiply_panel(rows.count, width, product);
+      if (carries) carry_row(tile.data, totals, rows.count * width, finishes ? Carry::kLast : earlier_kind);
       if (finishes) finish<true>(rows, columns, tile);
     }
     return sums;

@@ -92,7 +92,8 @@ struct Strip {
   }
 };
 
-// C = A B, or C += A B, for `depth` rows of B. A is Rows or a Strip.
+// C = A B, or C += A B, for `depth` rows of B. A is Rows, whose terms are added to C one by one, or a Strip,
+// whose terms are summed first and so take only one rounding of C's.
 template <class Real, class A>
 struct TileProduct {
   A a;
@@ -133,7 +134,7 @@ class Tile {
         tile.add_term(p, 0);
         tile.move_on(1);
       }
-      tile.write(p.c);
+      tile.write(p.c, kIsStrip && p.accumulates);
     }
     product.a.data = p.a.data;
     product.c.data = p.c.data;
@@ -143,7 +144,8 @@ class Tile {
  private:
   static constexpr int kColumns = kVectors * kPanels;
   static constexpr int kUnrolled = 4;
-  static constexpr int kRowsOfPointer = std::is_same_v<A, Strip<const Real>> ? kRows : 3;
+  static constexpr bool kIsStrip = std::is_same_v<A, Strip<const Real>>;
+  static constexpr int kRowsOfPointer = kIsStrip ? kRows : 3;
 
   // Also fetches the tile below.
   HWY_INLINE explicit Tile(const TileProduct<Real, A>& p) : panel_(p.panel) {
@@ -154,7 +156,7 @@ class Tile {
     for (int i = 0; i < kRows; ++i, step_pointer(line, p.c.pitch)) {
       CAULK_UNROLL_ON_CPU
       for (int v = 0; v < kColumns; ++v)
-        sums_[i][v] = p.accumulates ? load(line + v * kLanes<Real>) : hn::Zero(Tag<Real>());
+        sums_[i][v] = !kIsStrip && p.accumulates ? load(line + v * kLanes<Real>) : hn::Zero(Tag<Real>());
     }
     for (int i = 0; kPanels == 1 && p.accumulates && i < kRows; ++i, step_pointer(line, p.c.pitch))
       prefetch(line, kColumns * kLanes<Real>);
@@ -179,11 +181,14 @@ class Tile {
     step_pointer(panel_, terms * kVectors * kLanes<Real>);
   }
 
-  HWY_INLINE void write(Rows<Real>& c) const {
+  HWY_INLINE void write(Rows<Real>& c, bool adds) const {
     CAULK_UNROLL_ON_CPU
     for (int i = 0; i < kRows; ++i, step_pointer(c.data, c.pitch)) {
       CAULK_UNROLL_ON_CPU
-      for (int v = 0; v < kColumns; ++v) store(sums_[i][v], c.data + v * kLanes<Real>);
+      for (int v = 0; v < kColumns; ++v) {
+        Real* to = c.data + v * kLanes<Real>;
+        store(adds ? load(to) + sums_[i][v] : sums_[i][v], to);
+      }
     }
   }
 
@@ -231,6 +236,36 @@ HWY_INLINE void multiply_panel(int64_t rows, int64_t width, TileProduct<Real, A>
   detail::multiply_rows<2>(rows, product, kHeights);
 }
 
+// A product of more terms than this is summed in pieces.
+inline constexpr int64_t kLongestPlainSum = 16384;
+
+template <class Real>
+HWY_NOINLINE void multiply_with_carries(int64_t all_rows, Rows<const Real> a, Panels<Real> b, Rows<Real> c,
+                                        bool accumulates) {
+  constexpr int64_t kDepth = 1024;
+  Real sums[kStripRows * Panels<Real>::kWidest];
+  Real totals[kStripRows * Panels<Real>::kWidest];
+  for (int64_t column = 0; column < b.n; column += b.width_at(column)) {
+    const int64_t width = b.width_at(column);
+    Range{0, all_rows}.for_each_part(kStripRows, [&](Range rows) {
+      Range{0, b.k}.for_each_part(kDepth, [&](Range terms) {
+        TileProduct<Real, Rows<const Real>> product{a.moved(rows.first, terms.first),
+                                                    b.data + column * b.k + terms.first * width,
+                                                    terms.count,
+                                                    {sums, width},
+                                                    terms.first > 0};
+        multiply_panel(rows.count, width, product);
+        carry_row(sums, totals, rows.count * width, terms.first > 0 ? Carry::kNext : Carry::kFirst);
+      });
+      for (int64_t i = 0; i < rows.count; ++i) {
+        Real* to = c[rows.first + i] + column;
+        accumulates ? add_row(totals + i * width, width, to)
+                    : convert_row(totals + i * width, width, to, width);
+      }
+    });
+  }
+}
+
 // The order of B's panels changes no result. Taking turns between the two starts a repeated product on what
 // is still in cache.
 enum class PanelOrder : std::uint8_t { kFromFirst, kFromLast };
@@ -240,6 +275,7 @@ template <class Real>
 HWY_NOINLINE void multiply(int64_t rows, Rows<const Real> a, Panels<Real> b, Rows<Real> c, bool accumulates,
                            PanelOrder order = PanelOrder::kFromFirst) {
   if (rows == 0) return;
+  if (b.k > kLongestPlainSum) return multiply_with_carries(rows, a, b, c, accumulates);
   const bool from_last = order == PanelOrder::kFromLast;
   if (rows <= 3) {
     constexpr std::array kByRows{detail::multiply_few_rows<1, Real>, detail::multiply_few_rows<2, Real>,

@@ -56,7 +56,8 @@ class RnnKernels final : public rnn::Kernels {
   // weights and, in training, their gradients' sums.
   [[nodiscard]] rnn::ChunkPreference chunk_preference() const override {
     const int64_t row_bytes = p_.directions * p_.gate_row_bytes(rnn::Pass::kForward);
-    return {checked_product(most_tasks_, std::max<int64_t>(256 << 10, kBlockRows * row_bytes)), kOverflow};
+    return {checked_product(most_tasks_, std::max<int64_t>(256 << 10, kBlockRows * row_bytes)),
+            rnn::kStepsOfACarry};
   }
 
   Status copy(const Run& run, const rnn::RowCopy& copy) const override {
@@ -134,28 +135,39 @@ class RnnKernels final : public rnn::Kernels {
     });
   }
 
-  // The sums hold only the rows that our matrix has, from the start.
-  Status correlate(const Run& run, int64_t layer, Tensor matrix, rnn::ConstMatrix gradient,
-                   rnn::ConstMatrix operand, std::byte* sums, bool accumulates) const override {
-    const rnn::Extent extent = WeightMatrix<T>(p_, layer, matrix).extent();
-    const int64_t skipped = matrix == Tensor::kRecurrent ? first_recurrent_slot(p_.cell) * units_ : 0;
-    return divide(work_of_product(gradient.rows, extent.elements()), most_tasks_, [&](Task task) {
-      products(run, task).correlate(gradient.from_byte(skipped * sizeof(T)), operand, rnn::as<Real>(sums),
-                                    extent, accumulates);
+  Status sum_gradients(const Run& run, int64_t layer, std::span<const rnn::GradientProduct> all,
+                       std::byte* /*staging*/) const override {
+    for (const rnn::GradientProduct& one : all) {
+      const rnn::Extent extent = our_extent(layer, one.matrix);
+      const int64_t skipped = one.matrix == Tensor::kRecurrent ? first_recurrent_slot(p_.cell) * units_ : 0;
+      CAULK_TRY(divide(work_of_product(one.gradient.rows, extent.elements()), most_tasks_, [&](Task task) {
+        products(run, task).sum_gradient(one.gradient.from_byte(skipped * sizeof(T)), one.operand,
+                                         rnn::as<Real>(one.sums), extent, one.accumulates);
+      }));
+    }
+    return {};
+  }
+
+  [[nodiscard]] int64_t rows_of_an_addition() const override { return kBlockRows; }
+
+  Status carry(const Run& /*run*/, const rnn::SumCarry& carry) const override {
+    return divide(checked_product(carry.elements, kWorkOfMove), most_tasks_, [&](Task task) {
+      const Range share = task.share_of(carry.elements, rnn::kPadding);
+      carry_row(rnn::as<Real>(carry.sums) + share.first, rnn::as<Real>(carry.totals) + share.first,
+                share.count, carry.kind);
     });
+  }
+
+  [[nodiscard]] rnn::Extent our_extent(int64_t layer, Tensor matrix) const override {
+    return WeightMatrix<T>(p_, layer, matrix).extent();
   }
 
   // The GRU's input matrix has its gates in another order.
   [[nodiscard]] bool keeps_layout(int64_t layer, Tensor matrix) const override {
     const rnn::Extent given = p_.extent(layer, matrix);
-    const rnn::Extent ours = WeightMatrix<T>(p_, layer, matrix).extent();
+    const rnn::Extent ours = our_extent(layer, matrix);
     return std::is_same_v<T, Real> && given.rows == ours.rows && given.columns == ours.columns &&
            (matrix != Tensor::kInput || p_.cell != CellKind::kGru);
-  }
-
-  Status correlate_in_place(const Run& run, int64_t layer, Tensor matrix, rnn::ConstMatrix gradient,
-                            rnn::ConstMatrix operand, std::byte* given, bool accumulates) const override {
-    return correlate(run, layer, matrix, gradient, operand, given, accumulates);
   }
 
   Status store_gradients(const Run& run, int64_t layer, std::span<const rnn::GradientSums> sums,
@@ -171,7 +183,8 @@ class RnnKernels final : public rnn::Kernels {
         }
         if (task.index > 0) continue;
         store_bias_gradients<T>(p_, rnn::as<Real>(sums[d].slots), sums[d].slots != nullptr ? run.batch : 0,
-                                left_block(run, task).data, gradients[d], accumulates);
+                                left_block(run, task).data, result_block(run, task).data, gradients[d],
+                                accumulates);
       }
     });
   }

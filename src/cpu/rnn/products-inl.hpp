@@ -55,8 +55,8 @@ class ChunkProducts {
   }
 
   // sums = gradient' operand
-  HWY_NOINLINE void correlate(rnn::ConstMatrix gradient, rnn::ConstMatrix operand, Real* sums,
-                              rnn::Extent extent, bool accumulates) const {
+  HWY_NOINLINE void sum_gradient(rnn::ConstMatrix gradient, rnn::ConstMatrix operand, Real* sums,
+                                 rnn::Extent extent, bool accumulates) const {
     const Part part = share_of(extent.rows, extent.columns);
     const Range rows = part.rows;
     const Range columns = part.columns;
@@ -66,6 +66,7 @@ class ChunkProducts {
         prefetch(rnn::as<T>(operand.at(terms.first + k + kRowsAhead)) + columns.first, columns.count);
         right.set_row(k, rnn::as<T>(operand.at(terms.first + k)) + columns.first, columns.count);
       }
+      if (!are_finite(right.data, right.k * right.n)) clear_unused(gradient, terms, extent.rows, right);
       rows.for_each_part(kStripRows, [&](Range strip) {
         pack_strip(gradient, terms, strip);
         multiply_strip(strip.count, right,
@@ -88,6 +89,15 @@ class ChunkProducts {
 
  private:
   static constexpr int64_t kRowsAhead = 8;
+
+  // A row whose gradient is zero must add nothing, but 0 x NaN is NaN.
+  HWY_NOINLINE void clear_unused(rnn::ConstMatrix gradient, Range rows, int64_t width,
+                                 const Panels<Real>& operand) const {
+    for (int64_t k = 0; k < rows.count; ++k) {
+      const Real* line = widened(gradient, {rows.first + k, 1}, width).data;
+      if (std::count(line, line + width, Real{0}) == width) operand.set_row(k, line, 0);
+    }
+  }
 
   // Columns of the matrix become rows of a Strip in the left block.
   HWY_NOINLINE void pack_strip(rnn::ConstMatrix matrix, Range rows, Range columns) const {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "cpu/tasks.hpp"
-#include "ops/rnn/problem.hpp"
+#include "ops/rnn/kernels.hpp"
 
 #if defined(CAULK_CPU_RNN_WEIGHTS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef CAULK_CPU_RNN_WEIGHTS_INL
@@ -113,7 +113,14 @@ class WeightMatrix {
                                    Range part) const {
     for (int64_t column = part.first; column < part.end(); column += kLanes<Real>) {
       const Lines<T> lines = given_rows(given, column);
-      for (int64_t i = 0; i < rows; ++i) store(dot_products(lines, x[i]), result[i] + column);
+      for (int64_t i = 0; i < rows; ++i) {
+        Vector<Real> sums = hn::Zero(Tag<Real>());
+        for (int64_t k = 0; k < lines.length && lines.count > 0; k += kLongestPlainSum) {
+          const int64_t terms = std::min(lines.length - k, kLongestPlainSum);
+          sums += dot_products(Lines<T>{lines.data + k, lines.pitch, lines.count, terms}, x[i] + k);
+        }
+        store(sums, result[i] + column);
+      }
     }
   }
 
@@ -177,13 +184,17 @@ void merge_biases(const rnn::Network& network, const caulk_rnn_weights& weights,
                    [&](const T* part, int64_t column) { add_row(part, network.hidden, merged + column); });
 }
 
-// From `rows` rows of slot sums. `total` has room for one.
+// From `rows` rows of slot sums. `sum` and `total` each have room for one.
 template <class T>
-void store_bias_gradients(const rnn::Network& network, const Wide<T>* slot_sums, int64_t rows, Wide<T>* total,
-                          const caulk_rnn_weight_gradients& gradients, bool accumulates) {
+void store_bias_gradients(const rnn::Network& network, const Wide<T>* slot_sums, int64_t rows, Wide<T>* sum,
+                          Wide<T>* total, const caulk_rnn_weight_gradients& gradients, bool accumulates) {
   const int64_t width = network.slot_columns();
+  std::fill_n(sum, width, 0);
   std::fill_n(total, width, 0);
-  for (int64_t row = 0; row < rows; ++row) add_row(slot_sums + row * width, width, total);
+  Range{0, rows}.for_each_part(rnn::kAdditionsOfACarry, [&](Range some) {
+    for (int64_t row = some.first; row < some.end(); ++row) add_row(slot_sums + row * width, width, sum);
+    carry_row(sum, total, width, Carry::kNext);
+  });
   for_each_bias<T>(network, gradients, [&](T* part, int64_t column) {
     store_row(total + column, part, network.hidden, accumulates);
   });

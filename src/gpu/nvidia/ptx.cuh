@@ -32,6 +32,12 @@ CAULK_DEVICE float round_to_tf32(float x) {
   return __uint_as_float(word);
 }
 
+// Keeps a NaN.
+CAULK_DEVICE float clamp_to_finite(float x) {
+  asm("max.NaN.f32 %0, %0, 0fFF7FFFFF; min.NaN.f32 %0, %0, 0f7F7FFFFF;" : "+f"(x));
+  return x;
+}
+
 // Two values rounded to T, in one word.
 template <class T>
 CAULK_DEVICE uint32_t pack_pair(float low, float high) {
@@ -75,7 +81,9 @@ CAULK_DEVICE void prefetch_if(bool fetches, const void* from) {
 
 // ---- Words that pass between blocks through L2, each whole. They order no other access.
 
-using WideWord = unsigned __int128;
+struct alignas(16) WideWord {
+  uint64_t low, high;
+};
 
 CAULK_DEVICE void post_if(bool posts, void* to, uint32_t word) {
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.relaxed.gpu.global.b32 [%1], %2; }" ::"r"(
@@ -84,10 +92,11 @@ CAULK_DEVICE void post_if(bool posts, void* to, uint32_t word) {
                : "memory");
 }
 CAULK_DEVICE void post_if(bool posts, void* to, WideWord word) {
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.relaxed.gpu.global.b128 [%1], %2; }" ::"r"(
-                   static_cast<uint32_t>(posts)),
-               "l"(to), "q"(word)
-               : "memory");
+  asm volatile(
+      "{ .reg .pred p; .reg .b128 word; setp.ne.u32 p, %0, 0; mov.b128 word, {%2, %3};"
+      " @p st.relaxed.gpu.global.b128 [%1], word; }" ::"r"(static_cast<uint32_t>(posts)),
+      "l"(to), "l"(word.low), "l"(word.high)
+      : "memory");
 }
 
 // Leaves `word` as it was unless it polls.
@@ -228,5 +237,8 @@ CAULK_DEVICE void store_async(uint32_t to, const float (&values)[2], uint32_t ba
                "f"(values[0]), "f"(values[1]), "r"(barrier)
                : "memory");
 }
+
+// Unlike a return, this is never merged with the kernel's other ends.
+CAULK_DEVICE void exit_thread() { asm volatile("exit;"); }
 
 }  // namespace caulk::gpu::ptx

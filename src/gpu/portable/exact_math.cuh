@@ -17,6 +17,10 @@ struct ExactMath {
   static CAULK_DEVICE Real max(Real x, Real y) { return x < y ? y : x; }
   static CAULK_DEVICE Real copy_sign(Real magnitude, Real sign) { return std::copysign(magnitude, sign); }
   static CAULK_DEVICE Real step(Real x) { return x > 0 ? 1 : 0; }
+  static CAULK_DEVICE Real relu_slope(Real x) { return x > 0 ? 1 : x; }
+  static CAULK_DEVICE bool is_zero(Real x) { return x == 0; }
+  static CAULK_DEVICE bool are_zero(Real x, Real y) { return x == 0 && y == 0; }
+  static CAULK_DEVICE Real unless(bool mask, Real value) { return mask ? 0 : value; }
 };
 
 // Within a few units in the last place, without the branches of a division or of the library's tanh.

@@ -6,6 +6,7 @@ set(CAULK_PORTABLE_KERNELS
   cholesky/tiny_kernels.cu
   gemm/kernels.cu
   rnn/fused_kernels.cu
+  rnn/guard_kernels.cu
   rnn/persistent_kernels.cu
   rnn/row_kernels.cu
   rnn/step_kernels.cu
@@ -17,8 +18,10 @@ set(CAULK_PORTABLE_HOST_CODE
   gemm/row_product.cpp
   gemm/tiled.cpp
   gemm/variants.cpp
+  gemm/vendor_gemm.cpp
   rnn/fused_step.cpp
   rnn/layer.cpp
+  rnn/layer_guards.cpp
   rnn/persistent.cpp
   rnn/stepwise.cpp
   rnn/unit_layer.cpp)

@@ -1,5 +1,6 @@
 #include "ops/gemm/plan.hpp"
 
+#include <cmath>
 #include <utility>
 
 #include "ops/regions.hpp"
@@ -50,6 +51,11 @@ Shape row_major_shape(const caulk_gemm_desc& desc, const Arrays& arrays) {
   return arrays.is_column_major ? transposed(shape) : shape;
 }
 
+Status check_scalar(const char* name, double value, Dtype input) {
+  if (input == Dtype::kF64 || std::isfinite(static_cast<float>(value)) || !std::isfinite(value)) return {};
+  return invalid(name, " is ", value, ", which overflows fp32, the type of the sums");
+}
+
 Status try_variant(const Variant& variant, Plan& plan) {
   plan.variant = variant.name;
   CAULK_TRY(variant.prepare(*plan.device, plan.problem, &plan.kernels));
@@ -77,6 +83,8 @@ Status Plan::run(const caulk_gemm_args& args) const {
   Regions regions;
   CAULK_TRY(regions.buffer("workspace", args.workspace, args.workspace_bytes, kernels->workspace_bytes()));
   if (arrays.d.is_empty()) return {};
+  CAULK_TRY(check_scalar("alpha", args.alpha, problem.input));
+  CAULK_TRY(check_scalar("beta", args.beta, problem.input));
   const auto rounded = [&](double scalar) {
     return problem.input == Dtype::kF64 ? scalar : double{static_cast<float>(scalar)};
   };

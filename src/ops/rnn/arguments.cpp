@@ -6,6 +6,8 @@
 #include <type_traits>
 
 #include "ops/regions.hpp"
+#include "ops/rnn/lengths.hpp"
+#include "ops/rnn/overlaps.hpp"
 
 namespace caulk::rnn {
 namespace {
@@ -40,7 +42,10 @@ class Checker : Regions {
       if (args.lengths == nullptr && batch_ > 0) return invalid("packing is given, but lengths is null");
       CAULK_TRY(check_range("packing.rows", packing_.rows, 0, kOverflow));
       CAULK_TRY(array("packing.step_starts", packing_.step_starts, steps_, sizeof(int64_t)));
+    } else if (packing_.rows != 0 && steps_ > 0) {
+      return invalid("packing.rows is ", packing_.rows, ", but packing.step_starts is null");
     }
+    if (plan_.device->is_host()) CAULK_TRY(check_lengths(args.lengths, steps_, batch_, packing_));
     CAULK_TRY(dropout(args.dropout));
     return sequence("x", args.x, problem_.input, Presence::kRequired);
   }
@@ -116,11 +121,6 @@ class Checker : Regions {
   caulk_packing packing_;
 };
 
-Status check_apart(const char* output_name, const void* output, const char* input_name, const void* input) {
-  if (output == nullptr || output != input) return {};
-  return invalid(output_name, " is the same array as ", input_name, ", but a run does not work in place");
-}
-
 Status check_weight_gradients(const Plan& plan, const caulk_rnn_backward_args& args, Checker& checker) {
   if (!plan.problem.training) return invalid("the plan's mode is inference, so it has no backward pass");
   if (args.reserved != 0) return unsupported("reserved is ", args.reserved, ", but must be 0");
@@ -136,9 +136,9 @@ Status check_forward(const Plan& plan, const caulk_rnn_forward_args& args) {
   CAULK_TRY(checker.common(args, Pass::kForward));
   CAULK_TRY(checker.tensors("weights", args.weights, Presence::kRequired));
   CAULK_TRY(checker.sequence("y", args.y, plan.problem.output_width(), Presence::kRequired));
-  if (args.steps > 0 && args.batch > 0) CAULK_TRY(check_apart("y", args.y.data, "x", args.x.data));
   CAULK_TRY(checker.states("h_initial", args.h_initial, "c_initial", args.c_initial));
-  return checker.states("h_final", args.h_final, "c_final", args.c_final);
+  CAULK_TRY(checker.states("h_final", args.h_final, "c_final", args.c_final));
+  return check_overlaps(plan.problem, args);
 }
 
 Status check_backward(const Plan& plan, const caulk_rnn_backward_args& args) {
@@ -147,19 +147,17 @@ Status check_backward(const Plan& plan, const caulk_rnn_backward_args& args) {
   CAULK_TRY(checker.tensors("weights", args.weights, Presence::kRequired));
   CAULK_TRY(checker.sequence("dy", args.dy, plan.problem.output_width(), Presence::kOptional));
   CAULK_TRY(checker.sequence("dx", args.dx, plan.problem.input, Presence::kOptional));
-  if (args.steps > 0 && args.batch > 0) {
-    CAULK_TRY(check_apart("dx", args.dx.data, "x", args.x.data));
-    CAULK_TRY(check_apart("dx", args.dx.data, "dy", args.dy.data));
-  }
   CAULK_TRY(checker.states("dh_final", args.dh_final, "dc_final", args.dc_final));
-  return checker.states("dh_initial", args.dh_initial, "dc_initial", args.dc_initial);
+  CAULK_TRY(checker.states("dh_initial", args.dh_initial, "dc_initial", args.dc_initial));
+  return check_overlaps(plan.problem, args);
 }
 
 Status check_backward_weights(const Plan& plan, const caulk_rnn_backward_args& args) {
   Checker checker(plan, args);
   CAULK_TRY(check_weight_gradients(plan, args, checker));
   CAULK_TRY(check_not_null("deferred", args.deferred));
-  return check_not_null("weight_gradients", args.weight_gradients);
+  CAULK_TRY(check_not_null("weight_gradients", args.weight_gradients));
+  return check_overlaps_of_weight_gradients(plan.problem, args);
 }
 
 }  // namespace caulk::rnn

@@ -1,4 +1,4 @@
-// Checks a run's arguments against its plan, without reading the device's memory.
+// Checks a run's arguments against its plan. Of the arrays, only lengths in the host's memory are read.
 #pragma once
 
 #include "base/status.hpp"

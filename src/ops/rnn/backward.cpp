@@ -1,9 +1,11 @@
 // The backward pass: from the last layer down, and within a layer chunk by chunk, a sweep and then the large
 // products that turn its gate gradients into those of the input and the weights.
+#include <array>
 #include <cstddef>
 
 #include "ops/rnn/arguments.hpp"
 #include "ops/rnn/frame.hpp"
+#include "ops/rnn/long_sum.hpp"
 #include "ops/rnn/plan.hpp"
 
 namespace caulk::rnn {
@@ -19,6 +21,7 @@ class Backward : Frame {
 
   Status run_layers() {
     for (int64_t layer = problem.layers - 1; layer >= 0; --layer) {
+      begin_sums(layer);
       if (run.batch > 0) {
         CAULK_TRY(load_layer(args_.weights, layer));
         for (int64_t visit = 0; visit < chunk_count(); ++visit) {
@@ -27,14 +30,16 @@ class Backward : Frame {
           CAULK_TRY(sum_weight_gradients(layer, visit));
         }
       }
+      for (const LongSum& sum : long_slot_sums_) CAULK_TRY(sum.finish(kernels, run));
       CAULK_TRY(store_weight_gradients(layer));
       if (layer > 0) CAULK_TRY(drop(layer - 1, passing_output(layer - 1)));
     }
     return {};
   }
 
-  Status run_deferred_weights() const {
+  Status run_deferred_weights() {
     for (int64_t layer = 0; layer < problem.layers; ++layer) {
+      begin_sums(layer);
       for (int64_t visit = 0; visit < chunk_count(); ++visit) CAULK_TRY(sum_weight_gradients(layer, visit));
       CAULK_TRY(store_weight_gradients(layer));
     }
@@ -92,7 +97,34 @@ class Backward : Frame {
     return (reinterpret_cast<std::uintptr_t>(dy.data) | sizes) % 4 == 0;
   }
 
-  Status sweep_chunk(int64_t layer, int64_t visit) const {
+  // Null where the caller does not want it.
+  [[nodiscard]] std::byte* given_gradient(int64_t layer, int direction, Tensor matrix) const {
+    if (args_.weight_gradients == nullptr) return nullptr;
+    return static_cast<std::byte*>(member(args_.weight_gradients[entry(layer, direction)], matrix));
+  }
+
+  [[nodiscard]] std::byte* destination(int64_t layer, int direction, Tensor matrix) const {
+    return sums_in_place(layer, matrix) ? given_gradient(layer, direction, matrix)
+                                        : matrix_sums(direction, matrix);
+  }
+
+  void begin_sums(int64_t layer) {
+    for (int d = 0; d < problem.directions; ++d) {
+      if (workspace.carries_slots) {
+        long_slot_sums_[d] = {slot_sums(layer, d), run.scratch[workspace.slot_totals[d]],
+                              run.batch * problem.slot_columns(), kStepsOfACarry};
+      }
+      if (!workspace.carries_matrices) continue;
+      for (const Tensor matrix : kMatrices) {
+        const auto index = static_cast<std::size_t>(matrix);
+        long_matrix_sums_[d][index] = {destination(layer, d, matrix),
+                                       run.scratch[workspace.matrix_totals[d][index]],
+                                       kernels.our_extent(layer, matrix).elements(), kAdditionsOfACarry};
+      }
+    }
+  }
+
+  Status sweep_chunk(int64_t layer, int64_t visit) {
     if (problem.lean && has_rows()) {
       for (int d = 0; d < problem.directions; ++d) CAULK_TRY(recompute_slots(layer, d, chunk(visit, d)));
     }
@@ -108,6 +140,7 @@ class Backward : Frame {
       sweep.slot_sums = slot_sums(layer, d);
       sweep.is_first = visit == 0;
       if (!has_rows()) continue;
+      CAULK_TRY(long_slot_sums_[d].expect(part.steps, kernels, run));
       sweep.records = part.in_sweep_order(records(layer, d, part).in_steps_of(run.batch));
       sweep.gradients = part.in_sweep_order(gradient_rows(layer, d, part).in_steps_of(run.batch));
       sweep.slots = problem.lean ? sweep.gradients.as_const() : sweep.records;
@@ -152,45 +185,88 @@ class Backward : Frame {
     return {};
   }
 
-  Status sum_weight_gradients(int64_t layer, int64_t visit) const {
-    if (args_.weight_gradients == nullptr || !has_rows()) return {};
+  Status sum_weight_gradients(int64_t layer, int64_t visit) {
+    if (!has_rows()) return {};
     for (int d = 0; d < problem.directions; ++d) {
-      const caulk_rnn_weight_gradients& wanted = args_.weight_gradients[entry(layer, d)];
-      const Chunk part = chunk(visit, d);
-      const ConstMatrix gates = gradient_rows(layer, d, part).as_const();
-      const auto correlate = [&](Tensor matrix, ConstMatrix gradient, ConstMatrix operand) {
-        if (sums_in_place(layer, matrix)) {
-          return kernels.correlate_in_place(run, layer, matrix, gradient, operand,
-                                            static_cast<std::byte*>(member(wanted, matrix)),
-                                            visit > 0 || accumulates());
-        }
-        CAULK_TRY(
-            kernels.correlate(run, layer, matrix, gradient, operand, matrix_sums(d, matrix), visit > 0));
-        if (!workspace.shares_sums) return Status{};
-        PerDirection<caulk_rnn_weight_gradients> alone{};
-        member(alone[d], matrix) = member(wanted, matrix);
-        return store(layer, alone);
-      };
-      if (wanted.input != nullptr) {
-        ConstMatrix x;
-        CAULK_TRY(input_rows(layer, input(layer), part, Padding::kMustBeZero, &x));
-        CAULK_TRY(correlate(Tensor::kInput, gates, x));
+      std::array<GradientProduct, kMatrices.size()> products{};
+      std::size_t count = 0;
+      for (const Tensor matrix : kMatrices) {
+        if (given_gradient(layer, d, matrix) != nullptr)
+          CAULK_TRY(describe_product(layer, visit, d, matrix, &products[count++]));
       }
-      if (wanted.recurrent != nullptr)
-        CAULK_TRY(correlate(Tensor::kRecurrent, gates, previous_h(layer, d, part)));
-      if (wanted.projection != nullptr) {
-        const ConstMatrix unprojected = gates.from_byte(problem.slot_columns() * problem.element_bytes());
-        const ConstMatrix dh = unprojected.from_byte(padded(problem.hidden) * problem.element_bytes());
-        CAULK_TRY(correlate(Tensor::kProjection, dh, unprojected));
+      const std::span wanted = std::span(products).first(count);
+      CAULK_TRY(workspace.shares_sums ? sum_and_store_each(layer, d, wanted)
+                                      : sum_in_slices(layer, d, wanted));
+    }
+    return {};
+  }
+
+  Status describe_product(int64_t layer, int64_t visit, int direction, Tensor matrix,
+                          GradientProduct* product) const {
+    const Chunk part = chunk(visit, direction);
+    const ConstMatrix gates = gradient_rows(layer, direction, part).as_const();
+    const bool is_in_place = sums_in_place(layer, matrix);
+    *product = {matrix,
+                gates,
+                previous_h(layer, direction, part),
+                destination(layer, direction, matrix),
+                is_in_place,
+                visit > 0 || (is_in_place && accumulates())};
+    if (matrix == Tensor::kInput) {
+      CAULK_TRY(input_rows(layer, input(layer), part, Padding::kMustBeZero, &product->operand));
+      product->is_operand_scratch = product->operand.data == run.scratch[workspace.staging];
+    } else if (matrix == Tensor::kProjection) {
+      product->is_operand_scratch = true;
+      product->operand = gates.from_byte(problem.slot_columns() * problem.element_bytes());
+      product->gradient = product->operand.from_byte(padded(problem.hidden) * problem.element_bytes());
+    }
+    return {};
+  }
+
+  Status sum_and_store_each(int64_t layer, int direction, std::span<const GradientProduct> products) const {
+    for (const GradientProduct& product : products) {
+      CAULK_TRY(kernels.sum_gradients(run, layer, {&product, 1}, run.scratch[workspace.staging]));
+      if (product.is_in_place) continue;
+      PerDirection<caulk_rnn_weight_gradients> alone{};
+      member(alone[direction], product.matrix) = given_gradient(layer, direction, product.matrix);
+      CAULK_TRY(store(layer, alone));
+    }
+    return {};
+  }
+
+  // One step of a large batch can have more rows than should be summed between two carries. All of x's
+  // slices come first, since the other products may overwrite the staging area.
+  Status sum_in_slices(int64_t layer, int direction, std::span<const GradientProduct> products) {
+    const int64_t rows = products.empty() ? 0 : products[0].gradient.rows;
+    const int64_t most = workspace.carries_matrices
+                             ? checked_product(kernels.rows_of_an_addition(), kAdditionsOfACarry)
+                             : rows;
+    if (rows <= most) return add_to_sums(layer, direction, products);
+    for (const GradientProduct& whole : products) {
+      for (int64_t first = 0; first < rows; first += most) {
+        GradientProduct slice = whole;
+        slice.gradient = whole.gradient.some_rows(first, most);
+        slice.operand = whole.operand.some_rows(first, most);
+        slice.accumulates = whole.accumulates || first > 0;
+        CAULK_TRY(add_to_sums(layer, direction, {&slice, 1}));
       }
     }
     return {};
+  }
+
+  Status add_to_sums(int64_t layer, int direction, std::span<const GradientProduct> products) {
+    for (const GradientProduct& product : products) {
+      LongSum& sum = long_matrix_sums_[direction][static_cast<std::size_t>(product.matrix)];
+      CAULK_TRY(sum.expect(ceil_div(product.gradient.rows, kernels.rows_of_an_addition()), kernels, run));
+    }
+    return kernels.sum_gradients(run, layer, products, run.scratch[workspace.staging]);
   }
 
   Status store_weight_gradients(int64_t layer) const {
     if (args_.weight_gradients == nullptr) return {};
     PerDirection<caulk_rnn_weight_gradients> remaining{};
     for (int d = 0; d < problem.directions; ++d) {
+      for (const LongSum& sum : long_matrix_sums_[d]) CAULK_TRY(sum.finish(kernels, run));
       remaining[d] = args_.weight_gradients[entry(layer, d)];
       for (const Tensor matrix : kMatrices) {
         if (has_rows() && (workspace.shares_sums || sums_in_place(layer, matrix)))
@@ -214,6 +290,8 @@ class Backward : Frame {
   const caulk_rnn_backward_args& args_;
   const DeferredLayout& deferred_;
   const std::byte* saved_;
+  PerDirection<LongSum> long_slot_sums_;
+  PerDirection<std::array<LongSum, kTensors.size()>> long_matrix_sums_;
 };
 
 }  // namespace

@@ -20,10 +20,27 @@ class Forward : Frame {
       for (int64_t visit = 0; visit < chunk_count(); ++visit) CAULK_TRY(run_chunk(layer, visit));
       if (layer + 1 < problem.layers) CAULK_TRY(drop(layer, output(layer)));
     }
-    return {};
+    return args_.lengths != nullptr ? spoil_rows_of_bad_lengths() : Status{};
   }
 
  private:
+  Status spoil_rows_of_bad_lengths() const {
+    const auto dense = [&](void* data, int64_t entries, int64_t row_bytes) {
+      return BadLengths::Output{
+          {{static_cast<std::byte*>(data), run.batch * row_bytes, row_bytes}}, entries, row_bytes};
+    };
+    const int64_t entries = problem.layers * problem.directions;
+    const int64_t state_bytes = size_of(problem.state_dtype);
+    return kernels.spoil(
+        run, {.lengths = args_.lengths,
+              .steps = args_.steps,
+              .batch = run.batch,
+              .y = {series(args_.y), args_.steps, problem.output_width() * problem.element_bytes()},
+              .saved = dense(saved_, args_.steps, problem.saved_row_bytes()),
+              .h = dense(args_.h_final, entries, problem.output * state_bytes),
+              .c = dense(args_.c_final, entries, problem.hidden * state_bytes)});
+  }
+
   [[nodiscard]] Series output(int64_t layer) const {
     if (layer + 1 == problem.layers) return series(args_.y);
     return problem.training ? saved_output(saved_, layer) : passing_output(layer);

@@ -71,7 +71,7 @@ class Frame {
   template <class View>
   [[nodiscard]] auto series(const View& view) const {
     const auto rows = strided(view, problem.element_bytes());
-    return BasicSeries<std::remove_pointer_t<decltype(rows.data)>>{rows, packing_};
+    return BasicSeries<std::remove_pointer_t<decltype(rows.data)>>{rows, packing_, steps_};
   }
 
   // The chunk's rows of a dense array over the whole run.

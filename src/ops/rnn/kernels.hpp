@@ -25,7 +25,7 @@ struct Run {
 
 // One direction's gradients, summed in Wide<T> so that chunks add up without loss. Null stands for zero.
 struct GradientSums {
-  const std::byte* input;  // these three have their matrix's padded extent
+  const std::byte* input;  // these three have Kernels::our_extent
   const std::byte* recurrent;
   const std::byte* projection;
   const std::byte* slots;  // BackwardSweep::slot_sums
@@ -35,6 +35,21 @@ struct GradientSums {
     return matrix == Tensor::kRecurrent ? recurrent : projection;
   }
 };
+
+// sums = gradient' operand, for the matrix whose product takes `operand` and whose result has `gradient`. A
+// row whose gradient is zero adds nothing, whatever its operand holds.
+struct GradientProduct {
+  Tensor matrix;
+  ConstMatrix gradient, operand;
+  std::byte* sums;
+  bool is_in_place;  // `sums` is the caller's tensor, of T and not of Wide<T>
+  bool accumulates;
+  bool is_operand_scratch = false;  // so that it may be changed where it lies
+};
+
+// A matrix's sums are carried after about so many additions, and the slots' after about so many steps.
+inline constexpr int64_t kAdditionsOfACarry = 128;
+inline constexpr int64_t kStepsOfACarry = 1024;
 
 // How many steps a chunk should have, if a cap does not ask for fewer.
 struct ChunkPreference {
@@ -61,6 +76,9 @@ class Kernels {
 
   virtual Status copy(const Run& run, const RowCopy& copy) const = 0;
 
+  // A back end whose memory the host can read has refused such lengths already.
+  virtual Status spoil(const Run& /*run*/, const BadLengths& /*outputs*/) const { return {}; }
+
   // Packs `run.weights`, which are this layer's, into scratch for the functions below.
   virtual Status load_weights(const Run& run, int64_t layer) const = 0;
 
@@ -82,18 +100,21 @@ class Kernels {
   virtual Status project_gradient(const Run& run, int64_t layer, int direction, ConstMatrix gates, Matrix dx,
                                   bool accumulates) const = 0;
 
-  // sums = gradient' operand, for the matrix whose product takes `operand` and whose result has `gradient`.
-  virtual Status correlate(const Run& run, int64_t layer, Tensor matrix, ConstMatrix gradient,
-                           ConstMatrix operand, std::byte* sums, bool accumulates) const = 0;
+  // At most one for each matrix, in the order of kMatrices. `staging` has room for the rows of x or h, and
+  // may be overwritten. The first operand may lie there.
+  virtual Status sum_gradients(const Run& run, int64_t layer, std::span<const GradientProduct> products,
+                               std::byte* staging) const = 0;
+
+  // That adds to its sums once for so many rows.
+  [[nodiscard]] virtual int64_t rows_of_an_addition() const = 0;
+  virtual Status carry(const Run& run, const SumCarry& carry) const = 0;
+
+  // Of a matrix as the variant holds it, and of its gradient's sums.
+  [[nodiscard]] virtual Extent our_extent(int64_t layer, Tensor matrix) const = 0;
 
   // Whether the variant holds a matrix just as the caller does. Its gradient can then be left in the caller's
   // tensor at once, with no sums between.
-  [[nodiscard]] virtual bool keeps_layout(int64_t /*layer*/, Tensor /*matrix*/) const { return false; }
-  virtual Status correlate_in_place(const Run& /*run*/, int64_t /*layer*/, Tensor matrix,
-                                    ConstMatrix /*gradient*/, ConstMatrix /*operand*/, std::byte* /*given*/,
-                                    bool /*accumulates*/) const {
-    return unsupported("the variant keeps its own layout of the ", name_of(matrix), " matrix");
-  }
+  [[nodiscard]] virtual bool keeps_layout(int64_t layer, Tensor matrix) const = 0;
 
   // Rounds the sums into the caller's tensors, one entry a direction.
   virtual Status store_gradients(const Run& run, int64_t layer, std::span<const GradientSums> sums,

@@ -8,11 +8,32 @@
 namespace caulk::rnn {
 namespace {
 
-void lay_out_matrix_sums(const Problem& problem, const Kernels& kernels, int64_t chunk_steps, Layout& layout,
-                         Workspace& workspace) {
+// Whether a workspace has the room that long sums need for their accuracy.
+enum class LongSums : std::uint8_t { kCarried, kPlain };
+
+void lay_out_totals(const Problem& problem, const Kernels& kernels, int64_t chunk_steps, Layout& layout,
+                    Workspace& workspace) {
+  const int64_t chunks = ceil_div(problem.max_steps, chunk_steps);
+  const int64_t additions =
+      checked_product(chunks, ceil_div(workspace.chunk_rows, kernels.rows_of_an_addition()));
+  workspace.carries_matrices = additions > kAdditionsOfACarry;
+  workspace.carries_slots = chunks > 1 && problem.max_steps > kStepsOfACarry;
+  for (int d = 0; d < problem.directions; ++d) {
+    workspace.slot_totals[d] = layout.add(workspace.carries_slots ? problem.max_batch : 0,
+                                          problem.slot_columns(), problem.wide_bytes());
+    for (const Tensor matrix : kMatrices) {
+      workspace.matrix_totals[d][static_cast<std::size_t>(matrix)] = layout.add(
+          workspace.carries_matrices ? problem.most_padded_elements(matrix) : 0, problem.wide_bytes());
+    }
+  }
+}
+
+void lay_out_matrix_sums(const Problem& problem, const Kernels& kernels, int64_t chunk_steps, LongSums sums,
+                         Layout& layout, Workspace& workspace) {
   constexpr int64_t kWorthALaunch = int64_t{2} << 20;
   const bool is_one_chunk = chunk_steps == problem.max_steps;
-  workspace.may_sum_in_place = problem.dtype == wide(problem.dtype) || is_one_chunk;
+  const bool is_short = sums == LongSums::kPlain || workspace.chunk_rows <= kernels.rows_of_an_addition();
+  workspace.may_sum_in_place = problem.dtype == wide(problem.dtype) || (is_one_chunk && is_short);
   const auto bytes_for = [&](Tensor matrix) {
     const bool needs_none = workspace.may_sum_in_place && kernels.keeps_layout(0, matrix) &&
                             kernels.keeps_layout(problem.layers - 1, matrix);
@@ -20,7 +41,8 @@ void lay_out_matrix_sums(const Problem& problem, const Kernels& kernels, int64_t
   };
   int64_t largest = 0;
   for (const Tensor matrix : kMatrices) largest = std::max(largest, bytes_for(matrix));
-  workspace.shares_sums = is_one_chunk && workspace.chunk_rows < problem.hidden && largest >= kWorthALaunch;
+  workspace.shares_sums = is_one_chunk && !workspace.carries_matrices &&
+                          workspace.chunk_rows < problem.hidden && largest >= kWorthALaunch;
   const Slot<std::byte> shared = layout.add(workspace.shares_sums ? largest : 0);
   for (int d = 0; d < problem.directions; ++d) {
     for (const Tensor matrix : kMatrices) {
@@ -30,7 +52,8 @@ void lay_out_matrix_sums(const Problem& problem, const Kernels& kernels, int64_t
   }
 }
 
-Workspace lay_out(const Problem& problem, const Kernels& kernels, Pass pass, int64_t chunk_steps) {
+Workspace lay_out(const Problem& problem, const Kernels& kernels, Pass pass, int64_t chunk_steps,
+                  LongSums sums) {
   Layout layout = kernels.layout(pass);
   Workspace workspace;
   workspace.chunk_rows = chunk_steps * problem.max_batch;
@@ -47,7 +70,10 @@ Workspace lay_out(const Problem& problem, const Kernels& kernels, Pass pass, int
     if (pass == Pass::kForward) continue;
     workspace.slot_sums[d] = layout.add(problem.max_batch, problem.slot_columns(), problem.wide_bytes());
   }
-  if (pass == Pass::kBackward) lay_out_matrix_sums(problem, kernels, chunk_steps, layout, workspace);
+  if (pass == Pass::kBackward) {
+    if (sums == LongSums::kCarried) lay_out_totals(problem, kernels, chunk_steps, layout, workspace);
+    lay_out_matrix_sums(problem, kernels, chunk_steps, sums, layout, workspace);
+  }
 
   // In training, forward keeps what passes between layers in the saved array.
   if (pass == Pass::kBackward || !problem.training) {
@@ -61,8 +87,8 @@ Workspace lay_out(const Problem& problem, const Kernels& kernels, Pass pass, int
 }
 
 // The longest chunks that meet the cap or, if none do, the smallest workspace there can be.
-Workspace fit_workspace(const Problem& problem, const Kernels& kernels, Pass pass) {
-  const auto with_steps = [&](int64_t steps) { return lay_out(problem, kernels, pass, steps); };
+Workspace fit_workspace(const Problem& problem, const Kernels& kernels, Pass pass, LongSums sums) {
+  const auto with_steps = [&](int64_t steps) { return lay_out(problem, kernels, pass, steps, sums); };
   const auto fits = [&](int64_t steps) { return with_steps(steps).bytes <= problem.max_scratch_bytes; };
   const int64_t preferred = kernels.chunk_preference().steps_for(problem, pass);
   if (fits(preferred)) return with_steps(preferred);
@@ -90,9 +116,11 @@ DeferredLayout lay_out_deferred(const Problem& problem) {
 
 Status lay_out_memory(Plan& plan) {
   const Problem& problem = plan.problem;
-  plan.workspaces.forward = fit_workspace(problem, *plan.kernels, Pass::kForward);
+  plan.workspaces.forward = fit_workspace(problem, *plan.kernels, Pass::kForward, LongSums::kPlain);
   if (problem.training) {
-    plan.workspaces.backward = fit_workspace(problem, *plan.kernels, Pass::kBackward);
+    plan.workspaces.backward = fit_workspace(problem, *plan.kernels, Pass::kBackward, LongSums::kCarried);
+    if (plan.workspaces.backward.bytes > problem.max_scratch_bytes)
+      plan.workspaces.backward = fit_workspace(problem, *plan.kernels, Pass::kBackward, LongSums::kPlain);
     plan.deferred = lay_out_deferred(problem);
   }
   const int64_t needed = std::max(plan.workspaces.forward.bytes, plan.workspaces.backward.bytes);

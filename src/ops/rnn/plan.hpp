@@ -31,6 +31,10 @@ struct Workspace {
   PerDirection<Slot<std::byte>> carried_h, carried_c;
   PerDirection<Slot<std::byte>> slot_sums;
   PerDirection<std::array<Slot<std::byte>, kTensors.size()>> matrix_sums;
+  // What long sums are carried into. A short plan has no need of them, and a tight cap may leave no room.
+  bool carries_slots = false, carries_matrices = false;
+  PerDirection<Slot<std::byte>> slot_totals;
+  PerDirection<std::array<Slot<std::byte>, kTensors.size()>> matrix_totals;
   // From one layer to the next, taken in turns.
   std::array<Slot<std::byte>, 2> between_layers;
 };

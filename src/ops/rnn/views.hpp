@@ -1,12 +1,14 @@
 // What the layer driver hands to kernels: plain values that point into memory that someone else owns.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
 #include "base/inline.hpp"
 #include "base/sizes.hpp"
 #include "caulk/caulk.h"
+#include "math/carry.hpp"
 
 namespace caulk::rnn {
 
@@ -46,22 +48,34 @@ template <class Byte>
 struct BasicSeries {
   BasicSequence<Byte> rows;
   caulk_packing packing{};
+  int64_t packed_steps = 0;  // the entries of `packing.step_starts`
 
   [[nodiscard]] CAULK_INLINE bool is_packed() const { return packing.step_starts != nullptr; }
 
-  // Null where a packed position lies outside the array.
+  // A packed step ends where the next one begins, or where the array ends.
+  [[nodiscard]] CAULK_INLINE bool has_place(int64_t step, int64_t row) const {
+    if (!is_packed()) return true;
+    const int64_t start = packing.step_starts[step];
+    const int64_t next = step + 1 < packed_steps ? packing.step_starts[step + 1] : packing.rows;
+    const int64_t end = next < packing.rows ? next : packing.rows;
+    return start >= 0 && start < end && row < end - start;
+  }
+
+  // Null where it has no place.
   [[nodiscard]] CAULK_INLINE Byte* find(int64_t step, int64_t row) const {
     if (!is_packed()) return rows.at(step, row);
-    const uint64_t position = static_cast<uint64_t>(packing.step_starts[step]) + static_cast<uint64_t>(row);
-    return position < static_cast<uint64_t>(packing.rows) ? rows.at(0, static_cast<int64_t>(position))
-                                                          : nullptr;
+    return has_place(step, row) ? rows.at(0, packing.step_starts[step] + row) : nullptr;
   }
-  [[nodiscard]] BasicSeries from_byte(int64_t offset) const { return {rows.from_byte(offset), packing}; }
+  [[nodiscard]] BasicSeries from_byte(int64_t offset) const {
+    return {rows.from_byte(offset), packing, packed_steps};
+  }
   [[nodiscard]] BasicSeries from_step(int64_t step) const {
-    if (is_packed()) return {rows, {packing.step_starts + step, packing.rows}};
+    if (is_packed()) return {rows, {packing.step_starts + step, packing.rows}, packed_steps - step};
     return {rows.from_step(step), packing};
   }
-  [[nodiscard]] BasicSeries<const std::byte> as_const() const { return {rows.as_const(), packing}; }
+  [[nodiscard]] BasicSeries<const std::byte> as_const() const {
+    return {rows.as_const(), packing, packed_steps};
+  }
 };
 using Series = BasicSeries<std::byte>;
 using ConstSeries = BasicSeries<const std::byte>;
@@ -75,6 +89,9 @@ struct BasicMatrix {
 
   [[nodiscard]] CAULK_INLINE Byte* at(int64_t row) const { return data + row * pitch; }
   [[nodiscard]] BasicMatrix from_byte(int64_t offset) const { return {data + offset, rows, pitch}; }
+  [[nodiscard]] BasicMatrix some_rows(int64_t first, int64_t most) const {
+    return {at(first), std::min(most, rows - first), pitch};
+  }
   [[nodiscard]] BasicSequence<Byte> in_steps_of(int64_t batch) const { return {data, batch * pitch, pitch}; }
   [[nodiscard]] BasicMatrix<const std::byte> as_const() const { return {data, rows, pitch}; }
 };
@@ -108,6 +125,12 @@ struct CellShape {
   bool projected;
 };
 
+// A row whose length is out of range is active throughout, so that the NaN in its records reaches its
+// gradients.
+CAULK_INLINE int64_t active_steps(const int32_t* lengths, int64_t row) {
+  return static_cast<uint32_t>(lengths[row]);
+}
+
 // The steps of one sweep, numbered in the order in which forward takes them. Every sequence in a sweep is
 // numbered so too, and so kernels know nothing of directions or chunks.
 struct Timeline {
@@ -123,7 +146,7 @@ struct Timeline {
 
   // A padded step passes the state on, and its output and gradients are zero.
   [[nodiscard]] CAULK_INLINE bool is_active(int64_t step, int64_t row) const {
-    return lengths == nullptr || time_of(step) < lengths[row];
+    return lengths == nullptr || time_of(step) < active_steps(lengths, row);
   }
 
   // The step whose reset cuts a boundary. Boundary k, from 0 to `steps`, lies just before step k.
@@ -178,8 +201,29 @@ struct RowCopy {
   double dropout_scale;
 
   [[nodiscard]] CAULK_INLINE bool is_active(int64_t step, int64_t row) const {
-    return lengths == nullptr || first_time + step < lengths[row];
+    return lengths == nullptr || first_time + step < active_steps(lengths, row);
   }
+};
+
+// Fills with NaN all that forward wrote for each row whose length is not from 0 to `steps`, or whose packed
+// positions do not all exist.
+struct BadLengths {
+  struct Output {
+    Series array;  // may have no data
+    int64_t entries, row_bytes;
+  };
+
+  const int32_t* lengths;
+  int64_t steps, batch;
+  Output y, saved, h, c;
+};
+
+// Both arrays hold Wide<T>, in a multiple of kPadding elements.
+struct SumCarry {
+  std::byte* sums;
+  std::byte* totals;
+  int64_t elements;
+  Carry kind;
 };
 
 }  // namespace caulk::rnn

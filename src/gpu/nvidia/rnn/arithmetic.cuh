@@ -51,6 +51,13 @@ struct Arithmetic {
     return narrow<T>(value);
   }
 
+  // Split in two, an infinite h would give NaN. The largest finite one saturates the gates just as it
+  // should. A ReLU has no gates, and must not hide an overflow.
+  template <CellKind kKind>
+  static CAULK_DEVICE float operand_of(float h) {
+    return kIsSplit && kKind != CellKind::kRelu ? ptx::clamp_to_finite(h) : h;
+  }
+
   static CAULK_DEVICE T weight(T given) {
     if constexpr (kIs16Bit)
       return given;

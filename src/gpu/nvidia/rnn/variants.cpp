@@ -8,8 +8,9 @@
 namespace caulk::gpu::nvidia {
 namespace {
 
-Precision precision_of(const rnn::Problem& problem) {
-  if (problem.dtype == Dtype::kF32) return problem.allows_tf32 ? Precision::kTf32 : Precision::kSplitTf32;
+Precision precision_of(const Device& device, const rnn::Problem& problem) {
+  const bool takes_tf32 = problem.allows_tf32 && GpuDevice::of(device).facts().allows_tf32;
+  if (problem.dtype == Dtype::kF32) return takes_tf32 ? Precision::kTf32 : Precision::kSplitTf32;
   return problem.dtype == Dtype::kF16 ? Precision::kHalf : Precision::kBFloat16;
 }
 
@@ -32,7 +33,7 @@ struct Family {
 Status prepare(const Family& family, const GpuDevice& device, const rnn::Problem& problem,
                std::unique_ptr<rnn::Kernels>* kernels) {
   CAULK_TRY(check_features(device, problem, family.least_architecture));
-  const Precision precision = precision_of(problem);
+  const Precision precision = precision_of(device, problem);
   if (problem.hidden > family.most_units(precision)) {
     return unsupported("in ", name_of(problem.dtype), " it takes hidden_size up to ",
                        family.most_units(precision), ", and that is ", problem.hidden);
@@ -60,7 +61,7 @@ Status prepare_wide_cluster_rnn(const Device& device, const rnn::Problem& proble
   constexpr int kMostUnitsInAFullGpu = 256;
   if (!problem.selection.is_forced && problem.hidden <= kMostUnitsForOneBlock)
     return unsupported("one block is faster");
-  const bool has_rival = problem.hidden <= team::most_block_units(precision_of(problem)) ||
+  const bool has_rival = problem.hidden <= team::most_block_units(precision_of(device, problem)) ||
                          problem.hidden > kMostUnitsInAFullGpu;
   return prepare({team::wide_cluster_kernels, team::most_wide_cluster_units, 90,
                   has_rival && !problem.selection.is_forced},
@@ -71,9 +72,9 @@ Status prepare_grid_rnn(const Device& device, const rnn::Problem& problem,
                         std::unique_ptr<rnn::Kernels>* kernels) {
   CAULK_TRY(check_features(GpuDevice::of(device), problem, 80));
   if (!problem.selection.is_forced &&
-      !grid_beats_stepwise(GpuDevice::of(device).facts(), problem, precision_of(problem)))
+      !grid_beats_stepwise(GpuDevice::of(device).facts(), problem, precision_of(device, problem)))
     return unsupported("the vendor's product at each step is faster");
-  return grid::prepare_sweeps(GpuDevice::of(device), problem, precision_of(problem), kernels);
+  return grid::prepare_sweeps(GpuDevice::of(device), problem, precision_of(device, problem), kernels);
 }
 
 }  // namespace caulk::gpu::nvidia

@@ -174,13 +174,14 @@ struct Group {
 
   // Of a factored tile's entry on this lane's diagonal; 1 past the edge.
   template <class Shared>
-  static CAULK_DEVICE Real inverse_diagonal(const Shared& tile, int rows) {
-    return lane() < rows ? 1 / real_part(tile.at[lane()][lane()]) : 1;
+  static CAULK_DEVICE T inverse_diagonal(const Shared& tile, int rows) {
+    return lane() < rows ? reciprocal(tile.at[lane()][lane()]) : from_real<T>(1);
   }
 
   // The lane's entry of L^-1 v or, if kAdjoint, of L^-H v, for some vectors v and a factored tile.
   template <bool kAdjoint, int kVectors>
-  static CAULK_DEVICE void substitute(const Tile& tile, Real inverse, T (&v)[kVectors]) {
+  static CAULK_DEVICE void substitute(const Tile& tile, T inverse, T (&v)[kVectors]) {
+    if (kAdjoint) inverse = conjugate(inverse);
     const int own = anew(lane());
     CAULK_UNROLL
     for (int turn = 0; turn < kSize - 1; ++turn) {

@@ -143,7 +143,7 @@ class Factorer : Tiles<T> {
   CAULK_DEVICE void divide(int c) {
     auto& top = shared().right;
     G::load(tile_of(factor_.as_const(), c, c), shape_of(c, c), top);
-    top.at[G::lane()][G::lane()] = from_real<T>(G::inverse_diagonal(top, order_of(c)));
+    top.at[G::lane()][G::lane()] = G::inverse_diagonal(top, order_of(c));
     sync_wave();
     CAULK_UNROLL
     for (int k = 0; k < kTileOrder; ++k) {

@@ -12,9 +12,16 @@ inline constexpr int kProductTile = 64;
 // A thread of `finish` takes this much of a row.
 inline constexpr int kFinishedBytes = 16;
 
+// D = activation(sums + beta C + bias)
+struct Finishing {
+  gemm::Job job;
+  const void* sums = nullptr;  // These are wide, and null stands for zero.
+  gemm::Strides strides{};
+};
+
 struct GemmKernels {
   Kernel<gemm::Job> multiply;
-  Kernel<gemm::Job> finish;  // D = activation(beta C + bias)
+  Kernel<Finishing> finish;
 };
 
 GemmKernels gemm_kernels(const gemm::Shape& shape);

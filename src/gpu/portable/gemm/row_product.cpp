@@ -4,6 +4,8 @@
 #include <bit>
 #include <cstdint>
 
+#include "gpu/portable/gemm/pieces.hpp"
+
 namespace caulk::gpu {
 namespace {
 
@@ -28,7 +30,7 @@ Status RowProduct::propose(const Blas& blas, const gemm::Shape& shape, int rank,
   Algorithm proposed{};
   CAULK_TRY(blas.propose(shape, {limits_.workspace_bytes, alignment, rank}, &proposed));
   // It may be run with other rows, for which it needs more.
-  *choice = {&blas, {proposed.words, limits_.workspace_bytes}};
+  *choice = {&blas, {proposed.words, limits_.workspace_bytes}, gpu::longest_sum(shape, proposed)};
   return {};
 }
 
@@ -68,15 +70,24 @@ Status RowProduct::run(int64_t rows, Pitches pitches, const gemm::Operands& oper
   job.a = {pitches.a};
   job.b = {pitches.b};
   job.c = job.d = {pitches.d};
+  const Choice& planned = std::find_if(ladder_.rbegin(), ladder_.rend(), [rows](const Rung& r) {
+                            return r.rows >= rows;
+                          })->choice;
+  // A 16-bit sum over the rows is a weight's gradient, which is rounded once. Its caller keeps it short.
+  const bool stays_whole = limits_.rows == &gemm::Shape::k && job.output != wide(job.output);
+  return for_each_piece(job, stays_whole ? kOverflow : planned.longest_sum,
+                        [&](const gemm::Job& piece) { return run_piece(piece, planned, workspace, stream); });
+}
+
+Status RowProduct::run_piece(const gemm::Job& job, const Choice& planned, void* workspace,
+                             caulk_stream stream) const {
   const auto attempt = [&](const Choice& choice) {
     return choice.blas != nullptr ? choice.blas->multiply(job, choice.algorithm, workspace, stream)
                                   : tiled_.run(job, stream);
   };
-  const auto rung =
-      std::find_if(ladder_.rbegin(), ladder_.rend(), [rows](const Rung& r) { return r.rows >= rows; });
-  const int alignment = alignment_of(operands);
+  const int alignment = alignment_of(job.operands);
   if (alignment == CAULK_ALIGNMENT) {
-    if (const Status status = attempt(rung->choice); status.code != CAULK_UNSUPPORTED) return status;
+    if (const Status status = attempt(planned); status.code != CAULK_UNSUPPORTED) return status;
   }
   for (const Blas* blas : libraries_) {
     if (blas == nullptr) continue;

@@ -29,6 +29,11 @@ class RowProduct {
 
   [[nodiscard]] Dtype output() const { return limits_.largest.output; }
 
+  // The most terms that one addition to D takes, at the largest size.
+  [[nodiscard]] int64_t longest_sum() const {
+    return ladder_.empty() ? kOverflow : ladder_[0].choice.longest_sum;
+  }
+
   // C, if it is read, is D.
   Status run(int64_t rows, Pitches pitches, const gemm::Operands& operands, void* workspace,
              caulk_stream stream) const;
@@ -37,6 +42,7 @@ class RowProduct {
   struct Choice {
     const Blas* blas = nullptr;  // null for our own product
     Algorithm algorithm{};
+    int64_t longest_sum = kOverflow;
   };
 
   struct Rung {
@@ -47,6 +53,7 @@ class RowProduct {
   [[nodiscard]] gemm::Shape dense_shape(int64_t rows) const;
   Status propose(const Blas& blas, const gemm::Shape& shape, int rank, int alignment, Choice* choice) const;
   Status choose(const GpuDevice& device, const gemm::Shape& shape, Choice* choice);
+  Status run_piece(const gemm::Job& job, const Choice& planned, void* workspace, caulk_stream stream) const;
 
   std::array<const Blas*, kMostBlasLibraries> libraries_{};  // those that planning had to open
   TiledProduct tiled_;

@@ -12,6 +12,7 @@ class TiledProduct {
   Status load(const GpuDevice& device, const gemm::Shape& shape);
 
   Status run(const gemm::Job& job, caulk_stream stream) const;
+  Status finish(const Finishing& finishing, caulk_stream stream) const;
 
  private:
   const GpuDevice* device_ = nullptr;

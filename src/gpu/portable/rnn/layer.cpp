@@ -58,10 +58,10 @@ rnn::ChunkPreference LayerKernels::chunk_preference() const {
   if (!problem_.lean) {
     const int64_t least = problem_.dtype == wide(problem_.dtype) ? 8 * kMiB : 128 * kMiB;
     const int64_t half = bytes_of(ceil_div(problem_.max_steps, 2), least);
-    return {problem_.training ? std::max(half, kMostBytes / 2) : kMostBytes, needs_.max_steps, half};
+    return {problem_.training ? std::max(half, kMostBytes / 2) : kMostBytes, kMostSweepSteps, half};
   }
   // Forward may take more, since dx does not yet exist.
-  return {bytes_of(std::max<int64_t>(ceil_div(problem_.max_steps, 3), 128), 32 * kMiB), needs_.max_steps,
+  return {bytes_of(std::max<int64_t>(ceil_div(problem_.max_steps, 3), 128), 32 * kMiB), kMostSweepSteps,
           bytes_of(std::max<int64_t>(ceil_div(problem_.max_steps, 8), 48), 16 * kMiB)};
 }
 
@@ -101,7 +101,7 @@ int64_t LayerKernels::vendor_bytes(Pass pass) const {
   const Form form = pass == Pass::kForward ? Form::kApply : Form::kTranspose;
   for (const int64_t layer : {int64_t{0}, problem_.layers - 1}) {
     for (const Tensor matrix : rnn::kMatrices) {
-      if (pass == Pass::kBackward) allow_for(layer, matrix, Form::kCorrelate, chunk_rows(pass));
+      if (pass == Pass::kBackward) allow_for(layer, matrix, Form::kGradient, chunk_rows(pass));
       if (matrix == Tensor::kInput) {
         allow_for(layer, matrix, form, chunk_rows(pass));
       } else if (needs_.multiplies_recurrent) {
@@ -135,6 +135,9 @@ void LayerKernels::lay_out(Pass pass) {
 Status LayerKernels::load_kernels() {
   row_kernels_ = row_kernels(problem_.dtype, problem_.cell);
   weight_kernels_ = weight_kernels(problem_.dtype);
+  guard_kernels_ = guard_kernels(problem_.dtype);
+  CAULK_TRY(
+      device_.load({guard_kernels_.mend, guard_kernels_.clean, guard_kernels_.carry, guard_kernels_.spoil}));
   return device_.load({row_kernels_.copy, row_kernels_.spread_skipped, row_kernels_.merge_skipped,
                        row_kernels_.activate, weight_kernels_.pack, weight_kernels_.store_gradients});
 }
@@ -152,8 +155,11 @@ Status LayerKernels::plan_products(int64_t layer, Tensor matrix) {
   if (problem_.lean && matrix != Tensor::kProjection)
     CAULK_TRY(plan(Pass::kBackward, Form::kApply, narrow, &products.apply.backward));
   if (keeps_layout(layer, matrix))
-    CAULK_TRY(plan(Pass::kBackward, Form::kCorrelate, narrow, &products.correlate_in_place));
-  return plan(Pass::kBackward, Form::kCorrelate, wide(narrow), &products.correlate);
+    CAULK_TRY(plan(Pass::kBackward, Form::kGradient, narrow, &products.gradient_in_place));
+  CAULK_TRY(plan(Pass::kBackward, Form::kGradient, wide(narrow), &products.gradient));
+  rows_of_an_addition_ = std::min(
+      {rows_of_an_addition_, products.gradient.longest_sum(), products.gradient_in_place.longest_sum()});
+  return {};
 }
 
 Status LayerKernels::prepare_layers() {
@@ -166,13 +172,13 @@ Status LayerKernels::prepare_layers() {
 
 gemm::Shape LayerKernels::shape_of(rnn::Extent matrix, Form form, int64_t rows) const {
   gemm::Shape product{.input = problem_.dtype,
-                      .transposes_a = form == Form::kCorrelate,
+                      .transposes_a = form == Form::kGradient,
                       .transposes_b = form == Form::kApply,
                       .allows_tf32 = problem_.allows_tf32,
-                      .m = form == Form::kCorrelate ? matrix.rows : rows,
+                      .m = form == Form::kGradient ? matrix.rows : rows,
                       .n = form == Form::kApply ? matrix.rows : matrix.columns,
                       .k = form == Form::kApply ? matrix.columns : matrix.rows};
-  if (form == Form::kCorrelate) product.k = rows;
+  if (form == Form::kGradient) product.k = rows;
   return product;
 }
 
@@ -181,7 +187,7 @@ Status LayerKernels::plan_product(Pass pass, rnn::Extent matrix, Form form, Dtyp
   if (matrix.rows == 0 || !problem_.runs(pass)) return {};
   gemm::Shape product = shape_of(matrix, form, max_rows);
   product.output = output;
-  return planned->plan(device_, {product, form == Form::kCorrelate ? &gemm::Shape::k : &gemm::Shape::m,
+  return planned->plan(device_, {product, form == Form::kGradient ? &gemm::Shape::k : &gemm::Shape::m,
                                  scratch_[pass].vendor_bytes, problem_.selection.algorithm});
 }
 
@@ -281,20 +287,6 @@ Status LayerKernels::project_gradient(const Run& run, int64_t layer, int directi
   }
   return multiply(run, products_of(layer, Tensor::kInput).transpose, gates,
                   weights(run, layer, direction, Tensor::kInput), dx, accumulates);
-}
-
-Status LayerKernels::correlate(const Run& run, int64_t layer, Tensor matrix, ConstMatrix gradient,
-                               ConstMatrix operand, std::byte* sums, bool accumulates) const {
-  const rnn::Extent extent = our_extent(layer, matrix);
-  return multiply(run, products_of(layer, matrix).correlate, columns_of(gradient, matrix), operand,
-                  {sums, extent.rows, extent.columns * problem_.wide_bytes()}, accumulates);
-}
-
-Status LayerKernels::correlate_in_place(const Run& run, int64_t layer, Tensor matrix, ConstMatrix gradient,
-                                        ConstMatrix operand, std::byte* given, bool accumulates) const {
-  const rnn::Extent extent = our_extent(layer, matrix);
-  return multiply(run, products_of(layer, matrix).correlate_in_place, columns_of(gradient, matrix), operand,
-                  {given, extent.rows, extent.columns * problem_.element_bytes()}, accumulates);
 }
 
 Status LayerKernels::store_gradients(const Run& run, int64_t layer, std::span<const rnn::GradientSums> sums,

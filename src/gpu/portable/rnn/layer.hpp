@@ -6,6 +6,7 @@
 
 #include "gpu/portable/device.hpp"
 #include "gpu/portable/gemm/row_product.hpp"
+#include "gpu/portable/rnn/guard_kernels.hpp"
 #include "gpu/portable/rnn/row_kernels.hpp"
 #include "gpu/portable/rnn/weight_kernels.hpp"
 #include "ops/rnn/kernels.hpp"
@@ -15,12 +16,16 @@ namespace caulk::gpu {
 // Refuses what only `stepwise` takes.
 Status check_plain_layer(const rnn::Problem& problem);
 
+// A sweep sums the slots' gradients over its steps with no carry, so it takes no more than this.
+inline constexpr int64_t kMostSweepSteps = 4096;
+
 class LayerKernels : public rnn::Kernels {
  public:
   [[nodiscard]] const Layout& layout(rnn::Pass pass) const final { return scratch_[pass].layout; }
   [[nodiscard]] rnn::ChunkPreference chunk_preference() const final;
 
   Status copy(const rnn::Run& run, const rnn::RowCopy& copy) const final;
+  Status spoil(const rnn::Run& run, const rnn::BadLengths& outputs) const final;
   Status load_weights(const rnn::Run& run, int64_t layer) const override;
   Status project_input(const rnn::Run& run, int64_t layer, int direction, rnn::ConstMatrix x,
                        rnn::Matrix gates) const final;
@@ -29,11 +34,12 @@ class LayerKernels : public rnn::Kernels {
                          rnn::Matrix gates) const final;
   Status project_gradient(const rnn::Run& run, int64_t layer, int direction, rnn::ConstMatrix gates,
                           rnn::Matrix dx, bool accumulates) const final;
-  Status correlate(const rnn::Run& run, int64_t layer, rnn::Tensor matrix, rnn::ConstMatrix gradient,
-                   rnn::ConstMatrix operand, std::byte* sums, bool accumulates) const final;
+  Status sum_gradients(const rnn::Run& run, int64_t layer, std::span<const rnn::GradientProduct> products,
+                       std::byte* staging) const final;
+  [[nodiscard]] int64_t rows_of_an_addition() const final { return rows_of_an_addition_; }
+  Status carry(const rnn::Run& run, const rnn::SumCarry& carry) const final;
+  [[nodiscard]] rnn::Extent our_extent(int64_t layer, rnn::Tensor matrix) const final;
   [[nodiscard]] bool keeps_layout(int64_t layer, rnn::Tensor matrix) const final;
-  Status correlate_in_place(const rnn::Run& run, int64_t layer, rnn::Tensor matrix, rnn::ConstMatrix gradient,
-                            rnn::ConstMatrix operand, std::byte* given, bool accumulates) const final;
   Status store_gradients(const rnn::Run& run, int64_t layer, std::span<const rnn::GradientSums> sums,
                          std::span<const caulk_rnn_weight_gradients> gradients, bool accumulates) const final;
 
@@ -42,7 +48,6 @@ class LayerKernels : public rnn::Kernels {
     GateOrder order;
     bool multiplies_recurrent;  // or else the sweeps pack that matrix in a way of their own
     bool activates_recomputed;  // the lean mode's slots, which saves a pass over them
-    int64_t max_steps;
   };
 
   LayerKernels(const GpuDevice& device, const rnn::Problem& problem, SweepNeeds needs)
@@ -59,8 +64,7 @@ class LayerKernels : public rnn::Kernels {
     return rnn::padded(problem_.hidden) / units_in_a_run(problem_.element_bytes());
   }
 
-  // A matrix as products take it, and a gate row's columns from the first that belongs to its rows.
-  [[nodiscard]] rnn::Extent our_extent(int64_t layer, rnn::Tensor matrix) const;
+  // A gate row's columns from the first that belongs to a matrix's rows.
   template <class Byte>
   [[nodiscard]] rnn::BasicMatrix<Byte> columns_of(rnn::BasicMatrix<Byte> gates, rnn::Tensor matrix) const {
     const bool is_offset = needs_.order == GateOrder::kBySlot && matrix == rnn::Tensor::kRecurrent;
@@ -79,7 +83,7 @@ class LayerKernels : public rnn::Kernels {
   enum class Form : std::uint8_t {
     kApply,      // x W'
     kTranspose,  // g W
-    kCorrelate,  // g' x
+    kGradient,   // g' x
   };
   Status plan_product(rnn::Pass pass, rnn::Extent matrix, Form form, Dtype output, int64_t max_rows,
                       RowProduct* planned) const;
@@ -101,7 +105,7 @@ class LayerKernels : public rnn::Kernels {
 
   struct MatrixProducts {
     rnn::PerPass<RowProduct> apply;
-    RowProduct transpose, correlate, correlate_in_place;
+    RowProduct transpose, gradient, gradient_in_place;
   };
 
   [[nodiscard]] int64_t slot_bytes() const { return rnn::padded(problem_.hidden) * problem_.element_bytes(); }
@@ -119,6 +123,11 @@ class LayerKernels : public rnn::Kernels {
   Status load_kernels();
   Status plan_products(int64_t layer, rnn::Tensor matrix);
   Status map_units(const rnn::Run& run, const Kernel<UnitMap>& kernel, UnitMap map) const;
+  Status sum_gradient(const rnn::Run& run, int64_t layer, const rnn::GradientProduct& product) const;
+  Status sum_and_mend(const rnn::Run& run, int64_t layer,
+                      std::span<const rnn::GradientProduct> products) const;
+  Status clean_and_add(const rnn::Run& run, int64_t layer, rnn::GradientProduct product,
+                       std::byte* staging) const;
 
   const GpuDevice& device_;
   rnn::Problem problem_;
@@ -126,6 +135,8 @@ class LayerKernels : public rnn::Kernels {
   rnn::PerPass<PassScratch> scratch_;
   RowKernels row_kernels_;
   WeightKernels weight_kernels_;
+  GuardKernels guard_kernels_;
+  int64_t rows_of_an_addition_ = kOverflow;
   std::array<PerTensor<MatrixProducts>, 2> products_;
 };
 

@@ -17,8 +17,7 @@ using rnn::Tensor;
 class Stepwise final : public LayerKernels {
  public:
   Stepwise(const GpuDevice& device, const rnn::Problem& problem)
-      : LayerKernels(device, problem,
-                     {.order = kStepOrder, .multiplies_recurrent = true, .max_steps = kOverflow}),
+      : LayerKernels(device, problem, {.order = kStepOrder, .multiplies_recurrent = true}),
         forward_(forward_step_kernels(problem.dtype, problem.cell)),
         backward_(backward_step_kernels(problem.dtype, problem.cell)) {}
 

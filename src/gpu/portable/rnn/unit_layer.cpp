@@ -5,8 +5,7 @@ namespace caulk::gpu {
 using rnn::Pass;
 
 UnitLayer::UnitLayer(const GpuDevice& device, const rnn::Problem& problem)
-    : LayerKernels(device, problem,
-                   {.order = kUnitOrder, .multiplies_recurrent = false, .max_steps = kMaxUnitSteps}),
+    : LayerKernels(device, problem, {.order = kUnitOrder, .multiplies_recurrent = false}),
       pack_(term_packing_kernel(problem.dtype)) {}
 
 int64_t UnitLayer::packed_elements(Pass pass) const {

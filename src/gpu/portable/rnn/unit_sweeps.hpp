@@ -10,8 +10,6 @@
 namespace caulk::gpu {
 
 inline constexpr GateOrder kUnitOrder = GateOrder::kBySlot;
-// A longer chunk would take more scratch, and save next to nothing.
-inline constexpr int64_t kMaxUnitSteps = 4096;
 
 template <class Sweep>
 struct UnitSweeps {

@@ -1,6 +1,7 @@
 #include "gpu/portable/rnn/weight_kernels.hpp"
 
 #include "gpu/portable/elementwise.cuh"
+#include "math/carry.hpp"
 
 namespace caulk::gpu {
 namespace {
@@ -130,9 +131,11 @@ CAULK_DEVICE void store_bias_gradients(const GradientStore& p, const BiasGradien
   for (int64_t group = blockIdx.x; group < columns / kSummedColumns; group += gridDim.x) {
     const int64_t column = group * kSummedColumns + threadIdx.x % kSummedColumns;
     Wide<T> sum = 0;
+    Wide<T> left = 0;
     for (int64_t row = threadIdx.x / kSummedColumns; row < rows;
          row += kElementwiseThreads / kSummedColumns) {
-      sum += static_cast<const Wide<T>*>(bias.slot_sums)[row * columns + column];
+      left += static_cast<const Wide<T>*>(bias.slot_sums)[row * columns + column];
+      carry(left, sum);
     }
     sum = sum_over_block(sum);
     const auto store = [&](void* to, RowOrder order) {

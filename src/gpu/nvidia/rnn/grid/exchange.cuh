@@ -21,9 +21,9 @@ struct Message {
   uint32_t tag;
 
   CAULK_DEVICE bool lacks(uint32_t word) const { return ((word ^ tag) & 1) != 0; }
-  template <class Word>
-  CAULK_DEVICE Word tagged(Word word) const {
-    return (word & ~Word{1}) | tag;
+  CAULK_DEVICE uint32_t tagged(uint32_t word) const { return untagged(word) | tag; }
+  CAULK_DEVICE ptx::WideWord tagged(ptx::WideWord word) const {
+    return {(word.low & ~uint64_t{1}) | tag, word.high};
   }
   static CAULK_DEVICE uint32_t untagged(uint32_t word) { return word & ~1U; }
 };
@@ -54,6 +54,38 @@ class Job {
  private:
   const int message_bytes_;
   std::byte* const exchange_;
+};
+
+// Lets a crew agree, once a launch, on whether any of its threads holds some condition.
+class Vote {
+ public:
+  template <class Sweep>
+  CAULK_DEVICE Vote(const Params<Sweep>& p, const Job& job)
+      : words_(rnn::as<uint32_t>(job.message(0, ceil_div(p.slice_rows, kTileRows)).bytes)),
+        blocks_(p.crew.blocks) {}
+
+  // Both are by the whole block. A word is zero until its block has voted.
+  CAULK_DEVICE void cast(bool holds) const {
+    const bool any_holds = __syncthreads_or(holds) != 0;
+    ptx::post_if(threadIdx.x == 0, words_ + blockIdx.x, any_holds ? kYes : kNo);
+  }
+
+  CAULK_DEVICE bool any_holds() const {
+    bool holds = false;
+    for (int block = static_cast<int>(threadIdx.x); block < blocks_; block += kThreads) {
+      uint32_t word = 0;
+      while (word == 0) ptx::poll_if(true, words_ + block, word);
+      holds |= word == kYes;
+    }
+    // The second test tells the compiler that the answer is uniform, which frees registers.
+    return any_in_wave(__syncthreads_or(holds) != 0);
+  }
+
+ private:
+  static constexpr uint32_t kNo = 1, kYes = 2;
+
+  uint32_t* const words_;
+  const int blocks_;
 };
 
 // An operand is [span][row][4] words of 16 bytes.
@@ -93,14 +125,23 @@ class Outbox {
     ptx::post_if(has_cell && offset_ >= 0, message.bytes + offset_, word);
   }
 
+  // What `send` loses of a term to the tag. That is a power of two, and so can itself be sent whole.
+  static CAULK_DEVICE float lost_part(float term) {
+    const float whole = widen(Arithmetic::factor(term));
+    const float sent = widen(rounded(term));
+    return fabsf(whole - sent) > 0 ? whole - sent : 0;
+  }
+
  private:
-  // The first 16-bit term of a word goes to the nearest value whose lowest bit is free. In fp32 no product
-  // reads that bit.
+  static constexpr float kLargest = std::is_same_v<T, Half> ? 0x1.FFCp15F : 0x1.FEp127F;
+
+  // The first 16-bit term of a word goes to the nearest finite value whose lowest bit is free. In fp32 no
+  // product reads that bit.
   static CAULK_DEVICE T rounded(float value) {
     T term = Arithmetic::factor(value);
     if constexpr (Arithmetic::kIs16Bit) {
       const int taken = threadIdx.x % kWordTerms == 0 ? term.bits & 1 : 0;
-      term.bits += fabsf(value) > fabsf(widen(term)) ? taken : -taken;
+      term.bits += fminf(fabsf(value), kLargest) > fabsf(widen(term)) ? taken : -taken;
     }
     return term;
   }

@@ -8,6 +8,10 @@
 //
 // Synchronisation: a thread that sends h for step n + 2 has a product of all of step n + 1's, and every block
 // sent its part of that after its own product of step n.
+//
+// Precision: the tag takes a bit from one in eight 16-bit terms, which is harmless while h is as small as a
+// gated cell makes it. Given a larger initial h, a crew takes a second turn in each step, for the lost bits.
+// What holds for steps above then holds for turns.
 #pragma once
 
 #include "gpu/nvidia/rnn/grid/cells.cuh"
@@ -24,6 +28,8 @@ class ForwardThread {
   using Slots = typename Cell::Slots;
   static constexpr int kGates = gate_count(kKind);
   using Recurrence = Product<Arithmetic, kGates, RegisterBudget<Arithmetic, kGates, false>>;
+  using Results = typename Recurrence::Results;
+  static constexpr bool kMayTakeTwoTurns = Arithmetic::kIs16Bit && kKind != CellKind::kRelu;
 
  public:
   using Sweep = rnn::ForwardSweep;
@@ -41,24 +47,26 @@ class ForwardThread {
         shape_(p.shape),
         shared_(shared),
         product_(p, job_, shared.product, shared_weights),
-        outbox_(shared.outbox, p.crew) {
+        outbox_(shared.outbox, p.crew),
+        vote_(p, job_) {
     // The first product's barriers follow.
     if (cell_row() == 0)
       shared.biases[cell_unit()] = rnn::as<Pack<float, Cell::kSlots>>(p.biases[job_.direction])[crew_unit()];
   }
 
   CAULK_DEVICE void run() {
-    for (int tile = 0; job_.has_tile(tile); ++tile) begin(tile);
+    bool is_large = false;
+    for (int tile = 0; job_.has_tile(tile); ++tile) is_large |= is_too_large_to_round(begin(tile));
+    if constexpr (kMayTakeTwoTurns) vote_.cast(is_large);
     product_.open();
-    for (uint32_t step = 0; step < static_cast<uint32_t>(sweep_.time.steps); ++step) {
-      for (int tile = 0; job_.has_tile(tile); ++tile) {
-        const Inputs inputs = read_inputs(step, tile);
-        advance(step, tile, inputs, product_.multiply(step, tile));
-      }
+    if (kMayTakeTwoTurns && vote_.any_holds()) {
+      take_steps_in_two_turns();
+      finish();
+      // If the paths met again, the usual one would spill.
+      ptx::exit_thread();
     }
-    product_.close();
-    for (int tile = 0; job_.has_cell(tile); ++tile)
-      store_states<T>(state(tile), sweep_.to, job_.row(tile), shape_.hidden, crew_unit());
+    take_steps();
+    finish();
   }
 
  private:
@@ -70,12 +78,55 @@ class ForwardThread {
   CAULK_DEVICE State& state(int tile) const { return shared_.states[tile][threadIdx.x]; }
   CAULK_DEVICE bool is_real(int tile) const { return job_.has_cell(tile) && crew_unit() < shape_.hidden; }
 
-  CAULK_DEVICE void begin(int tile) {
+  CAULK_DEVICE uint32_t steps() const { return static_cast<uint32_t>(sweep_.time.steps); }
+
+  static CAULK_DEVICE bool is_too_large_to_round(float h) { return fabsf(h) > 8 && fabsf(h) < INFINITY; }
+
+  CAULK_DEVICE void take_steps() {
+    for (uint32_t step = 0; step < steps(); ++step) {
+      for (int tile = 0; job_.has_tile(tile); ++tile) {
+        const Inputs inputs = read_inputs(step, tile);
+        advance(step, step + 1, tile, inputs, product_.multiply(step, tile));
+      }
+    }
+  }
+
+  CAULK_DEVICE void take_steps_in_two_turns() {
+    Results of_first_turn[kMostTiles];
+    for (uint32_t turn = 0; turn < 2 * steps(); ++turn) {
+      for (int tile = 0; job_.has_tile(tile); ++tile) {
+        Results recurrent = product_.template multiply<true>(turn, tile);
+        if (turn % 2 == 0) {
+          of_first_turn[tile] = recurrent;
+          send(turn + 1, tile, outbox_.lost_part(state(tile).h));
+          continue;
+        }
+        CAULK_UNROLL
+        for (int gate = 0; gate < kGates; ++gate) recurrent.at[gate] += of_first_turn[tile].at[gate];
+        advance(turn / 2, turn + 1, tile, read_inputs(turn / 2, tile), recurrent);
+      }
+    }
+  }
+
+  CAULK_DEVICE void finish() {
+    product_.close();
+    for (int tile = 0; job_.has_cell(tile); ++tile)
+      store_states<T>(state(tile), sweep_.to, job_.row(tile), shape_.hidden, crew_unit());
+  }
+
+  CAULK_DEVICE void send(uint32_t turn, int tile, float h) {
+    const float term = Arithmetic::template operand_of<kKind>(h);
+    outbox_.send(job_.message(turn, tile), job_.has_cell(tile), &term);
+  }
+
+  // Returns the thread's first h.
+  CAULK_DEVICE float begin(int tile) {
     const bool loads = job_.has_cell(tile) && !sweep_.time.is_cut(0, job_.row(tile));
     const State first =
         loads ? load_states<T, State>(sweep_.from, job_.row(tile), shape_.hidden, crew_unit()) : State{};
     state(tile) = first;
-    outbox_.send(job_.message(0, tile), job_.has_cell(tile), &first.h);
+    send(0, tile, first.h);
+    return first.h;
   }
 
   CAULK_DEVICE Inputs read_inputs(uint32_t step, int tile) const {
@@ -90,8 +141,8 @@ class ForwardThread {
     return {fetch_slots<T, kGates>(first, 0, layout), marks};
   }
 
-  CAULK_DEVICE void advance(uint32_t step, int tile, const Inputs& inputs,
-                            const typename Recurrence::Results& recurrent) {
+  CAULK_DEVICE void advance(uint32_t step, uint32_t next_turn, int tile, const Inputs& inputs,
+                            const Results& recurrent) {
     Slots slots = widen_slots<Cell>(shared_.biases[cell_unit()]);
     CAULK_UNROLL
     for (int gate = 0; gate < kGates; ++gate) {
@@ -104,7 +155,7 @@ class ForwardThread {
     const State next = Cell::advance(slots, previous);
     const State otherwise = is_active ? State{} : previous;
     const State carried = inputs.marks.passes ? next : otherwise;
-    outbox_.send(job_.message(step + 1, tile), job_.has_cell(tile), &carried.h);
+    send(next_turn, tile, carried.h);
     state(tile) = carried;
 
     if (is_real(tile))
@@ -122,6 +173,7 @@ class ForwardThread {
   Shared& shared_;
   Recurrence product_;
   Outbox<Arithmetic, 1> outbox_;
+  const Vote vote_;
 };
 
 }  // namespace caulk::gpu::nvidia::grid

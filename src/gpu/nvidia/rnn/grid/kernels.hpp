@@ -19,8 +19,7 @@ inline constexpr int kWarps = 8;
 inline constexpr int kThreads = 32 * kWarps;
 inline constexpr int kBlockUnits = 16;
 inline constexpr int kTileRows = 16;
-inline constexpr int kMostTiles = 8;  // of a slice
-inline constexpr int kMaxSweepSteps = 1 << 30;
+inline constexpr int kMostTiles = 8;      // of a slice
 inline constexpr int kRegisterSpans = 4;  // of a warp's weights
 
 // At most, beside the weights.
@@ -48,11 +47,14 @@ struct Crew {
   [[nodiscard]] CAULK_INLINE int64_t fragment_bytes() const { return int64_t{span_bytes()} * spans * blocks; }
 
   // What the crew exchanges for one tile: two buffers, each of every part's operand and then of the shares.
+  // A crew's votes, a word for each block, follow its tiles' buffers, and every tile brings room for them.
   [[nodiscard]] CAULK_INLINE int operand_bytes() const { return spans * kWarps * kTileRows * 64; }
   [[nodiscard]] CAULK_INLINE int message_bytes() const {
     return parts * operand_bytes() + (parts > 1 ? blocks * parts * kThreads * 4 : 0);
   }
-  [[nodiscard]] CAULK_INLINE int tile_bytes() const { return 2 * message_bytes(); }
+  [[nodiscard]] CAULK_INLINE int tile_bytes() const {
+    return 2 * message_bytes() + round_up(4 * blocks, 256);
+  }
 };
 
 // The grid's x axis takes a crew's blocks, and its y axis the crews. Each has one *job*: a direction and a

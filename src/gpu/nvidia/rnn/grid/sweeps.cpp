@@ -17,8 +17,7 @@ using rnn::Run;
 class GridSweeps final : public LayerKernels {
  public:
   GridSweeps(const GpuDevice& device, const rnn::Problem& problem, Precision precision)
-      : LayerKernels(device, problem,
-                     {.order = kGateOrder, .multiplies_recurrent = false, .max_steps = kMaxSweepSteps}),
+      : LayerKernels(device, problem, {.order = kGateOrder, .multiplies_recurrent = false}),
         precision_(precision),
         kernels_(kernels(precision, problem.cell)),
         pack_(fragment_packing_kernel(precision)) {}

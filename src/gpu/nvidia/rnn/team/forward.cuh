@@ -190,7 +190,8 @@ class ForwardThread {
   CAULK_DEVICE void publish(int step) {
     float h[kRows];
     CAULK_UNROLL
-    for (int j = 0; j < kRows; ++j) h[j] = states_[j].h;
+    for (int j = 0; j < kRows; ++j)
+      h[j] = Team::kIsLone ? states_[j].h : Team::Arithmetic::template operand_of<Team::kKind>(states_[j].h);
     shared_.h.publish(step, unit_, h);
   }
 
@@ -216,14 +217,15 @@ class ForwardThread {
     for (int j = 0; j < kRows; ++j) {
       CAULK_UNROLL
       for (int s = 0; s < Cell::kSlots; ++s) {
-        slots[j].at[s] = sums[s / 2][s % 2][j];
+        slots[j].at[s] = recurrent_gate(Team::kKind, s) != kNoGate ? sums[s / 2][s % 2][j] : biases_.at[s];
         if (input_gate(Team::kKind, s) != kNoGate) slots[j].at[s] += widen(input[j].at[s]);
       }
       slots[j] = Cell::activate(slots[j]);
       previous[j] = states_[j];
       const State next = Cell::advance(slots[j], previous[j]);
       const State otherwise = flags.is_active(j) ? State{} : previous[j];
-      states_[j] = flags.passes(j) ? next : otherwise;
+      // A unit that only pads the team stays zero. So are its weights, but 0 x infinity is NaN.
+      states_[j] = flags.passes(j) & (unit_ < shape_.hidden) ? next : otherwise;
       y[j] = flags.is_active(j) ? next.h : 0;
     }
     publish(step + 1);

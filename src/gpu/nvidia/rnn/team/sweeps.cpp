@@ -12,6 +12,8 @@ namespace {
 using rnn::Pass;
 using rnn::Run;
 
+static_assert(kMostSweepSteps <= kMaxSweepSteps);
+
 // One pass's kernels, and how a batch is shared out among their teams.
 template <class Sweep>
 class Teams {
@@ -61,11 +63,9 @@ class Teams {
 class TeamSweeps final : public LayerKernels {
  public:
   TeamSweeps(const GpuDevice& device, const rnn::Problem& problem, const team::Kernels& kernels)
-      : LayerKernels(device, problem,
-                     {.order = GateOrder::kByUnit,
-                      .multiplies_recurrent = false,
-                      .activates_recomputed = true,
-                      .max_steps = kMaxSweepSteps}),
+      : LayerKernels(
+            device, problem,
+            {.order = GateOrder::kByUnit, .multiplies_recurrent = false, .activates_recomputed = true}),
         forward_(kernels.forward),
         backward_(kernels.backward) {}
 
