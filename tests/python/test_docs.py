@@ -1,24 +1,11 @@
 """Runs every program in the docs. tests/install runs the CMake and the commands that install."""
 
 import math
-import os
-import re
-import subprocess
-from pathlib import Path
 
 import pytest
+from programs import COMPILERS, ROOT, code_blocks, compile_and_run
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCKS = [
-    (str(page.relative_to(ROOT)), language, code)
-    for page in PAGES
-    for language, code in re.findall(r"^```(\S*)\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
-]
-COMPILERS = {
-    "c": [os.environ.get("CC", "cc"), "-xc", "-std=c99", "-fopenmp"],
-    "cpp": [os.environ.get("CXX", "c++"), "-xc++", "-std=c++20"],
-}
+BLOCKS = code_blocks(ROOT)
 
 
 def blocks_in(*languages):
@@ -47,8 +34,4 @@ def test_the_python_runs(language, code):
 
 @pytest.mark.parametrize(("language", "code"), blocks_in(*COMPILERS))
 def test_the_c_and_cpp_run(build, tmp_path, language, code):
-    """Each is a whole program, which checks its own result."""
-    program, library = tmp_path / "program", build / "src"
-    flags = ["-Wall", "-Werror", f"-I{ROOT}/include", f"-L{library}", f"-Wl,-rpath,{library}", "-lcaulk"]
-    subprocess.run([*COMPILERS[language], "-", "-o", program, *flags], input=code, text=True, check=True)
-    assert subprocess.run([program], check=False).returncode == 0
+    compile_and_run(language, code, ROOT / "include", build, tmp_path)
