@@ -1,5 +1,6 @@
 """A recurrent network's shapes and options, whichever framework holds its arrays."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -89,6 +90,13 @@ def check_keywords(memory: object, max_scratch_bytes: object, variant: object) -
         raise ValueError(f"variant must be a name or None, got {variant!r}")
 
 
+def check_lengths(error: type[Exception], name: str, lengths: Sequence[int], steps: int) -> None:
+    """For those that the host can read. A GPU gives NaN for such a row."""
+    if lengths and not 0 <= min(lengths) <= max(lengths) <= steps:
+        row = next(row for row, length in enumerate(lengths) if not 0 <= length <= steps)
+        raise error(f"{name}[{row}] is {lengths[row]}, but must be from 0 to the number of steps, {steps}")
+
+
 def plain_cell(nonlinearity: object) -> str:
     if nonlinearity not in ("tanh", "relu"):
         raise ValueError(f"nonlinearity must be 'tanh' or 'relu', got {nonlinearity!r}")
@@ -105,7 +113,7 @@ class RnnCall(NamedTuple):
     x: tuple[int, int, int]  # address, step stride, row stride
     lengths: int
     resets: tuple[int, int, int]
-    packing: tuple[int, int]  # the address of the steps' starts, and the rows of x
+    packing: tuple[int, int]  # the address of the steps' starts, and the rows of x; or both 0
     dropout: float
     row_keys: int
     saved: tuple[int, int]  # address, bytes

@@ -58,12 +58,20 @@ class PlainLibrary:
         )
 
 
+def refuse_masks(arrays: Mapping[str, Array]) -> None:
+    masked = sys.modules.get("numpy.ma")
+    for name, array in arrays.items():
+        if masked is not None and masked.is_masked(array):
+            raise TypeError(f"{name} has masked elements, which caulk cannot skip: give {name}.filled(value)")
+
+
 @contextmanager
 def library_of(arrays: Mapping[str, Array], optional: Collection[str] = ()) -> Iterator[PlainLibrary]:
     """With the arrays' device current."""
     for name, array in arrays.items():
         if array is None and name not in optional:
             raise TypeError(f"{name} must be an array, got None")
+    refuse_masks(arrays)
     cupy = sys.modules.get("cupy")
     devices = {
         name: array.device.id if cupy is not None and isinstance(array, cupy.ndarray) else None

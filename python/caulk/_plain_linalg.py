@@ -1,7 +1,7 @@
 """Products and factorisations of NumPy and CuPy arrays."""
 
 from . import _core, _strided
-from ._plain_arrays import Array, PlainLibrary, library_of
+from ._plain_arrays import Array, PlainLibrary, library_of, refuse_masks
 from ._plans import CHOLESKY_TYPES, REAL_PART, REAL_TYPES, Site
 from ._shapes import Activation, cholesky_batch, gemm_scalars, gemm_shape
 from ._warm_up import load_kernels
@@ -24,6 +24,8 @@ def gemm(
     options = _strided.GemmOptions(*gemm_scalars(c is not None, alpha, beta, activation), activation)
     with library_of({"a": a, "b": b, "c": c, "bias": bias}, optional=("c", "bias")) as library:
         dtype = library.common_type(REAL_TYPES, a=a, b=b, c=c, bias=bias)
+        if dtype == "float64":
+            _check_integers(library, a, b, c, bias)
         a, b, c, bias = (library.usable(array, dtype) for array in (a, b, c, bias))
         shapes = (None if array is None else array.shape for array in (c, bias))
         d = library.empty(gemm_shape(ValueError, a.shape, b.shape, *shapes), dtype)
@@ -78,6 +80,7 @@ def spd_solve(a: Array, b: Array, *, jitter: Array = 0) -> tuple[Array, Array, A
     b is [..., n, k], or one vector [n], and jitter is a number or [...]. A status is 0, or the order of the
     first leading minor that is not positive definite, and then that matrix's other results are NaN.
     """
+    refuse_masks({"jitter": jitter})
     with library_of({"a": a, "b": b}) as library:
         dtype = library.common_type(CHOLESKY_TYPES, a=a, b=b)
         a, (b, is_vector) = library.usable(a, dtype), _as_columns(library, b, dtype)
@@ -106,6 +109,24 @@ def warm_up(device: int = 0) -> None:
     for backend in (_core.BACKEND_CUDA, _core.BACKEND_HIP):
         if _core.device_count(backend) > 0:
             load_kernels(Site(backend, device))
+
+
+def _check_integers(library: PlainLibrary, *given: Array) -> None:
+    """NumPy's product of integers is exact, so one in fp64 must be too. On a GPU, finding out waits."""
+    a, b, *addends = arrays = [library.module.asarray(array) for array in given if array is not None]
+    if a.dtype.kind == b.dtype.kind == "b":
+        raise TypeError("a and b are bool, whose product is not a sum: convert them to a floating type")
+    if a.dtype.kind == "f" or b.dtype.kind == "f" or a.ndim == 0 or any(array.size == 0 for array in arrays):
+        return
+
+    def largest(array: Array) -> int:
+        return max(int(array.max()), -int(array.min())) if array.dtype.kind != "f" else 0
+
+    if largest(a) * largest(b) * a.shape[-1] + sum(map(largest, addends)) > 2**53:
+        raise ValueError(
+            "a and b are integers whose product may pass 2**53, where float64 would round it:"
+            " convert them to a floating type to accept that"
+        )
 
 
 def _as_columns(library: PlainLibrary, b: Array, dtype: str) -> tuple[Array, bool]:

@@ -4,8 +4,18 @@ from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import Literal
 
-from ._network import GATES, Memory, Network, RnnCall, check_keywords, plain_cell, state_types, weight_shapes
-from ._plain_arrays import Array, PlainLibrary, library_of
+from ._network import (
+    GATES,
+    Memory,
+    Network,
+    RnnCall,
+    check_keywords,
+    check_lengths,
+    plain_cell,
+    state_types,
+    weight_shapes,
+)
+from ._plain_arrays import Array, PlainLibrary, library_of, refuse_masks
 from ._plans import REAL_TYPES, rnn_plan, round_up
 
 
@@ -110,14 +120,18 @@ def _dense(library: PlainLibrary, name: str, array: Array, shape: tuple[int, ...
     return library.dense(library.usable(array, array.dtype.name), shape)
 
 
-def _lengths(library: PlainLibrary, lengths: Array, steps: int, rows: int) -> Array:
-    lengths = library.module.asarray(lengths)
+def _lengths(library: PlainLibrary, given: Array, steps: int, rows: int) -> Array:
+    import numpy
+
+    is_on_gpu = library.module is not numpy and isinstance(given, library.module.ndarray)
+    lengths = given if is_on_gpu else numpy.asarray(given)
     if lengths.dtype.kind not in "iu":
         raise TypeError(f"lengths must hold integers, got {lengths.dtype}")
-    # Through fp64, which no integer type wraps in.
-    return _dense(
-        library, "lengths", lengths.astype("float64").clip(0, steps).astype("int32"), (rows,), "int32"
-    )
+    if not is_on_gpu:
+        check_lengths(ValueError, "lengths", lengths.ravel().tolist(), steps)
+    # Through fp64, which no integer type wraps in. What is out of range stays so.
+    narrowed = lengths.astype("float64").clip(-1, steps + 1).astype("int32")
+    return _dense(library, "lengths", narrowed, (rows,), "int32")
 
 
 def _run(
@@ -133,6 +147,7 @@ def _run(
 ) -> tuple[Array, list[Array]]:
     if not isinstance(weights, Mapping):
         raise TypeError(f"weights must map names to arrays, got {type(weights).__name__}")
+    refuse_masks({"lengths": lengths, "resets": resets})
     named_states = dict(zip("hc", states, strict=False))
     with library_of({**weights, **named_states, "x": x}) as library:
         weights = {name: library.module.asarray(weight) for name, weight in weights.items()}

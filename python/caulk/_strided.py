@@ -58,7 +58,7 @@ def _fold(own_shape: Shape, own_strides: Shape, shape: Shape) -> _Strides | None
     """Of an array that is broadcast to the shape, if the batch axes fold into one."""
     *batch, rows, columns = shape
     if 0 in shape:
-        return _Strides((0, columns, 1), columns, rows)
+        return _Strides((0, max(columns, 1), 1), columns, rows)
     strides = [0] * (len(shape) - len(own_shape))
     strides += [0 if size == 1 else stride for size, stride in zip(own_shape, own_strides, strict=True)]
     *outer, down, across = strides
@@ -77,8 +77,10 @@ class _Call:
         self._kept: list[object] = []
 
     def matrices(self, array: Any, rows: int, columns: int) -> tuple[int, int, int, int]:
-        """The address, and the batch, row and column strides."""
-        address, strides = self._placed(array, rows, columns, lambda _: True)
+        """The address, and the batch, row and column strides. The library takes 0 only for the first."""
+        address, strides = self._placed(
+            array, rows, columns, lambda s: (rows < 2 or s.steps[1] != 0) and (columns < 2 or s.steps[2] != 0)
+        )
         return address, *strides.steps
 
     def factor(self, array: Any, rows: int, columns: int) -> tuple[int, tuple[bool, int, int]]:

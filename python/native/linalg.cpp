@@ -84,7 +84,7 @@ nb::class_<Holder> bind_plan(nb::module_& module, const char* name) {
 
 void bind_linalg(nb::module_& module) {
   using namespace nb::literals;
-  const nb::call_guard<nb::gil_scoped_release> without_gil;
+  const nb::call_guard<WithoutGil> without_gil;
   bind_plan<Cholesky>(module, "CholeskyPlan")
       .def("factor", &Cholesky::factor, "stream"_a, "batch"_a, "a"_a, "lower"_a, "statuses"_a, "workspace"_a,
            "symmetrize"_a = false, "jitters"_a = 0, "log_determinants"_a = 0, "right_sides"_a = 0,

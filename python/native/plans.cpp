@@ -107,11 +107,13 @@ caulk_rnn_desc rnn_desc(const Fields& f) {
           .max_scratch_bytes = f.integer("max_scratch_bytes")};
 }
 
-std::shared_ptr<const RnnPlan> rnn_plan(Site site, const Fields& f) {
-  return cached<RnnPlan>(site, rnn_desc(f), f.text("variant"));
+std::shared_ptr<const RnnPlan> rnn_plan(Site site, const Fields& f, std::int64_t cap) {
+  caulk_rnn_desc desc = rnn_desc(f);
+  if (cap != 0) desc.max_scratch_bytes = cap;
+  return cached<RnnPlan>(site, desc, f.text("variant"));
 }
 
-std::shared_ptr<const GemmPlan> gemm_plan(Site site, const Fields& f) {
+std::shared_ptr<const GemmPlan> gemm_plan(Site site, const Fields& f, std::int64_t cap) {
   const std::int64_t m = f.integer("m");
   const std::int64_t n = f.integer("n");
   return cached<GemmPlan>(
@@ -129,7 +131,7 @@ std::shared_ptr<const GemmPlan> gemm_plan(Site site, const Fields& f) {
                             .activation = option(f, "activation"),
                             .bias = option(f, "bias") != 0 ? CAULK_GEMM_BIAS_PER_COLUMN : CAULK_GEMM_NO_BIAS,
                             .bias_batch_stride = f.integer("bias_stride"),
-                            .max_scratch_bytes = f.integer("max_scratch_bytes")});
+                            .max_scratch_bytes = cap != 0 ? cap : f.integer("max_scratch_bytes")});
 }
 
 std::shared_ptr<const CholeskyPlan> cholesky_plan(Site site, const Fields& f) {

@@ -30,8 +30,9 @@ class Fields {
 caulk_rnn_desc rnn_desc(const Fields& fields);
 
 // Each keeps the plans most recently asked for, and one context for each site. Safe from any thread.
-std::shared_ptr<const RnnPlan> rnn_plan(Site site, const Fields& fields);
-std::shared_ptr<const GemmPlan> gemm_plan(Site site, const Fields& fields);
+// A `cap` that is not 0 replaces the field max_scratch_bytes.
+std::shared_ptr<const RnnPlan> rnn_plan(Site site, const Fields& fields, std::int64_t cap = 0);
+std::shared_ptr<const GemmPlan> gemm_plan(Site site, const Fields& fields, std::int64_t cap = 0);
 std::shared_ptr<const CholeskyPlan> cholesky_plan(Site site, const Fields& fields);
 
 }  // namespace caulk::python

@@ -94,7 +94,7 @@ class Rnn {
 }  // namespace
 
 void bind_rnn(nb::module_& module) {
-  const nb::call_guard<nb::gil_scoped_release> without_gil;
+  const nb::call_guard<WithoutGil> without_gil;
   plan_class<Rnn>(module, "RnnPlan")
       .def_prop_ro("forward_workspace_bytes",
                    [](const Rnn& rnn) { return rnn.info().forward_workspace_bytes; })

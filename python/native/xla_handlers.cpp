@@ -1,4 +1,5 @@
 // The operations as XLA calls them. caulk/jax gives the order of each one's operands and results.
+#include <algorithm>
 #include <vector>
 
 #include "bindings.hpp"
@@ -6,6 +7,20 @@
 
 namespace caulk::python {
 namespace {
+
+// An exported program has the workspace that an earlier release, or another device, asked for.
+template <auto kPlan, auto kBytes>
+auto fitting_plan(const XlaCall& call) {
+  const std::int64_t given = call.workspace().bytes();
+  const auto plan = kPlan(call.site, call, 0);
+  return plan->info().*kBytes <= given ? plan : kPlan(call.site, call, std::max<std::int64_t>(given, 1));
+}
+
+constexpr auto kForwardPlan = fitting_plan<rnn_plan, &caulk_rnn_plan_info::forward_workspace_bytes>;
+constexpr auto kBackwardPlan = fitting_plan<rnn_plan, &caulk_rnn_plan_info::backward_workspace_bytes>;
+constexpr auto kGemmPlan = fitting_plan<gemm_plan, &caulk_gemm_plan_info::workspace_bytes>;
+
+auto plan_of_cholesky(const XlaCall& call) { return cholesky_plan(call.site, call); }
 
 // Of a [B, T, width] array, whose B may be several axes.
 template <class Sequence>
@@ -40,7 +55,7 @@ void rnn_forward(const XlaCall& call) {
                                     .c_initial = call.operand(6).data(),
                                     .h_final = call.result(1).data(),
                                     .c_final = call.result(2).data()};
-  rnn_plan(call.site, call)->forward(with_shared_arguments(call, weights, call.result(3), args));
+  kForwardPlan(call)->forward(with_shared_arguments(call, weights, call.result(3), args));
 }
 
 void rnn_backward(const XlaCall& call) {
@@ -56,7 +71,7 @@ void rnn_backward(const XlaCall& call) {
                                      .dh_initial = call.result(2).data(),
                                      .dc_initial = call.result(3).data(),
                                      .weight_gradients = gradients.data()};
-  rnn_plan(call.site, call)->backward(with_shared_arguments(call, weights, call.operand(5), args));
+  kBackwardPlan(call)->backward(with_shared_arguments(call, weights, call.operand(5), args));
 }
 
 // An array of two axes serves the whole batch.
@@ -69,51 +84,48 @@ Matrices matrices(const XlaArray& array) {
 void cholesky(const XlaCall& call) {
   caulk_cholesky_options options = CAULK_CHOLESKY_ZERO_OTHER_TRIANGLE | CAULK_CHOLESKY_NAN_ON_FAILURE;
   if (call.integer("symmetrize") != 0) options |= CAULK_CHOLESKY_SYMMETRIZE;
-  cholesky_plan(call.site, call)
-      ->factor({.stream = call.stream,
-                .batch = call.integer("max_batch"),
-                .a = matrices<caulk_const_matrices>(call.operand(0)),
-                .factor = matrices<caulk_matrices>(call.result(0)),
-                .options = options,
-                .jitters = call.operand(1).data(),
-                .statuses = call.result(3).data<std::int32_t>(),
-                .log_determinants = call.result(2).data(),
-                .right_sides = call.operand(2).size_from_end(0),
-                .b = matrices<caulk_const_matrices>(call.operand(2)),
-                .x = matrices<caulk_matrices>(call.result(1)),
-                .workspace = call.workspace().data(),
-                .workspace_bytes = call.workspace().bytes()});
+  plan_of_cholesky(call)->factor({.stream = call.stream,
+                                  .batch = call.integer("max_batch"),
+                                  .a = matrices<caulk_const_matrices>(call.operand(0)),
+                                  .factor = matrices<caulk_matrices>(call.result(0)),
+                                  .options = options,
+                                  .jitters = call.operand(1).data(),
+                                  .statuses = call.result(3).data<std::int32_t>(),
+                                  .log_determinants = call.result(2).data(),
+                                  .right_sides = call.operand(2).size_from_end(0),
+                                  .b = matrices<caulk_const_matrices>(call.operand(2)),
+                                  .x = matrices<caulk_matrices>(call.result(1)),
+                                  .workspace = call.workspace().data(),
+                                  .workspace_bytes = call.workspace().bytes()});
 }
 
 void cholesky_solve(const XlaCall& call) {
-  cholesky_plan(call.site, call)
-      ->solve({.stream = call.stream,
-               .batch = call.integer("max_batch"),
-               .factor = matrices<caulk_const_matrices>(call.operand(0)),
-               .right_sides = call.operand(1).size_from_end(0),
-               .b = matrices<caulk_const_matrices>(call.operand(1)),
-               .x = matrices<caulk_matrices>(call.result(0)),
-               .workspace = call.workspace().data(),
-               .workspace_bytes = call.workspace().bytes()});
+  plan_of_cholesky(call)->solve({.stream = call.stream,
+                                 .batch = call.integer("max_batch"),
+                                 .factor = matrices<caulk_const_matrices>(call.operand(0)),
+                                 .right_sides = call.operand(1).size_from_end(0),
+                                 .b = matrices<caulk_const_matrices>(call.operand(1)),
+                                 .x = matrices<caulk_matrices>(call.result(0)),
+                                 .workspace = call.workspace().data(),
+                                 .workspace_bytes = call.workspace().bytes()});
 }
 
 void gemm(const XlaCall& call) {
-  gemm_plan(call.site, call)
-      ->run({.stream = call.stream,
-             .alpha = call.real("alpha"),
-             .beta = call.real("beta"),
-             .a = call.operand(0).data(),
-             .b = call.operand(1).data(),
-             .c = call.operand(2).data(),
-             .d = call.result(0).data(),
-             .bias = call.operand(3).data(),
-             .workspace = call.workspace().data(),
-             .workspace_bytes = call.workspace().bytes()});
+  kGemmPlan(call)->run({.stream = call.stream,
+                        .alpha = call.real("alpha"),
+                        .beta = call.real("beta"),
+                        .a = call.operand(0).data(),
+                        .b = call.operand(1).data(),
+                        .c = call.operand(2).data(),
+                        .d = call.result(0).data(),
+                        .bias = call.operand(3).data(),
+                        .workspace = call.workspace().data(),
+                        .workspace_bytes = call.workspace().bytes()});
 }
 
 template <auto kPlan>
 void plan_only(const XlaCall& call) {
-  kPlan(call.site, call);
+  kPlan(call);
 }
 
 nb::capsule capsule(XLA_FFI_Handler* handler) { return {reinterpret_cast<void*>(handler)}; }
@@ -141,11 +153,11 @@ void add(nb::dict& handlers, const char* name) {
 
 nb::dict xla_handlers() {
   nb::dict handlers;
-  add<rnn_forward, rnn_plan>(handlers, "caulk_rnn");
-  add<rnn_backward, rnn_plan>(handlers, "caulk_rnn_backward");
-  add<cholesky, cholesky_plan>(handlers, "caulk_cholesky");
-  add<cholesky_solve, cholesky_plan>(handlers, "caulk_cholesky_solve");
-  add<gemm, gemm_plan>(handlers, "caulk_gemm");
+  add<rnn_forward, kForwardPlan>(handlers, "caulk_rnn");
+  add<rnn_backward, kBackwardPlan>(handlers, "caulk_rnn_backward");
+  add<cholesky, plan_of_cholesky>(handlers, "caulk_cholesky");
+  add<cholesky_solve, plan_of_cholesky>(handlers, "caulk_cholesky_solve");
+  add<gemm, kGemmPlan>(handlers, "caulk_gemm");
   return handlers;
 }
 

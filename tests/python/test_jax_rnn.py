@@ -101,7 +101,7 @@ def test_vmap_over_inputs_is_one_call_in_each_pass():
     xs, weights, lengths = (
         normal(1, (2, 4, 5, 3)),
         weights_for(),
-        jnp.array([[5, 0], [1, 2], [3, 4], [9, -1]]),
+        jnp.array([[5, 0], [1, 2], [3, 4], [5, 0]]),
     )
 
     def mapped(xs, weights):

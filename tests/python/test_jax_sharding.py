@@ -20,7 +20,7 @@ SIZES = (3, 8, 2)
 
 
 def network(weights, x, key=None):
-    lengths = (4 * abs(x[:, 0, 0])).astype("int32")
+    lengths = (4 * abs(x[:, 0, 0])).astype("int32").clip(max=x.shape[1])
     return caulk.jax.lstm(x, None, None, weights, lengths, *SIZES, 0 if key is None else 0.5, False, key=key)[
         0
     ]

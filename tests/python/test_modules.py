@@ -230,12 +230,11 @@ def test_saved_tensors_may_be_moved_or_recomputed_but_not_converted(device):
         gradient(gru)
 
 
-def test_lazily_negated_input_and_wide_lengths_mean_what_they_say():
+def test_lazily_negated_input_means_what_it_says():
     gru, x = GRU(1, 4), torch.randn(5, 2, 1)
     negated = torch.complex(x, x).conj().imag.as_strided(x.shape, (4, 2, 1))
     assert negated.is_neg()
     assert torch.equal(gru(negated)[0], gru(-x)[0])
-    assert torch.equal(gru(x, lengths=torch.tensor([2**31, 5], dtype=torch.uint32))[0], gru(x)[0])
 
 
 def test_no_form_of_ragged_input_waits_for_the_gpu(gpu):

@@ -88,7 +88,7 @@ def test_factors_and_solves(xp, shapes, dtype, upper, data):
 )
 def test_networks_take_a_state_dict(xp, kind, options):
     module = getattr(caulk.torch, kind)(3, 5, 2, **options).requires_grad_(False)
-    x, lengths = torch.randn(4, 4, 3), [4, 0, 2, 9]
+    x, lengths = torch.randn(4, 4, 3), [4, 0, 2, 4]
     hx, resets = module(x)[1], x[..., 0] > 0.5
     expected = module(x, hx, lengths=lengths, resets=resets)
     convert = lambda tree: torch.utils._pytree.tree_map(lambda t: xp.asarray(t.numpy()), tree)  # noqa: E731
@@ -162,6 +162,44 @@ def test_a_run_releases_the_gil():
 
 
 A, X = np.eye(3), np.zeros((5, 2, 3))
+
+
+def test_ten_million_terms_are_summed_as_well_as_numpy_sums_them(xp):
+    x = np.random.default_rng(0).random((10**7, 4), "float32")
+    exact, given = x.T.astype("float64") @ x, xp.asarray(x)
+    assert abs(caulk.gemm(given.T, given) / xp.asarray(exact) - 1).max() < 1e-5
+
+
+def test_integers_that_float64_holds_multiply_exactly(xp):
+    assert caulk.gemm(xp.asarray([[2**26, 3]]), xp.asarray([[2**25], [-1]])).item() == 2**51 - 3
+
+
+def test_on_a_gpu_a_length_out_of_range_makes_its_row_nan(gpu):
+    cupy = pytest.importorskip("cupy")
+    weights = {name: cupy.asarray(weight) for name, weight in WEIGHTS.items()}
+    y, _ = caulk.rnn(cupy.asarray(X), weights, lengths=cupy.asarray([1, 2**32 + 1]))
+    assert cupy.isnan(y).all((0, 2)).tolist() == [False, True]
+    with pytest.raises(ValueError, match=r"lengths\[1\] is 9"):
+        caulk.rnn(cupy.asarray(X), weights, lengths=[1, 9])
+
+
+@pytest.mark.parametrize(
+    "call", ["gemm(a, a)", "cholesky(a)", "rnn(a[None], dict(weight_ih_l0=a, weight_hh_l0=a))"]
+)
+def test_the_interpreter_may_exit_while_a_daemon_thread_runs(call):
+    program = f"""
+import threading, numpy, caulk
+a, has_run = numpy.eye(200), threading.Event()
+def loop():
+    while True:
+        caulk.{call}
+        has_run.set()
+threading.Thread(target=loop, daemon=True).start()
+has_run.wait()
+"""
+    assert subprocess.run([sys.executable, "-c", program], check=False, timeout=60).returncode == 0
+
+
 WEIGHTS = {"weight_ih_l0": np.zeros((4, 3)), "weight_hh_l0": np.zeros((4, 4))}
 
 
@@ -184,6 +222,19 @@ WEIGHTS = {"weight_ih_l0": np.zeros((4, 3)), "weight_hh_l0": np.zeros((4, 4))}
         (ValueError, "x must have 3 dimensions", lambda: caulk.rnn(X[0], WEIGHTS)),
         (ValueError, "h must have shape", lambda: caulk.rnn(X, WEIGHTS, A)),
         (TypeError, "lengths must hold integers", lambda: caulk.rnn(X, WEIGHTS, lengths=[1.0, 2.0])),
+        (ValueError, r"lengths\[1\] is 9, but", lambda: caulk.rnn(X, WEIGHTS, lengths=[1, 9])),
+        (ValueError, r"lengths\[0\] is -1, but", lambda: caulk.rnn(X, WEIGHTS, lengths=[-1, 1])),
+        (TypeError, "b has masked elements", lambda: caulk.gemm(A, np.ma.masked_equal(A, 0))),
+        (TypeError, "a has masked elements", lambda: caulk.cholesky(np.ma.masked_equal(A, 0))),
+        (TypeError, "jitter has masked", lambda: caulk.spd_solve(A, A, jitter=np.ma.masked)),
+        (
+            TypeError,
+            "lengths has masked",
+            lambda: caulk.rnn(X, WEIGHTS, lengths=np.ma.masked_equal([1, 2], 2)),
+        ),
+        (ValueError, r"may pass 2\*\*53", lambda: caulk.gemm([[2**53 + 1]], [[1]])),
+        (ValueError, r"may pass 2\*\*53", lambda: caulk.gemm([[2**26, 2**26, 1]], [[2**26], [2**26], [1]])),
+        (TypeError, "a and b are bool", lambda: caulk.gemm(A > 0, A > 0)),
         (TypeError, "resets must be bool", lambda: caulk.rnn(X, WEIGHTS, resets=X[..., 0])),
         (caulk.Error, "needs at least", lambda: caulk.rnn(X, WEIGHTS, max_scratch_bytes=1)),
     ],

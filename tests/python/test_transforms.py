@@ -106,7 +106,7 @@ def test_export_has_symbolic_steps_and_batch_and_survives_saving(device, strict)
     "ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning", "ignore::FutureWarning"
 )
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="needs torch.jit.trace")
-def test_a_trace_records_the_operator():
+def test_a_trace_takes_other_steps():
     gru, x = GRU(3, 4), torch.randn(5, 2, 3)
     assert_close(torch.jit.trace(gru, x)(x[1:] + 1), gru(x[1:] + 1))
 

@@ -10,17 +10,6 @@ from jax.sharding import NamedSharding, PartitionSpec
 from ._primitive import Dims, unmapped
 from ._signature import Arrays, Axes, is_absent
 
-_STRICT = ("highest", "float32", "F32_F32_F32")
-
-
-def allows_tf32(precision: Any = None) -> bool:
-    """As JAX's own products do, unless the highest precision is asked for."""
-    if isinstance(precision, tuple | list):
-        return all(allows_tf32(side) for side in precision)
-    if precision is None:
-        precision = jax.config.jax_default_matmul_precision
-    return precision is not jax.lax.Precision.HIGHEST and getattr(precision, "name", precision) not in _STRICT
-
 
 def promoted(allowed: Collection[str], **arrays: Any) -> list[Any]:
     """To one floating type, as `jax.numpy` would. None stays None."""

@@ -1,7 +1,9 @@
 """Factorisations and solves. The primitives know only the lower triangle."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -24,6 +26,7 @@ from ._batches import (
 )
 from ._primitive import Dims, Operation
 from ._signature import Arrays, Signature, absent, is_absent
+from ._zeros import finite_part, scaled, spoiled
 
 
 def _plan(operands: Arrays, site: Site | None) -> tuple[dict[str, Any], int]:
@@ -38,6 +41,21 @@ def _adjoint(a: Any) -> Any:
 
 def _product(a: Any, b: Any) -> Any:
     return jnp.matmul(a, b, precision="highest")
+
+
+def _identity(like: Any) -> Any:
+    return jnp.eye(like.shape[-1], dtype=like.dtype)
+
+
+def _from_lower(a: Any) -> Any:
+    """The Hermitian matrix that a kernel reads in the lower triangle."""
+    below = jnp.tril(a, -1)
+    return jnp.where(_identity(a) == 1, a.real.astype(a.dtype), below + _adjoint(below))
+
+
+def _times_solution(change: Callable[[Any], Any], x: Any) -> Any:
+    """`change(x)`, for a linear function. A column of x that is not finite spoils only what uses it."""
+    return scaled(change(finite_part(x)), jnp.where(jnp.isfinite(x).all(-2, keepdims=True), 1, jnp.nan))
 
 
 @dataclass(frozen=True)
@@ -75,12 +93,12 @@ class _Factor(Operation):
         ]
 
     def jvp(self, operands: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
-        """As in JAX's own, a tangent of a is taken to be Hermitian unless it is symmetrized."""
-        results = factor, x, _, _ = self(*operands)
+        results = factor, x, _, status = self(*operands)
         da, d_jitter, db = tangents
-        identity = jnp.eye(factor.shape[-1], dtype=factor.dtype)
-        if da is not None and self.symmetrize:
-            da = (da + _adjoint(da)) / 2
+        identity, has_failed = _identity(factor), (status != 0)[..., None, None]
+        factor = jnp.where(has_failed, identity, factor)
+        if da is not None:
+            da = (da + _adjoint(da)) / 2 if self.symmetrize else _from_lower(da)
         if d_jitter is not None:
             shift = d_jitter[..., None, None].astype(factor.dtype) * identity
             da = shift if da is None else da + shift
@@ -90,11 +108,13 @@ class _Factor(Operation):
             solve = jax.lax.linalg.triangular_solve
             half = solve(factor, da, left_side=False, lower=True, transpose_a=True, conjugate_a=True)
             whitened = solve(factor, half, left_side=True, lower=True)
-            d_factor = _product(factor, jnp.tril(whitened) / (1 + identity))
+            d_factor = jnp.tril(spoiled(_product(factor, jnp.tril(whitened) / (1 + identity)), has_failed))
             if not is_absent(x):
-                d_log = (whitened * identity).sum((-2, -1)).real
-                db = -_product(da, x) if db is None else db - _product(da, x)
-        return results, [d_factor, None if db is None else _Solve()(factor, db)[0], d_log, None]
+                d_log = spoiled((whitened * identity).sum((-2, -1)).real, status != 0)
+                change = _times_solution(partial(_product, da), x)
+                db = -change if db is None else db - change
+        dx = None if db is None else spoiled(_Solve()(factor, db)[0], has_failed)
+        return results, [d_factor, dx, d_log, None]
 
 
 @dataclass(frozen=True)
@@ -118,13 +138,20 @@ class _Solve(Operation):
     def jvp(self, operands: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         (factor, _), (d_factor, db) = operands, tangents
         (x,) = self(*operands)
+        lower, identity = jnp.tril(factor), _identity(factor)
+        has_failed = (~jnp.isfinite(lower) | ((lower == 0) & (identity == 1))).any((-2, -1), keepdims=True)
+        lower = jnp.where(has_failed, identity, lower)
         if d_factor is not None:
-            lower, d_lower = jnp.tril(factor), jnp.tril(d_factor)
-            change = _product(d_lower, _product(_adjoint(lower), x)) + _product(
-                lower, _product(_adjoint(d_lower), x)
+            d_lower = jnp.tril(d_factor)
+            change = _times_solution(
+                lambda x: (
+                    _product(d_lower, _product(_adjoint(lower), x))
+                    + _product(lower, _product(_adjoint(d_lower), x))
+                ),
+                x,
             )
             db = -change if db is None else db - change
-        return [x], [None if db is None else self(factor, db)[0]]
+        return [x], [None if db is None else spoiled(self(lower, db)[0], has_failed)]
 
     def transpose(self, cotangents: Arrays, operands: Arrays) -> Arrays:
         (dx,), (factor, b) = cotangents, operands

@@ -16,7 +16,6 @@ from jax.typing import ArrayLike
 from .._plans import REAL_TYPES, GemmProblem, Site, gemm_plan
 from .._shapes import ACTIVATIONS, Activation, gemm_scalars, gemm_shape
 from ._batches import (
-    allows_tf32,
     axes_of,
     batch_axes,
     promoted,
@@ -25,8 +24,10 @@ from ._batches import (
     summed_to,
     with_leading_batch,
 )
+from ._precision import allows_tf32
 from ._primitive import BLIND_WORKSPACE_BYTES, Dims, Operation
 from ._signature import Arrays, Signature, absent, is_absent
+from ._zeros import finite_part, scaled
 
 _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
@@ -36,6 +37,26 @@ _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": jnp.tanh,
 }
 _RANKS = (2, 2, 2, 1)
+_FLAT_BEYOND = 100  # Past this each slope is 0 or 1 in any type, but its formula may overflow.
+
+
+def _activated(name: str, z: Any, dz: Any) -> tuple[Any, Any]:
+    function = _FUNCTIONS[name]
+    if name == "relu":
+        return jax.jvp(function, (z,), (dz,))
+    wide = z.astype(jnp.promote_types(z.dtype, jnp.float32))
+    _, slope = jax.jvp(function, (wide.clip(-_FLAT_BEYOND, _FLAT_BEYOND),), (jnp.ones_like(wide),))
+    return function(jnp.where(wide == -jnp.inf, jnp.finfo(wide.dtype).min, wide)).astype(z.dtype), scaled(
+        dz, slope
+    )
+
+
+def _where_used(factor: Any, cotangent: Any, along: int, is_transposed: bool) -> Any:
+    """Without what is not finite in a row of a, or a column of b, whose results have no cotangent."""
+    used = (cotangent != 0).any(along, keepdims=True)
+    used = used.any(tuple(range(used.ndim - factor.ndim)))
+    used = jnp.expand_dims(used, range(factor.ndim - used.ndim))
+    return jnp.where(used.mT if is_transposed else used, factor, finite_part(factor))
 
 
 @dataclass(frozen=True)
@@ -123,7 +144,7 @@ class _Gemm(Operation):
             *([] if d_bias is None else [d_bias[..., None, :]]),
         ]
         dz = reduce(add, [spread(term, z.shape, z) for term in terms]) if terms else jnp.zeros_like(z)
-        d, dd = (z, dz) if self.activation is None else jax.jvp(_FUNCTIONS[self.activation], (z,), (dz,))
+        d, dd = (z, dz) if self.activation is None else _activated(self.activation, z, dz)
         return [d], [dd]
 
     def transpose(self, cotangents: Arrays, operands: Arrays) -> Arrays:
@@ -134,10 +155,12 @@ class _Gemm(Operation):
         ):
             raise NotImplementedError("only a gemm with no c, bias or activation can be transposed")
         if ad.is_undefined_primal(a):
+            b = _where_used(b, dd, -2, self.transpose_b)
             sides = (
                 (b, dd, self.transpose_b, True) if self.transpose_a else (dd, b, False, not self.transpose_b)
             )
             return summed_to(self.product(*sides), a.aval.ndim), None, None, None
+        a = _where_used(a, dd, -1, self.transpose_a)
         sums_batch = b.aval.ndim == 2 and a.ndim > 2 and not self.transpose_a
         sides = (dd, a, True, self.transpose_a) if self.transpose_b else (a, dd, not self.transpose_a, False)
         return None, summed_to(self.product(*sides, sums_batch), b.aval.ndim), None, None
@@ -160,6 +183,8 @@ def gemm(
     """
     alpha, beta = gemm_scalars(c is not None, alpha, beta, activation)
     left, right, addend, row = promoted(REAL_TYPES, a=a, b=b, c=c, bias=bias)
+    if not jnp.issubdtype(jnp.result_type(jnp.asarray(a), jnp.asarray(b)), jnp.inexact):
+        raise TypeError(f"a and b are integers, which {left.dtype} may round: convert one to a floating type")
     *batch, m, n = gemm_shape(
         TypeError, left.shape, right.shape, *(None if x is None else x.shape for x in (addend, row))
     )

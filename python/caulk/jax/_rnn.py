@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from .._network import Memory, Network, check_keywords, plain_cell, state_types
+from .._network import Memory, Network, check_keywords, check_lengths, plain_cell, state_types
 from .._plans import REAL_TYPES
-from ._batches import allows_tf32
+from ._precision import allows_tf32
 from ._rnn_operations import Forward, Settings
 from ._signature import absent
 from ._weights import check_flat, network_of
@@ -39,7 +39,8 @@ def lstm(
 
     Args:
         h_0, c_0: [layers x directions, B, H], or None for zeros.
-        seq_lengths: [B], clamped to 0..T, or None for T. Past a row's length y is zero.
+        seq_lengths: [B], each from 0 to T, or None for T. Past a row's length y is zero. A length out of
+            range is an error, but in a GPU's memory it makes its row's results NaN.
         key: Draws the masks. Dropout needs it.
         resets: [B, T] of bool. True cuts a row before that step: the state that would cross the cut, in
             either direction, becomes zero.
@@ -148,11 +149,16 @@ def _checked(name: str, given: ArrayLike | None, shape: tuple[int, ...], *dtypes
 def _lengths(given: ArrayLike | None, rows: int, steps: int) -> Any:
     if given is None:
         return absent()
-    lengths = jnp.asarray(given)
-    if not jnp.issubdtype(lengths.dtype, jnp.integer):
-        raise TypeError(f"seq_lengths must hold integers, got {lengths.dtype}")
-    if lengths.dtype != jnp.int32:  # so that narrowing cannot wrap
-        lengths = lengths.clip(0, min(steps, np.iinfo(lengths.dtype).max)).astype(jnp.int32)
+    # JAX would narrow a NumPy array's integers, and wrap them.
+    is_on_host = not any(isinstance(leaf, Array) for leaf in jax.tree.leaves(given))
+    lengths = np.asanyarray(given) if is_on_host else jnp.asarray(given)
+    if not jnp.issubdtype(lengths.dtype, jnp.integer) or np.ma.is_masked(lengths):
+        raise TypeError(f"seq_lengths must hold integers, with no mask, got {lengths.dtype}")
+    if is_on_host:
+        check_lengths(ValueError, "seq_lengths", np.ravel(lengths).tolist(), steps)
+    if lengths.dtype != jnp.int32:  # What is out of range stays so.
+        own, narrow = np.iinfo(lengths.dtype), np.iinfo(np.int32)
+        lengths = lengths.clip(max(own.min, narrow.min), min(own.max, narrow.max)).astype(np.int32)
     return _checked("seq_lengths", lengths, (rows,), "int32")
 
 

@@ -1,12 +1,16 @@
 """Where the steps and rows of a module's input lie, whichever form it came in."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+from .._network import check_lengths
+from ._operator import are_plain
 from ._tensors import check_tensors
+
+_INT32 = torch.iinfo(torch.int32)
 
 
 class Batch(NamedTuple):
@@ -18,6 +22,19 @@ class Batch(NamedTuple):
     lengths: Tensor | None = None  # [B] of int32
     resets: Tensor | None = None  # [T, B] of bool
     step_starts: Tensor | None = None  # [T] of int64, for packed input
+
+
+def lengths_as_tensor(lengths: Any) -> Tensor:
+    """From a sequence, or another library's array."""
+    if isinstance(lengths, Tensor):
+        return lengths
+    if hasattr(lengths, "__array_interface__") and not torch.compiler.is_compiling():
+        lengths = lengths.tolist()  # A tensor cannot have every layout and byte order that NumPy's can.
+    is_empty = isinstance(lengths, list | tuple) and not lengths
+    try:
+        return torch.as_tensor(lengths, dtype=torch.int32 if is_empty else None)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise RuntimeError(f"lengths must hold integers that fit 64 bits: {error}") from None
 
 
 def padded_batch(x: Tensor, batch_first: bool, lengths: Tensor | None, resets: Tensor | None) -> Batch:
@@ -62,8 +79,10 @@ def _lengths_on(device: torch.device, lengths: Tensor, steps: int, rows: int) ->
         raise RuntimeError(f"lengths must hold integers, got {lengths.dtype}")
     if lengths.shape != (rows,):
         raise RuntimeError(f"lengths must have shape ({rows},), got {tuple(lengths.shape)}")
-    if lengths.dtype != torch.int32:
-        lengths = lengths.long().clamp(0, steps).int()  # so that narrowing cannot wrap
+    if not torch.compiler.is_compiling() and lengths.is_cpu and are_plain([lengths]):
+        check_lengths(RuntimeError, "lengths", lengths.tolist(), steps)
+    if lengths.dtype != torch.int32:  # What is out of range stays so.
+        lengths = lengths.long().clamp(_INT32.min, _INT32.max).int()
     return _sent(lengths, device)
 
 

@@ -11,6 +11,7 @@ from .._plans import CHOLESKY_TYPES, REAL_PART
 from .._shapes import check_square, cholesky_batch
 from ._operator import Call, Dims, Forms, Operator, Tensors, with_leading_batch
 from ._tensors import TYPE_NAMES, TorchLibrary, check_alike, check_tensors
+from ._zeros import spoiled, where_used
 
 
 class _FactorOptions(NamedTuple):
@@ -57,12 +58,16 @@ class _Factor(Operator[_FactorOptions]):
         if options.symmetrize:
             a = _hermitian(a)
         if jitter is not None:
-            a = a + jitter[..., None, None] * torch.eye(a.shape[-1], dtype=a.dtype, device=a.device)
-        factor, status = torch.linalg.cholesky_ex(a)
+            a = a + jitter[..., None, None] * _identity(a)
+        # A matrix that fails is replaced, so that it spoils no derivative that it shares with the others.
+        status = torch.linalg.cholesky_ex(a.detach()).info
+        has_failed = (status != 0)[..., None, None]
+        factor = torch.linalg.cholesky_ex(torch.where(has_failed, _identity(a), a)).L
+        reported = torch.where(has_failed, torch.nan, factor).tril()
         if b is None:
-            return factor, None, None, status
-        spoiled = factor * torch.where(status == 0, 1, torch.nan)[..., None, None].to(a.dtype)
-        return factor, _solve_by_halves(spoiled, b), 2 * _diagonal(spoiled).log().sum(-1), status
+            return reported, None, None, status
+        x = torch.where(has_failed, torch.nan, _solve_by_halves(factor, b))
+        return reported, x, torch.where(status != 0, torch.nan, 2 * _diagonal(factor).log().sum(-1)), status
 
     def mapped(
         self, call: Call, size: int, dims: Dims, options: _FactorOptions, tensors: Tensors
@@ -71,7 +76,7 @@ class _Factor(Operator[_FactorOptions]):
         return call(with_leading_batch(dims, tensors, (2, 0, 2))), (0, solved, solved, 0)
 
     def kept(self, options: _FactorOptions, outputs: Tensors) -> Tensors:
-        return outputs[:2]
+        return *outputs[:2], outputs[3]
 
     def gradients(
         self,
@@ -82,18 +87,20 @@ class _Factor(Operator[_FactorOptions]):
         wanted: Sequence[bool],
     ) -> Tensors:
         """That of a is Hermitian, whichever triangles were read."""
-        (a, jitter, b), (factor, x), (d_factor, dx, d_log, _) = tensors, kept, cotangents
+        (a, jitter, b), (factor, x, status), (d_factor, dx, d_log, _) = tensors, kept, cotangents
+        has_failed, identity = (status != 0)[..., None, None], _identity(a)
+        factor = torch.where(has_failed, identity, factor)
         db, terms = None, []
         if b is not None and dx is not None:
+            dx = spoiled(dx, has_failed)
             (db,) = _solve((), factor, dx)
         if wanted[0] or wanted[1]:
             if db is not None:
-                terms.append(-db @ x.mH)
+                terms.append(-db @ where_used(x, dx, -2).mH)
             if b is not None and d_log is not None:
-                identity = torch.eye(a.shape[-1], dtype=a.dtype, device=a.device)
-                terms.append(d_log[..., None, None] * _solve((), factor, identity)[0])
+                terms.append(spoiled(d_log[..., None, None], has_failed) * _solve((), factor, identity)[0])
             if d_factor is not None:
-                lower = (factor.mH @ d_factor).tril()
+                lower = (factor.mH @ spoiled(d_factor.tril(), has_failed)).tril()
                 middle = (lower + lower.tril(-1).mH) / 2
                 half = torch.linalg.solve_triangular(factor.mH, middle, upper=True)
                 terms.append(torch.linalg.solve_triangular(factor, half, upper=False, left=False))
@@ -120,7 +127,8 @@ class _Solve(Operator[tuple[()]]):
         _strided.cholesky_solve(TorchLibrary(x), TYPE_NAMES[x.dtype], factor, b, x=x)
 
     def reference(self, options: tuple[()], tensors: Tensors) -> Tensors:
-        return (_solve_by_halves(*tensors),)
+        lower, has_failed = _usable(tensors[0])
+        return (torch.where(has_failed, torch.nan, _solve_by_halves(lower, tensors[1])),)
 
     def mapped(
         self, call: Call, size: int, dims: Dims, options: tuple[()], tensors: Tensors
@@ -136,9 +144,11 @@ class _Solve(Operator[tuple[()]]):
         (factor, b), (x,), (dx,) = tensors, kept, cotangents
         if dx is None:
             return None, None
-        (db,) = self((), factor, dx)
+        lower, has_failed = _usable(factor)
+        dx = spoiled(dx, has_failed)
+        (db,) = self((), lower, dx)
         return (
-            (-2 * _hermitian(db @ x.mH) @ factor.tril()).tril().sum_to_size(factor.shape)
+            (-2 * _hermitian(db @ where_used(x, dx, -2).mH) @ lower).tril().sum_to_size(factor.shape)
             if wanted[0]
             else None,
             db.sum_to_size(b.shape) if wanted[1] else None,
@@ -173,6 +183,17 @@ def _hermitian(a: Tensor) -> Tensor:
 
 def _diagonal(a: Tensor) -> Tensor:
     return a.diagonal(0, -2, -1).real
+
+
+def _identity(like: Tensor) -> Tensor:
+    return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
+
+
+def _usable(factor: Tensor) -> tuple[Tensor, Tensor]:
+    """What is read of each factor, or the identity for one that has no inverse; and which those are."""
+    lower = factor.tril()
+    has_failed = (~lower.isfinite().all(-1) | (lower.diagonal(0, -2, -1) == 0)).any(-1)[..., None, None]
+    return torch.where(has_failed, _identity(factor), lower), has_failed
 
 
 def _solve_by_halves(factor: Tensor, b: Tensor) -> Any:

@@ -1,38 +1,28 @@
 """The product."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from .. import _strided
 from .._plans import REAL_TYPES
 from .._shapes import ACTIVATIONS, Activation, gemm_scalars, gemm_shape
 from .._strided import GemmOptions
-from ._operator import Call, Dims, Forms, Operator, Tensors, needs_gradients, with_leading_batch
+from ._activations import BY_VALUE, KeptArgument, activated, by_argument
+from ._operator import (
+    Call,
+    Dims,
+    Forms,
+    Operator,
+    Tensors,
+    is_forward_mode,
+    is_tracing,
+    needs_gradients,
+    with_leading_batch,
+)
 from ._tensors import TYPE_NAMES, TorchLibrary, autocast, check_alike, check_tensors
-
-_FUNCTIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
-    None: lambda z: z,
-    "relu": torch.relu,
-    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
-    "silu": functional.silu,
-    "sigmoid": torch.sigmoid,
-    "tanh": torch.tanh,
-}
-# From the gradient of an activation's value, and that value, to the gradient of its argument.
-_BY_VALUE: dict[str | None, Callable[[Tensor, Tensor], Tensor]] = {
-    "relu": lambda dy, y: torch.ops.aten.threshold_backward(dy, y, 0),
-    "sigmoid": torch.ops.aten.sigmoid_backward,
-    "tanh": torch.ops.aten.tanh_backward,
-}
-# The same, given its argument.
-_BY_ARGUMENT: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "gelu_tanh": partial(torch.ops.aten.gelu_backward, approximate="tanh"),
-    "silu": lambda dy, z: dy * z.sigmoid() * (1 + z * (-z).sigmoid()),
-}
+from ._zeros import where_used
 
 
 class _Gemm(Operator[GemmOptions]):
@@ -58,7 +48,7 @@ class _Gemm(Operator[GemmOptions]):
         z = options.alpha * (a @ b) if options.alpha else a.new_zeros(())
         z = z + options.beta * c if options.beta else z
         z = z if bias is None else z + bias.unsqueeze(-2)
-        return (_FUNCTIONS[options.activation](z.expand(shape)).contiguous(),)
+        return (activated(options.activation, z.expand(shape)).contiguous(),)
 
     def mapped(
         self, call: Call, size: int, dims: Dims, options: GemmOptions, tensors: Tensors
@@ -66,7 +56,7 @@ class _Gemm(Operator[GemmOptions]):
         return call(with_leading_batch(dims, tensors, (2, 2, 2, 1))), (0,)
 
     def kept(self, options: GemmOptions, outputs: Tensors) -> Tensors:
-        return outputs if options.activation in _BY_VALUE else ()
+        return outputs if options.activation in BY_VALUE else ()
 
     def gradients(
         self,
@@ -79,26 +69,31 @@ class _Gemm(Operator[GemmOptions]):
         (a, b, c, bias), (dz,) = tensors, cotangents
         if dz is None:
             return [None] * 4
-        if options.activation in _BY_VALUE:
-            dz = _BY_VALUE[options.activation](dz, *kept)
+        if options.activation in BY_VALUE:
+            dz = BY_VALUE[options.activation](dz, *kept)
         elif options.activation is not None:
             (z,) = self(options._replace(activation=None), *tensors)
-            dz = _BY_ARGUMENT[options.activation](dz, z)
+            dz = by_argument(options.activation, dz, z)
 
         def product(left: Tensor, right: Tensor, like: Tensor) -> Tensor:
             result: Tensor = self(GemmOptions(options.alpha), left, right, None, None)[0]
             return result.sum_to_size(like.shape)
 
         def of_b() -> Tensor:
+            used = where_used(a, dz, -1)
             # One long sum, and no matrix for each of the batch.
             if b.dim() == 2 and a.shape[:-1] == dz.shape[:-1]:
-                return product(a.flatten(0, -2).mT, dz.flatten(0, -2), b)
-            return product(a.mT, dz, b)
+                return product(used.flatten(0, -2).mT, dz.flatten(0, -2), b)
+            return product(used.mT, dz, b)
+
+        def of_c() -> Tensor:
+            summed = dz.sum_to_size(c.shape)
+            return options.beta * summed if options.beta else summed.clone().zero_()
 
         return (
-            product(dz, b.mT, a) if wanted[0] else None,
+            product(dz, where_used(b, dz, -2).mT, a) if wanted[0] else None,
             of_b() if wanted[1] else None,
-            options.beta * dz.sum_to_size(c.shape) if wanted[2] else None,
+            of_c() if wanted[2] else None,
             dz.sum(-2).sum_to_size(bias.shape) if wanted[3] else None,
         )
 
@@ -133,6 +128,9 @@ def gemm(
     alpha, beta = gemm_scalars(c is not None, alpha, beta, activation)
     tensors = autocast(a, b, c, bias)
     # Keeping the argument of such an activation costs less than another product in backward.
-    fused = activation if activation in _BY_VALUE or not needs_gradients(tensors) else None
-    d: Tensor = _gemm(GemmOptions(alpha, beta, fused), *tensors)[0]
-    return d if fused is not None else _FUNCTIONS[activation](d)
+    is_apart = activation is not None and activation not in BY_VALUE and needs_gradients(tensors)
+    if is_apart and not is_forward_mode() and not is_tracing():
+        z = _gemm(GemmOptions(alpha, beta), *tensors)[0]
+        return KeptArgument.apply(activation, z)  # type: ignore[no-any-return, no-untyped-call]
+    d: Tensor = _gemm(GemmOptions(alpha, beta, activation), *tensors)[0]
+    return d

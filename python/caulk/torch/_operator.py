@@ -73,9 +73,18 @@ class Operator(ABC, Generic[Options]):
     ) -> tuple[Tensors, Dims]:
         """The outputs and their mapped axes, by calls on the tensors that `vmap` has unwrapped."""
 
+    def name_of(self, options: Options, index: int) -> str:
+        """Of one of the tensors."""
+        name: str = self.op._schema.arguments[min(index, self.fixed)].name
+        return name if index < self.fixed else f"{name}[{index - self.fixed}]"
+
     def with_gaps(self, options: Options, tensors: Tensors, outputs: Tensors) -> Tensors:
         """The outputs that `launch` may not write all of."""
         return ()
+
+    def for_backward(self, options: Options) -> Options:
+        """With whatever `gradients` must know of the settings under which forward ran."""
+        return options
 
     def kept(self, options: Options, outputs: Tensors) -> Tensors:
         """The outputs that `gradients` needs."""
@@ -129,7 +138,7 @@ class Operator(ABC, Generic[Options]):
             return self._dispatched(options, tensors)
         if torch._C._are_functorch_transforms_active():
             return _TransformedNode.apply(self, options, *tensors)  # type: ignore[no-any-return, no-untyped-call]
-        if _are_plain(tensors):
+        if are_plain(tensors):
             return self._recorded(self._run, options, tensors)
         # What `is_grads_batched` wraps its tensors in takes no rule from Python.
         if any(torch._C._functorch.is_legacy_batchedtensor(t) for t in tensors if t is not None):
@@ -146,7 +155,14 @@ class Operator(ABC, Generic[Options]):
 
     def _new_outputs(self, options: Options, tensors: Tensors) -> Tensors:
         given = [None if t is None else (t.shape, t.dtype, t.device) for t in tensors]
-        return _allocated(self._remembered_forms(options, *given), tensors[0])
+        forms = self._remembered_forms(options, *given)
+        for index, t in enumerate(tensors):
+            # Sharded training frees a storage and keeps its tensors, whose addresses are then their offsets.
+            if t is not None and t.data_ptr() <= t.storage_offset() * t.itemsize and t.numel() > 0:
+                raise RuntimeError(
+                    f"{self.name_of(options, index)} has no memory: its storage has been freed"
+                )
+        return _allocated(forms, tensors[0])
 
     def _run(self, options: Options, tensors: Tensors) -> Tensors:
         outputs = self._new_outputs(options, tensors)
@@ -221,7 +237,11 @@ def is_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
-def _are_plain(tensors: Tensors) -> bool:
+def is_tracing() -> bool:
+    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
+def are_plain(tensors: Tensors) -> bool:
     """Whether their addresses hold their values, and nothing is watching what is done with them."""
     for t in tensors:
         if t is None:
@@ -252,7 +272,7 @@ def _filled(outputs: Tensors, beside: Tensor) -> list[Tensor]:
 
 
 def _remember(ctx: Any, operator: Operator[Any], options: Any, tensors: Tensors, outputs: Tensors) -> None:
-    ctx.operator, ctx.options, ctx.inputs = operator, options, len(tensors)
+    ctx.operator, ctx.options, ctx.inputs = operator, operator.for_backward(options), len(tensors)
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(*tensors, *operator.kept(options, outputs))
 

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._network import weight_shapes
 from ._operator import Call, Dims, Forms, Operator, Tensors
-from ._rnn_call import Launch, RnnInputs, RnnOptions, check, checked_sizes
+from ._rnn_call import Launch, RnnInputs, RnnOptions, allows_tf32, check, checked_sizes
 from ._rnn_reference import run_by_steps
 from ._tensors import TYPE_NAMES
 
@@ -23,7 +24,10 @@ _PADDING = 16  # each part of a saved row has a multiple of this many units
 
 
 class _Forward(Operator[RnnOptions]):
-    schema = f"rnn({_INPUTS}, Tensor[] weights, {_OPTIONS}) -> (Tensor y, Tensor h, Tensor c, Tensor saved)"
+    schema = (
+        f"rnn({_INPUTS}, Tensor[] weights, {_OPTIONS}, bool strict=False)"
+        " -> (Tensor y, Tensor h, Tensor c, Tensor saved)"
+    )
     fixed = _COMMON
     options_type = RnnOptions
 
@@ -63,6 +67,12 @@ class _Forward(Operator[RnnOptions]):
         ]
         return _merged(call, size, dims, tensors, axes, out_axes)
 
+    def name_of(self, options: RnnOptions, index: int) -> str:
+        return (*RnnInputs._fields, *weight_shapes(options.network))[index]
+
+    def for_backward(self, options: RnnOptions) -> RnnOptions:
+        return options if allows_tf32() else options._replace(strict=True)
+
     def with_gaps(self, options: RnnOptions, tensors: Tensors, outputs: Tensors) -> Tensors:
         is_padded = options.hidden_size % _PADDING or options.projection_size % _PADDING
         is_ragged = RnnInputs(*tensors[:_COMMON]).lengths is not None
@@ -87,25 +97,31 @@ class _Forward(Operator[RnnOptions]):
         dy, dh, dc, _ = cotangents
         chosen = tuple(index for index, is_wanted in enumerate(wanted) if is_wanted)
         given = *kept, dy, dh, dc if options.cell == "lstm" else None
-        found = _backward((*options, chosen), *tensors[:_COMMON], *given, *tensors[_COMMON:])
+        found = _backward(
+            (*options[:-1], chosen, options.strict), *tensors[:_COMMON], *given, *tensors[_COMMON:]
+        )
         return _scattered(chosen, found, len(tensors))
 
 
 class _Backward(Operator[Any]):
     schema = (
         f"rnn_backward({_INPUTS}, Tensor? saved, Tensor? dy, Tensor? dh, Tensor? dc, Tensor[] weights,"
-        f" {_OPTIONS}, int[] wanted) -> Tensor[]"
+        f" {_OPTIONS}, int[] wanted, bool strict=False) -> Tensor[]"
     )
     fixed = _COMMON + 4
 
     @staticmethod
     def options_type(*fields: Any) -> Any:
-        """Forward's options, and last the positions, among forward's tensors, of the gradients to make."""
-        return fields
+        """Forward's options, with the positions of the wanted gradients before the last."""
+        return fields if len(fields) > len(RnnOptions._fields) else (*fields, False)
 
     def _unpacked(self, options: Any, tensors: Tensors) -> tuple[RnnOptions, Tensors, Sequence[int]]:
         """Forward's options and tensors, and the positions that are wanted."""
-        return RnnOptions(*options[:-1]), (*tensors[:_COMMON], *tensors[self.fixed :]), options[-1]
+        return (
+            RnnOptions(*options[:-2], options[-1]),
+            (*tensors[:_COMMON], *tensors[self.fixed :]),
+            options[-2],
+        )
 
     def output_forms(self, options: Any, tensors: Tensors) -> Forms:
         shared, primals, wanted = self._unpacked(options, tensors)

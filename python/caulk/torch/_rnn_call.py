@@ -16,9 +16,9 @@ _BACKENDS: Any = torch.backends
 
 
 def allows_tf32() -> bool:
-    """cuDNN's setting is on by default, but PyTorch's layers on ROCm round nothing unless asked."""
-    settings = _BACKENDS.cudnn.rnn if torch.version.hip is None else _BACKENDS.cuda.matmul
-    return bool(settings.fp32_precision == "tf32")
+    """PyTorch's own layers follow cuDNN's setting only where cuDNN runs them. It is on by default."""
+    uses_cudnn = torch.version.hip is None and _BACKENDS.cudnn.enabled
+    return bool((_BACKENDS.cudnn.rnn if uses_cudnn else _BACKENDS.cuda.matmul).fp32_precision == "tf32")
 
 
 class RnnOptions(NamedTuple):
@@ -34,6 +34,7 @@ class RnnOptions(NamedTuple):
     mode: str  # "inference", or what to save: "fast" or "lean"
     max_scratch_bytes: int
     variant: str
+    strict: bool = False  # No TF32, whatever the settings have become since forward ran.
 
     @property
     def network(self) -> Network:
@@ -139,7 +140,7 @@ class Launch:
         x = inputs.x
         self._steps, self._rows = inputs.steps_and_rows(options.batch_first)
         site, self._stream = site_and_stream(x)
-        allow_tf32 = x.dtype == torch.float32 and x.is_cuda and allows_tf32()
+        allow_tf32 = x.dtype == torch.float32 and x.is_cuda and not options.strict and allows_tf32()
         self.plan = _plan(site, options, x.dtype, inputs.state_dtype, allow_tf32, self._steps, self._rows)
 
     def dense(self, tensor: Tensor | None) -> int:
@@ -178,7 +179,7 @@ class Launch:
             self.sequence(x),
             self.dense(lengths),
             (0, 0, 0) if resets is None else (resets.data_ptr(), resets.stride(0), resets.stride(1)),
-            (self.dense(step_starts), x.shape[0]),
+            (0, 0) if step_starts is None else (self.dense(step_starts), x.shape[0]),
             self._options.dropout,
             self.dense(row_keys),
             (0, 0) if saved is None else (self.dense(saved), saved.numel()),

@@ -39,7 +39,8 @@ def run_by_steps(
     with torch.autocast(device.type, enabled=False):
         for layer in range(network.layers):
             if layer > 0 and options.dropout > 0:
-                x = x * _dropout_factors(options.dropout, layer - 1, inputs.row_keys, x)
+                scale = 1 / (1 - options.dropout) if options.dropout < 1 else 0
+                x = torch.where(_kept(options.dropout, layer - 1, inputs.row_keys, x), x * scale, 0)
             halves = []
             for is_reversed in (False, True)[: network.directions]:
                 suffix = f"_l{layer}_reverse" if is_reversed else f"_l{layer}"
@@ -55,13 +56,17 @@ def run_by_steps(
                 finals.append(final)
             x = torch.cat(halves, -1)
 
+    states = [torch.stack(entries) for entries in zip(*finals, strict=True)]
+    if inputs.lengths is not None:
+        is_bad = ((inputs.lengths < 0) | (inputs.lengths > steps))[:, None]
+        x, *states = (torch.where(is_bad, torch.nan, result) for result in (x, *states))
     if inputs.step_starts is not None:
         positions = torch.arange(len(inputs.x), device=device)
         step = torch.searchsorted(inputs.step_starts, positions, right=True) - 1
         x = x[step, positions - inputs.step_starts[step]]
     elif options.batch_first:
         x = x.transpose(0, 1)
-    h, *c = (torch.stack(states).to(inputs.state_dtype) for states in zip(*finals, strict=True))
+    h, *c = (state.to(inputs.state_dtype) for state in states)
     return x.to(inputs.x.dtype).contiguous(), h, c[0] if c else None
 
 
@@ -120,7 +125,7 @@ def _philox(counter: tuple[Any, Any, Any, Any], key: tuple[Any, Any]) -> tuple[A
     return counter
 
 
-def _dropout_factors(probability: float, layer: int, row_keys: Tensor | None, like: Tensor) -> Tensor:
+def _kept(probability: float, layer: int, row_keys: Tensor | None, like: Tensor) -> Tensor:
     """The kernels' mask for a layer's output, by the rule in docs/rnn.md."""
     steps, rows, width = like.shape
     times, positions, groups = (
@@ -132,5 +137,4 @@ def _dropout_factors(probability: float, layer: int, row_keys: Tensor | None, li
         (groups, positions[:, None] if row_keys is None else 0, times[:, None, None], 0),
         ((keys[:, None] & _WORD) ^ low, ((keys[:, None] >> 32) & _WORD) ^ high),
     )
-    kept = torch.stack(words, -1).flatten(-2)[..., :width] >= int(probability * 2**32)
-    return kept.to(like.dtype) * (1 / (1 - probability) if probability < 1 else 0)
+    return torch.stack(words, -1).flatten(-2)[..., :width] >= int(probability * 2**32)

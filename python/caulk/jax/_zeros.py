@@ -1,0 +1,62 @@
+"""For derivative rules, in which a tangent or cotangent of zero must give zero even beside NaN."""
+
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from ._batches import spread
+
+
+def scaled(tangent: Any, slope: Any) -> Any:
+    """Their product, which is zero wherever the tangent is. The slope broadcasts to the tangent."""
+    return _scale.bind(tangent, _like(slope, tangent), drops_nan=False)
+
+
+def spoiled(tangent: Any, has_failed: Any) -> Any:
+    """For the results of a matrix that has failed, which are NaN: so is a derivative that something uses.
+
+    A cotangent of NaN counts as unused there. It is what the caller's own rules make of 0 x NaN.
+    """
+    return _scale.bind(tangent, _like(jnp.where(has_failed, jnp.nan, 1), tangent), drops_nan=True)
+
+
+def finite_part(array: Any) -> Any:
+    return jnp.where(jnp.isfinite(array), array, 0)
+
+
+def _like(slope: Any, tangent: Any) -> Any:
+    return spread(slope.astype(tangent.dtype), tangent.shape, tangent)
+
+
+def _product(tangent: Any, slope: Any, *, drops_nan: bool) -> Any:
+    is_unused = (tangent == 0) | (jnp.isnan(tangent) & jnp.isnan(slope) & drops_nan)
+    return jnp.where(is_unused, 0, tangent * slope)
+
+
+def _mapped(axis: Any, operands: Any, dims: Any, *, drops_nan: bool) -> tuple[Any, int | None]:
+    if all(dim is None for dim in dims):
+        return _scale.bind(*operands, drops_nan=drops_nan), None
+    leading = partial(batching.bdim_at_front, size=axis.size, mesh_axis=axis.explicit_mesh_axis)
+    return _scale.bind(*map(leading, operands, dims), drops_nan=drops_nan), 0
+
+
+def _transposed(cotangent: Any, _: Any, slope: Any, *, drops_nan: bool) -> list[Any]:
+    if isinstance(cotangent, ad.Zero):
+        return [None, None]
+    return [_scale.bind(cotangent, slope, drops_nan=drops_nan), None]
+
+
+_scale = Primitive("caulk_scale")
+_scale.def_impl(_product)
+_scale.def_abstract_eval(lambda tangent, _, drops_nan: tangent)
+mlir.register_lowering(_scale, mlir.lower_fun(_product, multiple_results=False))
+batching.fancy_primitive_batchers[_scale] = _mapped
+ad.primitive_transposes[_scale] = _transposed
+ad.defjvp(
+    _scale,
+    lambda change, _, slope, drops_nan: _scale.bind(change, slope, drops_nan=drops_nan),
+    lambda change, tangent, _, drops_nan: _scale.bind(change, tangent, drops_nan=False),
+)
