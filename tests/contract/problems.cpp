@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <random>
+#include <span>
 #include <stdexcept>
 #include <vector>
 
@@ -245,7 +246,7 @@ Arena::Arena(const Context& context)
       lengths(context, kMostRows * sizeof(int32_t)),
       outputs(context, kOutputBytes) {
   inputs.write(std::vector(kInputBytes, std::byte{0x2C}));
-  lengths.write(std::vector<int32_t>(kMostRows, 1));
+  lengths.write(std::as_bytes(std::span<const int32_t>(std::vector<int32_t>(kMostRows, 1))));
 }
 
 std::unique_ptr<Problem> draw_problem(Operation operation, const char* variant, std::uint32_t seed,

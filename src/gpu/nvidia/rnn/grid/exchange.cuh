@@ -60,9 +60,8 @@ class Job {
 class Vote {
  public:
   template <class Sweep>
-  CAULK_DEVICE Vote(const Params<Sweep>& p, const Job& job)
-      : words_(rnn::as<uint32_t>(job.message(0, ceil_div(p.slice_rows, kTileRows)).bytes)),
-        blocks_(p.crew.blocks) {}
+  CAULK_DEVICE explicit Vote(const Params<Sweep>& p)
+      : words_(p.votes + blockIdx.y * p.crew.blocks), blocks_(p.crew.blocks) {}
 
   // Both are by the whole block. A word is zero until its block has voted.
   CAULK_DEVICE void cast(bool holds) const {

@@ -48,7 +48,7 @@ class ForwardThread {
         shared_(shared),
         product_(p, job_, shared.product, shared_weights),
         outbox_(shared.outbox, p.crew),
-        vote_(p, job_) {
+        vote_(p) {
     // The first product's barriers follow.
     if (cell_row() == 0)
       shared.biases[cell_unit()] = rnn::as<Pack<float, Cell::kSlots>>(p.biases[job_.direction])[crew_unit()];

@@ -47,14 +47,11 @@ struct Crew {
   [[nodiscard]] CAULK_INLINE int64_t fragment_bytes() const { return int64_t{span_bytes()} * spans * blocks; }
 
   // What the crew exchanges for one tile: two buffers, each of every part's operand and then of the shares.
-  // A crew's votes, a word for each block, follow its tiles' buffers, and every tile brings room for them.
   [[nodiscard]] CAULK_INLINE int operand_bytes() const { return spans * kWarps * kTileRows * 64; }
   [[nodiscard]] CAULK_INLINE int message_bytes() const {
     return parts * operand_bytes() + (parts > 1 ? blocks * parts * kThreads * 4 : 0);
   }
-  [[nodiscard]] CAULK_INLINE int tile_bytes() const {
-    return 2 * message_bytes() + round_up(4 * blocks, 256);
-  }
+  [[nodiscard]] CAULK_INLINE int tile_bytes() const { return 2 * message_bytes(); }
 };
 
 // The grid's x axis takes a crew's blocks, and its y axis the crews. Each has one *job*: a direction and a
@@ -70,6 +67,7 @@ struct Params {
   int batch, slice_rows, slices;
   int first_job;
   std::byte* exchange;  // zero at first: for each crew, each tile's bytes
+  uint32_t* votes;      // zero at first: a word for each block of each crew
 };
 
 struct Kernels {

@@ -55,8 +55,12 @@ class GridSweeps final : public LayerKernels {
     Crew crew{};
     int shared_spans = 0;
     std::array<Slot<std::byte>, rnn::kMaxDirections> fragments;
-    Slot<std::byte> exchange;
+    Slot<std::byte> exchange;  // the votes come first, so that one launch clears both
   };
+
+  [[nodiscard]] int64_t vote_bytes() const {
+    return round_up(device().facts().multiprocessors * int64_t{sizeof(uint32_t)}, kSlotAlignment);
+  }
 
   [[nodiscard]] Slices slices_of(const Crew& crew, int64_t batch) const {
     return Slices::of(device().facts().multiprocessors / crew.blocks, problem().directions, batch);
@@ -81,8 +85,8 @@ class GridSweeps final : public LayerKernels {
 
     for (int d = 0; d < problem().directions; ++d)
       plan.fragments[d] = growing_layout(pass).add(crew.fragment_bytes());
-    plan.exchange = growing_layout(pass).add(slices_of(crew, problem().max_batch).most_tiles_at_once(),
-                                             crew.tile_bytes());
+    plan.exchange = growing_layout(pass).add(
+        vote_bytes() + slices_of(crew, problem().max_batch).most_tiles_at_once() * crew.tile_bytes());
     return {};
   }
 
@@ -91,13 +95,15 @@ class GridSweeps final : public LayerKernels {
                        std::span<const Sweep> sweeps) const {
     const PassPlan& plan = passes_[run.pass];
     const Slices slices = slices_of(plan.crew, run.batch);
+    std::byte* exchange = run.scratch[plan.exchange];
     Params<Sweep> params{.shape = problem().cell_shape(),
                          .crew = plan.crew,
                          .shared_spans = plan.shared_spans,
                          .batch = static_cast<int>(run.batch),
                          .slice_rows = static_cast<int>(slices.rows),
                          .slices = static_cast<int>(slices.count),
-                         .exchange = run.scratch[plan.exchange]};
+                         .exchange = exchange + vote_bytes(),
+                         .votes = reinterpret_cast<uint32_t*>(exchange)};
     for (int d = 0; d < problem().directions; ++d) {
       params.sweeps[d] = sweeps[d];
       params.fragments[d] = run.scratch[plan.fragments[d]];
@@ -105,8 +111,8 @@ class GridSweeps final : public LayerKernels {
     }
     for (; params.first_job < slices.jobs(); params.first_job += static_cast<int>(slices.crews)) {
       const int64_t crews = std::min(slices.crews, slices.jobs() - params.first_job);
-      CAULK_TRY(clear(run, {params.exchange, crews * slices.tiles(), plan.crew.tile_bytes()},
-                      plan.crew.tile_bytes()));
+      const int64_t bytes = vote_bytes() + crews * slices.tiles() * plan.crew.tile_bytes();
+      CAULK_TRY(clear(run, {exchange, 1, bytes}, bytes));
       CAULK_TRY(launch(kernel, {plan.crew.blocks, crews}, run.stream, params));
     }
     return {};
