@@ -238,7 +238,4 @@ CAULK_DEVICE void store_async(uint32_t to, const float (&values)[2], uint32_t ba
                : "memory");
 }
 
-// Unlike a return, this is never merged with the kernel's other ends.
-CAULK_DEVICE void exit_thread() { asm volatile("exit;"); }
-
 }  // namespace caulk::gpu::ptx

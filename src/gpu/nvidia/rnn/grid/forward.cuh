@@ -10,8 +10,9 @@
 // sent its part of that after its own product of step n.
 //
 // Precision: the tag takes a bit from one in eight 16-bit terms, which is harmless while h is as small as a
-// gated cell makes it. Given a larger initial h, a crew takes a second turn in each step, for the lost bits.
-// What holds for steps above then holds for turns.
+// gated cell makes it. A crew that finds a larger initial h leaves its job to the next launch, which takes a
+// second turn in each step, for the lost bits. What holds for steps above then holds for turns. One kernel
+// for both was up to 8% slower.
 #pragma once
 
 #include "gpu/nvidia/rnn/grid/cells.cuh"
@@ -19,7 +20,12 @@
 
 namespace caulk::gpu::nvidia::grid {
 
-template <Precision kPrecision, CellKind kKind>
+// A ReLU's h has no bound to tell a large one by.
+constexpr bool may_take_two_turns(Precision precision, CellKind cell) {
+  return is_16_bit(precision) && cell != CellKind::kRelu;
+}
+
+template <Precision kPrecision, CellKind kKind, bool kTakesTwoTurns = false>
 class ForwardThread {
   using Arithmetic = nvidia::Arithmetic<kPrecision>;
   using T = typename Arithmetic::T;
@@ -29,7 +35,7 @@ class ForwardThread {
   static constexpr int kGates = gate_count(kKind);
   using Recurrence = Product<Arithmetic, kGates, RegisterBudget<Arithmetic, kGates, false>>;
   using Results = typename Recurrence::Results;
-  static constexpr bool kMayTakeTwoTurns = Arithmetic::kIs16Bit && kKind != CellKind::kRelu;
+  static constexpr bool kMayTakeTwoTurns = may_take_two_turns(kPrecision, kKind);
 
  public:
   using Sweep = rnn::ForwardSweep;
@@ -55,18 +61,23 @@ class ForwardThread {
   }
 
   CAULK_DEVICE void run() {
-    bool is_large = false;
-    for (int tile = 0; job_.has_tile(tile); ++tile) is_large |= is_too_large_to_round(begin(tile));
-    if constexpr (kMayTakeTwoTurns) vote_.cast(is_large);
-    product_.open();
-    if (kMayTakeTwoTurns && vote_.any_holds()) {
+    if constexpr (kTakesTwoTurns) {
+      if (!vote_.any_holds()) return;
+      // This sends again what the launch before sent.
+      for (int tile = 0; job_.has_tile(tile); ++tile) begin(tile);
+      product_.open();
       take_steps_in_two_turns();
-      finish();
-      // If the paths met again, the usual one would spill.
-      ptx::exit_thread();
+    } else {
+      bool is_large = false;
+      for (int tile = 0; job_.has_tile(tile); ++tile) is_large |= is_too_large_to_round(begin(tile));
+      if constexpr (kMayTakeTwoTurns) vote_.cast(is_large);
+      product_.open();
+      if (kMayTakeTwoTurns && vote_.any_holds()) return product_.close();
+      take_steps();
     }
-    take_steps();
-    finish();
+    product_.close();
+    for (int tile = 0; job_.has_cell(tile); ++tile)
+      store_states<T>(state(tile), sweep_.to, job_.row(tile), shape_.hidden, crew_unit());
   }
 
  private:
@@ -95,7 +106,7 @@ class ForwardThread {
     Results of_first_turn[kMostTiles];
     for (uint32_t turn = 0; turn < 2 * steps(); ++turn) {
       for (int tile = 0; job_.has_tile(tile); ++tile) {
-        Results recurrent = product_.template multiply<true>(turn, tile);
+        Results recurrent = product_.multiply(turn, tile);
         if (turn % 2 == 0) {
           of_first_turn[tile] = recurrent;
           send(turn + 1, tile, outbox_.lost_part(state(tile).h));
@@ -106,12 +117,6 @@ class ForwardThread {
         advance(turn / 2, turn + 1, tile, read_inputs(turn / 2, tile), recurrent);
       }
     }
-  }
-
-  CAULK_DEVICE void finish() {
-    product_.close();
-    for (int tile = 0; job_.has_cell(tile); ++tile)
-      store_states<T>(state(tile), sweep_.to, job_.row(tile), shape_.hidden, crew_unit());
   }
 
   CAULK_DEVICE void send(uint32_t turn, int tile, float h) {

@@ -25,8 +25,11 @@ auto sweep_kernel() {
 Kernels kernels(Precision precision, CellKind cell) {
   return with_precision(precision, [cell]<Precision kPrecision>() {
     return with_cell(cell, []<CellKind kKind>() {
-      return Kernels{sweep_kernel<ForwardThread<kPrecision, kKind>>(),
-                     sweep_kernel<BackwardThread<kPrecision, kKind>>()};
+      Kernels found{sweep_kernel<ForwardThread<kPrecision, kKind>>(),
+                    sweep_kernel<BackwardThread<kPrecision, kKind>>()};
+      if constexpr (may_take_two_turns(kPrecision, kKind))
+        found.forward_in_two_turns = sweep_kernel<ForwardThread<kPrecision, kKind, true>>();
+      return found;
     });
   });
 }

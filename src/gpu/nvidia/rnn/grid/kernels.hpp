@@ -73,6 +73,8 @@ struct Params {
 struct Kernels {
   Kernel<Params<rnn::ForwardSweep>> forward;
   Kernel<Params<rnn::BackwardSweep>> backward;
+  // To follow `forward` with the same parameters, for the jobs that it left. Null if it never leaves any.
+  Kernel<Params<rnn::ForwardSweep>> forward_in_two_turns;
 };
 
 Kernels kernels(Precision precision, CellKind cell);

@@ -85,15 +85,13 @@ class Product {
 
   CAULK_DEVICE void close() { ptx::wait_for_copies<0>(); }
 
-  // By the whole block, for every turn and tile in order. Gives the results of the thread's cell. A frugal
-  // product keeps no weights in registers, and reads those from global memory instead.
-  template <bool kIsFrugal = false>
+  // By the whole block, for every turn and tile in order. Gives the results of the thread's cell.
   CAULK_DEVICE Results multiply(uint32_t turn, int tile) {
     if (!job_.has_tile(1)) sync_block();
     if (job_.rows_from(tile) > kHalfRows) {
-      multiply_halves<2, kIsFrugal>(turn, tile);
+      multiply_halves<2>(turn, tile);
     } else {
-      multiply_halves<1, kIsFrugal>(turn, tile);
+      multiply_halves<1>(turn, tile);
     }
     sync_block();
     Results results{};
@@ -177,7 +175,7 @@ class Product {
   }
 
   // kRing spans from `first`. Each place in the ring then asks for its next.
-  template <int kHalves, bool kIsFirst, bool kIsFrugal>
+  template <int kHalves, bool kIsFirst>
   CAULK_DEVICE void multiply_spans(uint32_t turn, int tile, int first, float (&sums)[kHalves][kGates][4]) {
     const Source source = source_of(turn, tile, first);
     const Source next = source_after(turn, tile, first);
@@ -196,9 +194,9 @@ class Product {
       if (looks_ahead) request(next, slot);
       ptx::commit_copies();
       if (span >= spans_) continue;
-      if constexpr (kIsFirst && !kIsFrugal) {
+      if constexpr (kIsFirst) {
         multiply_span([&](int i) { return first_fragment(slot * kFragments + i); }, words, sums);
-      } else if (!kIsFirst && span < resident_spans_) {
+      } else if (span < resident_spans_) {
         multiply_span(
             [&](int i) { return shared_weights_[((span - kRegisterSpans) * kFragments + i) * kThreads]; },
             words, sums);
@@ -225,15 +223,15 @@ class Product {
     }
   }
 
-  template <int kHalves, bool kIsFrugal>
+  template <int kHalves>
   CAULK_DEVICE void multiply_halves(uint32_t turn, int tile) {
     // Nothing came before the first tile, and a lone tile's next turn cannot be asked for early.
     if (turn == 0 ? tile == 0 : !job_.has_tile(1)) fetch_from<kHalves>(source_of(turn, tile, 0), 0);
     float sums[kHalves][kGates][4] = {};
-    multiply_spans<kHalves, true, kIsFrugal>(turn, tile, 0, sums);
+    multiply_spans<kHalves, true>(turn, tile, 0, sums);
     CAULK_UNROLL_BY(1)
     for (int first = kRing; first < spans_; first += kRing)
-      multiply_spans<kHalves, false, kIsFrugal>(turn, tile, first, sums);
+      multiply_spans<kHalves, false>(turn, tile, first, sums);
 
     if (job_.has_tile(1)) sync_block();
     CAULK_UNROLL

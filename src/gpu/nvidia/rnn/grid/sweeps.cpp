@@ -24,6 +24,10 @@ class GridSweeps final : public LayerKernels {
 
   Status prepare() {
     CAULK_TRY(prepare_pass(Pass::kForward, kernels_.forward));
+    if (KernelEntry& second = kernels_.forward_in_two_turns; second.function != nullptr) {
+      CAULK_TRY(load_largest(second));
+      second.shared_bytes = kernels_.forward.shared_bytes;
+    }
     if (problem().training) CAULK_TRY(prepare_pass(Pass::kBackward, kernels_.backward));
     CAULK_TRY(device().load(pack_));
     return prepare_layers();
@@ -44,10 +48,14 @@ class GridSweeps final : public LayerKernels {
   }
 
   Status sweep(const Run& run, std::span<const rnn::ForwardSweep> sweeps) const override {
-    return launch_sweeps(run, kernels_.forward, sweeps);
+    const std::array both{kernels_.forward, kernels_.forward_in_two_turns};
+    const bool has_h =
+        std::ranges::any_of(sweeps, [](const auto& sweep) { return sweep.from.h.data != nullptr; });
+    return launch_sweeps<rnn::ForwardSweep>(
+        run, std::span(both).first(has_h && both[1].function != nullptr ? 2 : 1), sweeps);
   }
   Status sweep(const Run& run, std::span<const rnn::BackwardSweep> sweeps) const override {
-    return launch_sweeps(run, kernels_.backward, sweeps);
+    return launch_sweeps<rnn::BackwardSweep>(run, {&kernels_.backward, 1}, sweeps);
   }
 
  private:
@@ -66,6 +74,12 @@ class GridSweeps final : public LayerKernels {
     return Slices::of(device().facts().multiprocessors / crew.blocks, problem().directions, batch);
   }
 
+  // Plans of every size share a kernel, and so its limit.
+  Status load_largest(KernelEntry kernel) const {
+    kernel.shared_bytes = std::max(kernel.shared_bytes, device().facts().max_shared_bytes);
+    return device().load(kernel);
+  }
+
   Status prepare_pass(Pass pass, KernelEntry& kernel) {
     const DeviceFacts& facts = device().facts();
     PassPlan& plan = passes_[pass];
@@ -75,11 +89,8 @@ class GridSweeps final : public LayerKernels {
       return unsupported("hidden_size ", problem().hidden, " needs ", crew.blocks,
                          " multiprocessors, and the device has ", facts.multiprocessors);
     }
-    // Plans of every size share the kernel, and so its limit.
-    KernelEntry largest = kernel;
-    largest.shared_bytes = std::max(kernel.shared_bytes, facts.max_shared_bytes);
-    CAULK_TRY(device().load(largest));
-    const auto room = static_cast<int>(largest.shared_bytes - kernel.shared_bytes) / crew.span_bytes();
+    CAULK_TRY(load_largest(kernel));
+    const auto room = static_cast<int>(facts.max_shared_bytes - kernel.shared_bytes) / crew.span_bytes();
     plan.shared_spans = std::clamp(crew.spans - kRegisterSpans, 0, room);
     kernel.shared_bytes += static_cast<std::size_t>(plan.shared_spans) * crew.span_bytes();
 
@@ -91,7 +102,7 @@ class GridSweeps final : public LayerKernels {
   }
 
   template <class Sweep>
-  Status launch_sweeps(const Run& run, const Kernel<Params<Sweep>>& kernel,
+  Status launch_sweeps(const Run& run, std::span<const Kernel<Params<Sweep>>> kernels,
                        std::span<const Sweep> sweeps) const {
     const PassPlan& plan = passes_[run.pass];
     const Slices slices = slices_of(plan.crew, run.batch);
@@ -113,7 +124,8 @@ class GridSweeps final : public LayerKernels {
       const int64_t crews = std::min(slices.crews, slices.jobs() - params.first_job);
       const int64_t bytes = vote_bytes() + crews * slices.tiles() * plan.crew.tile_bytes();
       CAULK_TRY(clear(run, {exchange, 1, bytes}, bytes));
-      CAULK_TRY(launch(kernel, {plan.crew.blocks, crews}, run.stream, params));
+      for (const Kernel<Params<Sweep>>& kernel : kernels)
+        CAULK_TRY(launch(kernel, {plan.crew.blocks, crews}, run.stream, params));
     }
     return {};
   }
