@@ -167,7 +167,7 @@ TEST_P(CholeskyBatches, PastTheLimitsOfALaunch) {
 
 // Only the ends are looked at. The CPU's matrices lie far apart, so that it touches little memory.
 TEST_P(CholeskyBatches, PastThirtyOneBitsOfElements) {
-  const int64_t n = is_real_gpu() && accepts({.n = 64}) ? 64 : 4;
+  const int64_t n = is_real_gpu() && takes({.n = 64}) ? 64 : 4;
   const int64_t stride = is_real_gpu() ? n * n : int64_t{1} << 28;
   const int64_t batch = (int64_t{1} << 31) / stride + 2;
   const CholeskyCase one{.n = n, .batch = 1, .reports = false};

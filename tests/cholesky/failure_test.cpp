@@ -66,7 +66,7 @@ TEST_P(CholeskyFailure, AJitterCanMendAMatrix) {
 }
 
 TEST_P(CholeskyFailure, ThreadsShareAPlanAndGetTheSameBits) {
-  const CholeskyCase c{.n = accepts({.n = 40}) ? 40 : 20, .right_sides = 3};
+  const CholeskyCase c{.n = takes({.n = 40}) ? 40 : 20, .right_sides = 3};
   const CholeskyInputs inputs = draw_inputs(c);
   const CholeskyResults alone = run(c, inputs);
   const CholeskyPlan shared(Context(GetParam().backend, GetParam().device), c.desc(variant()));

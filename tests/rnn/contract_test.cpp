@@ -100,7 +100,7 @@ TEST_P(Contract, InferenceScratchStopsGrowingWithTheSteps) {
              .steps = 20758,
              .batch = 16,
              .mode = CAULK_RNN_INFERENCE};
-  if (!accepts(s)) s.hidden = 100;
+  if (!takes(s)) s.hidden = 100;
   const int64_t bytes = info_of(s).forward_workspace_bytes;
   EXPECT_LT(bytes, 350 << 20);
   s.steps *= 1000;

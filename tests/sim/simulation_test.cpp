@@ -42,8 +42,8 @@ class Simulation : public testing::TestWithParam<int> {
  protected:
   template <void (*kFunction)(Params)>
   Status run(bool is_careful, std::size_t shared_bytes = sizeof(Shared)) {
-    int previous = 0;
-    CAULK_TRY(vendor::select_device(GetParam() == 32 ? 0 : 1, &previous));
+    std::intptr_t previous = 0;
+    CAULK_TRY(vendor::enter(GetParam() == 32 ? 0 : 1, &previous));
     return launch(kernel_of<Params, kFunction>(kThreads, shared_bytes), {}, nullptr,
                   Params{results_.data(), is_careful});
   }

@@ -50,7 +50,7 @@ TEST_P(Streams, AFirstRunCanBeCapturedAndEachReplayReadsTheSeed) {
 
 TEST_P(Streams, OnePlanServesManyAtOnce) {
   Scenario s{.dtype = CAULK_F16, .hidden = 500, .steps = 100, .batch = 24};
-  if (!accepts(s)) s.hidden = 120;
+  if (!takes(s)) s.hidden = 120;
   const Inputs inputs = draw_inputs(s);
   const RnnPlan plan(context(), s.desc(variant()));
   std::vector<std::unique_ptr<Rig>> rigs(6);
@@ -90,7 +90,7 @@ class CholeskyStreams : public CholeskyTest {};
 
 TEST_P(CholeskyStreams, AFirstRunCanBeCaptured) {
   if (!is_real_gpu()) GTEST_SKIP() << "needs a GPU";
-  const CholeskyCase c{.n = accepts({.n = 70}) ? 70 : 6, .right_sides = 5};
+  const CholeskyCase c{.n = takes({.n = 70}) ? 70 : 6, .right_sides = 5};
   const CholeskyInputs inputs = draw_inputs(c);
   CholeskyRig rig(context(), variant(), c, inputs);
   const Stream stream = make_stream();

@@ -172,10 +172,10 @@ std::vector<Dense> CholeskyRig::fetch(const Placed& p) const {
 
 void CholeskyTest::SetUp() {
   TargetTest::SetUp();
-  if (!IsSkipped() && !accepts({})) GTEST_SKIP() << caulk_last_error();
+  if (!IsSkipped() && !takes({})) GTEST_SKIP() << caulk_last_error();
 }
 
-bool CholeskyTest::accepts(const CholeskyCase& c) const {
+bool CholeskyTest::takes(const CholeskyCase& c) const {
   const caulk_cholesky_desc desc = c.desc(variant());
   return variant() == nullptr || caulk_cholesky_check(context().get(), &desc) != CAULK_UNSUPPORTED;
 }

@@ -115,7 +115,9 @@ class CholeskyTest : public TargetTest {
   void SetUp() override;
 
   // Only a variant that was forced may refuse.
-  [[nodiscard]] bool accepts(const CholeskyCase& c) const;
+  [[nodiscard]] bool takes(const CholeskyCase& c) const;
+  // The same, for a case that the test will then run.
+  [[nodiscard]] bool accepts(const CholeskyCase& c) const { return count_case(takes(c)); }
   [[nodiscard]] CholeskyResults run(const CholeskyCase& c, const CholeskyInputs& inputs) const {
     return CholeskyRig(context(), variant(), c, inputs).run();
   }

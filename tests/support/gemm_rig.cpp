@@ -174,10 +174,10 @@ void GemmRig::expect_right() const {
 
 void GemmTest::SetUp() {
   TargetTest::SetUp();
-  if (!IsSkipped() && !accepts({})) GTEST_SKIP() << caulk_last_error();
+  if (!IsSkipped() && !takes({})) GTEST_SKIP() << caulk_last_error();
 }
 
-bool GemmTest::accepts(const GemmCase& c) const {
+bool GemmTest::takes(const GemmCase& c) const {
   const caulk_gemm_desc desc = c.desc(variant());
   return variant() == nullptr || caulk_gemm_check(context().get(), &desc) != CAULK_UNSUPPORTED;
 }

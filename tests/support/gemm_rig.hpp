@@ -92,7 +92,9 @@ class GemmTest : public TargetTest {
   void SetUp() override;
 
   // Only a variant that was forced may refuse.
-  [[nodiscard]] bool accepts(const GemmCase& c) const;
+  [[nodiscard]] bool takes(const GemmCase& c) const;
+  // The same, for a case that the test will then run.
+  [[nodiscard]] bool accepts(const GemmCase& c) const { return count_case(takes(c)); }
   // Empty where the variant refuses the case.
   Values check(const GemmCase& c) const;  // NOLINT(modernize-use-nodiscard)
 };

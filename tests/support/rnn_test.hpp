@@ -22,16 +22,19 @@ class RnnTest : public TargetTest {
   // Every variant takes this problem, where it can run at all.
   void SetUp() override {
     TargetTest::SetUp();
-    if (!IsSkipped() && !accepts({.dtype = CAULK_F16})) GTEST_SKIP() << caulk_last_error();
+    if (!IsSkipped() && !takes({.dtype = CAULK_F16})) GTEST_SKIP() << caulk_last_error();
   }
 
   // Only a variant that was forced may refuse.
-  [[nodiscard]] bool accepts(const Scenario& scenario) const {
+  [[nodiscard]] bool takes(const Scenario& scenario) const {
     const caulk_rnn_desc desc = scenario.desc(variant());
     return variant() == nullptr || caulk_rnn_check(context().get(), &desc) != CAULK_UNSUPPORTED;
   }
 
-  [[nodiscard]] bool is_tuned() const { return !accepts({.dtype = CAULK_F64}); }
+  // The same, for a case that the test will then run.
+  [[nodiscard]] bool accepts(const Scenario& scenario) const { return count_case(takes(scenario)); }
+
+  [[nodiscard]] bool is_tuned() const { return !takes({.dtype = CAULK_F64}); }
 
   // The one that the variant is chiefly for.
   [[nodiscard]] caulk_dtype best_dtype() const { return is_tuned() ? CAULK_F16 : CAULK_F32; }

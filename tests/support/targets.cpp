@@ -68,6 +68,11 @@ void TargetTest::SetUp() {
   context_ = std::make_unique<Context>(GetParam().backend, GetParam().device);
 }
 
+void TargetTest::TearDown() {
+  if (taken_cases_ == 0 && refused_cases_ > 0 && !HasFailure() && !IsSkipped())
+    GTEST_SKIP() << "the variant refuses all " << refused_cases_ << " cases";
+}
+
 bool TargetTest::is_real_gpu() {
   return hardware() == Hardware::kReal && GetParam().backend != CAULK_BACKEND_CPU;
 }

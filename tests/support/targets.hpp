@@ -38,6 +38,14 @@ std::vector<Target> every_variant();
 class TargetTest : public testing::TestWithParam<Target> {
  protected:
   void SetUp() override;
+  // A test whose every case was refused has shown nothing, so it is reported as skipped.
+  void TearDown() override;
+
+  // Gives back `is_taken`.
+  bool count_case(bool is_taken) const {
+    ++(is_taken ? taken_cases_ : refused_cases_);
+    return is_taken;
+  }
 
   [[nodiscard]] const Context& context() const { return *context_; }
   [[nodiscard]] static const char* variant() {
@@ -51,6 +59,7 @@ class TargetTest : public testing::TestWithParam<Target> {
 
  private:
   std::unique_ptr<Context> context_;
+  mutable int taken_cases_ = 0, refused_cases_ = 0;
 };
 
 }  // namespace caulk::test
