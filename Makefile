@@ -2,7 +2,8 @@
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .NOTPARALLEL:
-.PHONY: demo test test-hip test-hip-build lint format sanitized-builds sanitize test-install bench clean
+.PHONY: demo test test-kernels test-arm test-arm-build test-hip test-hip-build lint format sanitized-builds sanitize \
+  test-install wheel bench clean
 
 TEXT ?= LICENSE
 # Through the environment and unexpanded, so that any file name stays a file name.
@@ -14,13 +15,17 @@ PRESET := develop
 BUILD := build/$(PRESET)
 ALONE := tests/python/test_full_gpu.py
 JOBS := $(shell nproc)
+HIP_TARGETS := gfx90a gfx942 gfx1100 gfx1151 gfx1201
+WHEEL_ARCHITECTURES := all
+# NVIDIA's driver, on a PC, a Jetson and under WSL, and then AMD's.
+GPU_DRIVERS := $(wildcard /dev/nvidiactl /dev/nvmap /dev/dxg /dev/kfd)
 CONFIGURE_ALL := cmake --preset $(PRESET) -DCAULK_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python" \
   $(CMAKE_OPTIONS)
 
 demo:
 	scripts/set-up library
 	cmake --preset $(PRESET) -DCAULK_BUILD_TESTS=OFF -DCAULK_BUILD_BENCH=OFF -DCAULK_BUILD_PYTHON=OFF \
-	  -DCAULK_BUILD_COMMAND=OFF
+	  -DCAULK_BUILD_COMMAND=OFF $(if $(GPU_DRIVERS),,-DCAULK_CUDA=OFF -DCAULK_HIP=OFF)
 	cmake --build $(BUILD) --target char_lstm -j $(JOBS)
 	$(BUILD)/examples/char_lstm "$$TEXT"
 
@@ -32,19 +37,37 @@ test:
 	PYTHONPATH=$(BUILD)/python CAULK_TEST_BUILD=$(BUILD) pytest -n 2 --ignore $(ALONE)
 	PYTHONPATH=$(BUILD)/python pytest $(ALONE)
 
+# Needs nvcc but no GPU. It makes machine code, and fails if a tuned kernel spills.
+test-kernels:
+	scripts/set-up library tests python_tests
+	$(CONFIGURE_ALL)
+	cmake --build $(BUILD) --target caulk_machine_code -j $(JOBS)
+
+test-arm:
+	scripts/set-up library arm
+	cmake --preset arm
+	cmake --build build/arm -j $(JOBS) --target caulk_tests
+	qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/tests/caulk_tests --gtest_brief=1
+
+# One operation's kernels, which refuse to compile if they would be scalar.
+test-arm-build:
+	scripts/set-up library arm
+	cmake --preset arm
+	cmake --build build/arm --target src/CMakeFiles/caulk_core.dir/cpu/gemm/variants.cpp.o
+
 # For a machine with ROCm, whatever else it has.
 test-hip:
 	$(MAKE) test PRESET=hip
 
-# For one without: compiles and links for every AMD target, and runs the tests that need no GPU.
+# For one without: compiles and links for each of HIP_TARGETS, and runs the tests that need no GPU.
 test-hip-build:
 	scripts/set-up library tests lint hip
-	cmake --preset small-rocm
+	cmake --preset small-rocm -DCAULK_HIP_ARCHITECTURES="$$(tr ' ' ';' <<<'$(HIP_TARGETS)')"
 	cmake --build build/small-rocm -j $(JOBS) --target caulk_tests caulk_hip_runtime_tests char_lstm
 	build/small-rocm/tests/caulk_tests --gtest_brief=1 --gtest_filter='Context.*:*/hip'
 	build/small-rocm/tests/hip/caulk_hip_runtime_tests --gtest_brief=1
 	build/small-rocm/examples/char_lstm LICENSE 1 | grep 'no HIP device can be used'
-	python scripts/kernel_resources.py build/small-rocm/src/libcaulk.so gfx90a gfx942 gfx1100 gfx1151 gfx1201
+	python scripts/kernel_resources.py build/small-rocm/src/libcaulk.so $(HIP_TARGETS)
 	python scripts/tidy.py build/small-rocm src/gpu/vendor tests/hip src/gpu/portable/gemm/kernels.cu
 
 lint:
@@ -79,6 +102,19 @@ test-install:
 	$(CONFIGURE_ALL)
 	cmake --build $(BUILD) --target caulk caulk_command -j $(JOBS)
 	CAULK_TEST_BUILD=$(BUILD) pytest tests/install
+
+# For Python 3.12 and later, in dist/. It is then tried in a new environment.
+wheel:
+	scripts/set-up library wheel
+	rm -rf build/wheel-trial
+	pip wheel . --no-deps --wheel-dir build/wheel-trial -Cbuild-dir=build/wheel -Cwheel.py-api=cp312 \
+	  -Ccmake.version='>=3.26' -Ccmake.define.CAULK_CUDA=ON -Ccmake.define.CAULK_CUDA_ARCHITECTURES='$(WHEEL_ARCHITECTURES)'
+	auditwheel repair --wheel-dir build/wheel-trial/repaired build/wheel-trial/*.whl
+	python -m venv build/wheel-trial/environment
+	build/wheel-trial/environment/bin/pip install --quiet numpy build/wheel-trial/repaired/*.whl
+	build/wheel-trial/environment/bin/python -I tests/install/lstm_and_cholesky.py >/dev/null
+	build/wheel-trial/environment/bin/caulk info
+	install -D -m 644 -t dist build/wheel-trial/repaired/*.whl
 
 # Needs a GPU and cuDNN. docs/performance.md has the commands for the rest.
 bench:

@@ -15,7 +15,7 @@ if(NOT CAULK_WITH_CUDA)
 endif()
 
 add_library(caulk_bench_support OBJECT arrays.cu)
-caulk_cuda_architectures(caulk_bench_support 75)
+caulk_cuda_architectures(caulk_bench_support 75 "${CAULK_CUDA_TARGETS}")
 target_link_libraries(caulk_bench_support PUBLIC caulk CUDA::cudart_static)
 
 function(caulk_add_bench name)

@@ -1,8 +1,7 @@
-# The native files of a wheel. The package's folder is the prefix, so that bin/ and lib/ lie as in any installation.
+# What a wheel adds to an installation. The package's folder is the prefix, with bin/, include/ and lib/ as in any.
 
 install(TARGETS _core DESTINATION .)
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR})
-install(TARGETS caulk LIBRARY)
 set_target_properties(caulk PROPERTIES INSTALL_RPATH $ORIGIN)
 
 if(TARGET caulk_command)
@@ -21,6 +20,6 @@ if(CAULK_WITH_CUDA)
   # Where pip puts cuBLASLt, from CUDA 13 on and before. A process gets one copy, and a framework needs its own. So
   # these must come before LD_LIBRARY_PATH, which DT_RPATH does and DT_RUNPATH does not.
   set_property(TARGET caulk APPEND PROPERTY INSTALL_RPATH
-    $ORIGIN/../../nvidia/cu${CUDAToolkit_VERSION_MAJOR}/lib $ORIGIN/../../nvidia/cublas/lib)
+    $ORIGIN/../../nvidia/cu13/lib $ORIGIN/../../nvidia/cublas/lib)
   target_link_options(caulk PRIVATE LINKER:--disable-new-dtags)
 endif()

@@ -1,9 +1,10 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS
+# It keeps to the stable ABI only where the wheel asks for that.
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
   native/linalg.cpp native/module.cpp native/plans.cpp native/rnn.cpp native/torch_threads.cpp)
 target_link_libraries(_core PRIVATE caulk::caulk ${CMAKE_DL_LIBS})
 

@@ -62,7 +62,7 @@ if(CAULK_WITH_CUDA)
     add_library(${name} OBJECT ${ARGN})
     target_link_libraries(${name} PRIVATE caulk_internal)
     target_compile_options(${name} PRIVATE -Xfatbin=-compress-all)
-    caulk_cuda_architectures(${name} ${least_architecture})
+    caulk_cuda_architectures(${name} ${least_architecture} "${CAULK_CUDA_TARGETS}")
     target_link_libraries(caulk PRIVATE ${name})
   endfunction()
 
@@ -81,18 +81,22 @@ if(CAULK_WITH_CUDA)
 
   add_library(caulk_cuda_host OBJECT
     gpu/nvidia/rnn/costs.cpp
+    gpu/nvidia/rnn/gang_layer.cpp
     gpu/nvidia/rnn/grid/sweeps.cpp
     gpu/nvidia/rnn/team/sweeps.cpp
     gpu/nvidia/rnn/variants.cpp
-    gpu/vendor/cuda/cublaslt.cpp
-    gpu/vendor/cuda/runtime.cpp)
+    gpu/vendor/cuda/contexts.cpp
+    gpu/vendor/cuda/cublaslt.cpp)
   target_link_libraries(caulk_cuda_host PUBLIC caulk_internal PRIVATE CUDA::toolkit)
   target_compile_definitions(caulk_cuda_host PRIVATE
     CAULK_CUBLASLT_NAME="libcublasLt.so.${CUDAToolkit_VERSION_MAJOR}"
     CAULK_CUBLASLT_DIRECTORY="${CUDAToolkit_LIBRARY_DIR}")
 
   target_link_libraries(caulk PRIVATE caulk_gpu_host caulk_cuda_host CUDA::cudart_static ${CMAKE_DL_LIBS})
-  target_compile_definitions(caulk PRIVATE CAULK_WITH_GPU=1 CAULK_WITH_NVIDIA=1)
+  target_sources(caulk PRIVATE gpu/vendor/cuda/runtime.cpp)
+  set(architectures 0 ${CAULK_CUDA_TARGETS})
+  list(POP_BACK architectures newest)
+  target_compile_definitions(caulk PRIVATE CAULK_WITH_GPU=1 CAULK_WITH_NVIDIA=1 CAULK_NEWEST_ARCHITECTURE=${newest})
 endif()
 
 if(CAULK_WITH_HIP)

@@ -90,7 +90,7 @@ gtest_discover_tests(caulk_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO
 gtest_discover_tests(caulk_simulated_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_PREFIX simulated.)
 
 if(CAULK_WITH_CUDA)
-  add_subdirectory(cuda/made_up)
+  add_subdirectory(cuda)
 elseif(CAULK_WITH_HIP)
   add_subdirectory(hip)
 endif()

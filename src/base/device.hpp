@@ -30,20 +30,20 @@ class Device {
   virtual Status copy(void* to, const void* from, std::int64_t bytes, caulk_stream stream) const = 0;
   virtual Status wait(caulk_stream stream) const = 0;
 
-  // Makes this the thread's current device, for back ends that have one, and says which to give to `leave`.
-  virtual Status enter(int* previous) const = 0;
-  virtual void leave(int previous) const = 0;
+  // Makes this the thread's current device, for back ends that have one, and says what to give to `leave`.
+  virtual Status enter(std::intptr_t* previous) const = 0;
+  virtual void leave(std::intptr_t previous) const = 0;
 };
 
-// Runs `work` with the device current, and leaves the caller's choice of device as it was.
+// Runs `work` with the device current, and leaves the caller's choice of device and context as it was.
 template <class Work>
 Status on_device(const Device& device, Work work) {
   struct Visit {
     const Device& device;
-    int previous;
+    std::intptr_t previous;
     ~Visit() { device.leave(previous); }
   };
-  int previous = 0;
+  std::intptr_t previous = 0;
   CAULK_TRY(device.enter(&previous));
   const Visit visit{device, previous};
   return work();

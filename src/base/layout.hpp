@@ -1,6 +1,7 @@
 // Scratch is laid out once: the size reported is the final cursor, and a slot is the only way to a pointer.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -35,6 +36,9 @@ class Layout {
     cursor_ = checked_sum(cursor_, checked_product(ceil_div(bytes, kSlotAlignment), kSlotAlignment));
     return slot;
   }
+
+  // The slots so far share their memory with the other's, so a call may use only one's.
+  void overlay(const Layout& other) { cursor_ = std::max(cursor_, other.cursor_); }
 
   // Includes the room to align a caller's pointer. kOverflow if it does not fit 64 bits.
   [[nodiscard]] int64_t bytes() const { return checked_sum(cursor_, kSlotAlignment - CAULK_ALIGNMENT); }

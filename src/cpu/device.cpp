@@ -29,8 +29,8 @@ class CpuDevice final : public Device {
     return {};
   }
   Status wait(caulk_stream /*stream*/) const override { return {}; }
-  Status enter(int* /*previous*/) const override { return {}; }
-  void leave(int /*previous*/) const override {}
+  Status enter(std::intptr_t* /*previous*/) const override { return {}; }
+  void leave(std::intptr_t /*previous*/) const override {}
 
  private:
   static constexpr std::align_val_t kAlignment{kSlotAlignment};

@@ -3,9 +3,21 @@
 
 // Those with vectors of unknown size could not hold a cell's slots.
 #undef HWY_DISABLED_TARGETS
-#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
+// The highest Arm bit is plain NEON, which older releases of Highway have no name for.
+#define HWY_DISABLED_TARGETS                                                                        \
+  (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | (1LL << HWY_HIGHEST_TARGET_BIT_ARM) | HWY_EMU128 | \
+     HWY_SCALAR))
+
+// Every such processor has NEON, so there is nothing to choose at run time.
+#if defined(__aarch64__)
+#define HWY_COMPILE_ONLY_STATIC
+#endif
 
 #include <hwy/targets.h>
+
+#if defined(__aarch64__) && (HWY_STATIC_TARGET & (HWY_EMU128 | HWY_SCALAR))
+#error "These settings of Highway would give scalar kernels where NEON is to be had."
+#endif
 
 #include <cstdint>
 #include <memory>

@@ -22,7 +22,7 @@ def build(pytestconfig):
 @pytest.fixture(scope="session")
 def settings(build):
     """The CMake variables that choose the GPU code, as the build folder has them."""
-    pattern = r"^(CAULK_(?:CUDA|HIP)(?:_ARCHITECTURES)?):\w+=(.*)$"
+    pattern = r"^(CAULK_(?:CUDA|HIP)(?:_ARCHITECTURES\w*)?):\w+=(.*)$"
     return dict(re.findall(pattern, (build / "CMakeCache.txt").read_text(), re.MULTILINE))
 
 

@@ -63,6 +63,16 @@ def test_the_wheel_of_the_source_archive(installed):
     installed.check_first_steps()
 
 
+def test_a_cpp_program_finds_the_library_in_the_wheel(installed, tmp_path):
+    (tmp_path / "main.cpp").write_text(shown_in("api.md", "cpp"))
+    (tmp_path / "CMakeLists.txt").write_text(shown_in("install.md", "cmake", "find_package"))
+    package = installed.packages / "caulk"
+    run("cmake", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={package}")
+    run("cmake", "--build", tmp_path / "build")
+    run(tmp_path / "build/program")
+    assert f"{package}/" in run("ldd", tmp_path / "build/program")
+
+
 def test_a_git_url(tmp_path, build_requirements, build_options):
     if not (ROOT / ".git").exists():
         pytest.skip("needs a git checkout")
@@ -91,7 +101,7 @@ def test_the_wheel_has_the_whole_package_and_no_more(wheel):
         files = {
             name
             for name in archive.namelist()
-            if not re.match(r"caulk-|caulk/(bin/|lib/|_core\..*\.so)", name)
+            if not re.match(r"caulk-|caulk/(bin/|include/|lib/|_core\..*\.so)", name)
         }
     assert files == {str(path.relative_to(ROOT / "python")) for path in sources}
 
@@ -132,6 +142,14 @@ def test_the_launcher_changes_nothing_for_an_audited_program(installed, before):
     )
     assert "SigIgn" in alone
     assert audited == alone
+
+
+def test_the_launcher_finds_the_package_of_a_later_python(installed, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "lib/python3.19").mkdir(parents=True)
+    (tmp_path / "lib/python3.19/site-packages").symlink_to(installed.packages)
+    launcher = shutil.copy(installed.python.with_name("caulk"), tmp_path / "bin")
+    assert "cpu" in run(launcher, "info").lower()
 
 
 def test_a_launcher_without_its_package_says_so(installed, tmp_path):

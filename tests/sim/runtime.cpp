@@ -35,10 +35,12 @@ Status query_facts(int device, DeviceFacts* facts) {
   return {};
 }
 
-Status select_device(int device, int* previous) {
+Status enter(int device, std::intptr_t* previous) {
   *previous = std::exchange(current_device, device);
   return {};
 }
+
+void leave(std::intptr_t previous) { current_device = static_cast<int>(previous); }
 
 Status allocate(int64_t bytes, void** memory) {
   *memory = ::operator new(static_cast<std::size_t>(bytes), kAlignment, std::nothrow);

@@ -40,9 +40,4 @@ Grid GpuDevice::grid_for(const KernelEntry& kernel, int64_t items, int64_t jobs)
   return {std::clamp<int64_t>(ceil_div(items, kernel.threads), 1, resident_blocks), jobs};
 }
 
-void GpuDevice::leave(int previous) const {
-  // The work is already done or has already failed, so there is no one to tell.
-  if (previous != index_) static_cast<void>(vendor::select_device(previous, &previous));
-}
-
 }  // namespace caulk::gpu

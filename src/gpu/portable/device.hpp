@@ -43,8 +43,8 @@ class GpuDevice final : public Device {
     return vendor::copy(to, from, bytes, stream);
   }
   Status wait(caulk_stream stream) const override { return vendor::wait(stream); }
-  Status enter(int* previous) const override { return vendor::select_device(index_, previous); }
-  void leave(int previous) const override;
+  Status enter(std::intptr_t* previous) const override { return vendor::enter(index_, previous); }
+  void leave(std::intptr_t previous) const override { vendor::leave(previous); }
 
  private:
   int index_;

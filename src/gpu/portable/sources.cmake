@@ -20,11 +20,12 @@ set(CAULK_PORTABLE_HOST_CODE
   gemm/variants.cpp
   gemm/vendor_gemm.cpp
   rnn/fused_step.cpp
+  rnn/fused_sweeps.cpp
   rnn/layer.cpp
   rnn/layer_guards.cpp
   rnn/persistent.cpp
   rnn/stepwise.cpp
-  rnn/unit_layer.cpp)
+  rnn/term_weights.cpp)
 
 list(TRANSFORM CAULK_PORTABLE_KERNELS PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
 list(TRANSFORM CAULK_PORTABLE_HOST_CODE PREPEND ${CMAKE_CURRENT_LIST_DIR}/)

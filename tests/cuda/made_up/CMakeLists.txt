@@ -8,11 +8,12 @@ target_include_directories(caulk_made_up_cublaslt PRIVATE ../..)
 target_link_libraries(caulk_made_up_cublaslt PRIVATE CUDA::toolkit)
 
 add_executable(caulk_made_up_tests
-  ${PROJECT_SOURCE_DIR}/src/api/backends.cpp ../../support/targets.cpp cudart.cpp selection_test.cpp)
+  ${PROJECT_SOURCE_DIR}/src/api/backends.cpp ${PROJECT_SOURCE_DIR}/src/gpu/vendor/cuda/runtime.cpp
+  ../../support/targets.cpp cudart.cpp runtime_test.cpp selection_test.cpp)
 target_compile_definitions(caulk_made_up_tests PRIVATE
-  CAULK_TEST_HARDWARE=kMadeUp CAULK_WITH_GPU=1 CAULK_WITH_NVIDIA=1)
+  CAULK_TEST_HARDWARE=kMadeUp CAULK_WITH_GPU=1 CAULK_WITH_NVIDIA=1 CAULK_NEWEST_ARCHITECTURE=120)
 set_target_properties(caulk_made_up_tests PROPERTIES LINKER_LANGUAGE CXX)
-set_source_files_properties(selection_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(runtime_test.cpp selection_test.cpp PROPERTIES COMPILE_OPTIONS -O0)
 # The old kind of search path comes before LD_LIBRARY_PATH, which often leads to the real library.
 target_link_options(caulk_made_up_tests PRIVATE LINKER:--no-as-needed,--disable-new-dtags)
 target_link_libraries(caulk_made_up_tests PRIVATE caulk_contract_suite caulk_core caulk_gpu_host caulk_cuda_host

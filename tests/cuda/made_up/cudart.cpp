@@ -1,10 +1,12 @@
 // The CUDA runtime of the made-up GPUs, whose memory is the host's. These hide the real library's functions.
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <span>
+#include <string_view>
 
 #include "contract/ledger.hpp"
 #include "cuda/made_up/gpus.hpp"
@@ -13,13 +15,65 @@ namespace {
 
 using caulk::test::device_ledger;
 using caulk::test::kMadeUpGpus;
+using caulk::test::made_up_driver;
+using caulk::test::MadeUpDriver;
 
-thread_local int current = 0;
+int current_gpu() { return made_up_driver.current != nullptr ? made_up_driver.current->gpu : 0; }
 
-const caulk::test::GpuFacts& facts() { return kMadeUpGpus.at(current); }
+const caulk::test::GpuFacts& facts() { return kMadeUpGpus.at(current_gpu()); }
 
-unsigned largest_cluster() {
+CUresult get_context(CUcontext* context) {
+  *context = reinterpret_cast<CUcontext>(made_up_driver.current);
+  return device_ledger.fails_now() ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
+}
+
+CUresult set_context(CUcontext context) {
+  made_up_driver.current = reinterpret_cast<MadeUpDriver::Context*>(context);
+  return CUDA_SUCCESS;
+}
+
+CUresult get_gpu_of_context(CUdevice* gpu) {
+  *gpu = current_gpu();
+  return CUDA_SUCCESS;
+}
+
+// A stream is its context here.
+MadeUpDriver::Context* context_of(cudaStream_t stream) {
+  return stream != nullptr ? reinterpret_cast<MadeUpDriver::Context*>(stream) : made_up_driver.current;
+}
+
+int multiprocessors_of(const MadeUpDriver::Context* context) {
+  return context != nullptr && context->multiprocessors > 0 ? context->multiprocessors
+                                                            : facts().multiprocessors;
+}
+
+#if CUDA_VERSION >= 12040
+CUresult get_context_of_stream(CUstream stream, CUcontext* context) {
+  *context = reinterpret_cast<CUcontext>(context_of(stream));
+  return CUDA_SUCCESS;
+}
+
+CUresult get_resource(CUcontext context, CUdevResource* resource, CUdevResourceType /*type*/) {
+  resource->sm.smCount = multiprocessors_of(reinterpret_cast<MadeUpDriver::Context*>(context));
+  return CUDA_SUCCESS;
+}
+#endif
+
+cudaError_t find_in_driver(std::string_view name, void** function) {
+  if (name == "cuCtxGetCurrent") *function = reinterpret_cast<void*>(get_context);
+  if (name == "cuCtxSetCurrent") *function = reinterpret_cast<void*>(set_context);
+  if (name == "cuCtxGetDevice") *function = reinterpret_cast<void*>(get_gpu_of_context);
+#if CUDA_VERSION >= 12040
+  if (name == "cuStreamGetCtx") *function = reinterpret_cast<void*>(get_context_of_stream);
+  if (name == "cuCtxGetDevResource") *function = reinterpret_cast<void*>(get_resource);
+#endif
+  return cudaSuccess;
+}
+
+unsigned largest_cluster(cudaStream_t stream) {
   if (facts().architecture < 90) return 1;
+  const int multiprocessors = multiprocessors_of(context_of(stream));
+  if (multiprocessors < facts().multiprocessors) return std::min(multiprocessors, 8);
   return facts().architecture < 120 ? 16 : 8;
 }
 
@@ -74,12 +128,28 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
 }
 
 cudaError_t cudaGetDevice(int* device) {
-  return unless_it_fails([&] { *device = current; });
+  return unless_it_fails([&] { *device = current_gpu(); });
 }
 
 cudaError_t cudaSetDevice(int device) {
-  return unless_it_fails([&] { current = device; });
+  return unless_it_fails([&] {
+    made_up_driver.current = &made_up_driver.primary_contexts.at(device);
+    made_up_driver.current->gpu = device;
+  });
 }
+
+#if CUDART_VERSION >= 12050
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned /*version*/,
+                                             unsigned long long /*flags*/,
+                                             cudaDriverEntryPointQueryResult* /*result*/) {
+  return find_in_driver(name, function);
+}
+#else
+cudaError_t cudaGetDriverEntryPoint(const char* name, void** function, unsigned long long /*flags*/,
+                                    cudaDriverEntryPointQueryResult* /*result*/) {
+  return find_in_driver(name, function);
+}
+#endif
 
 cudaError_t cudaMalloc(void** memory, size_t bytes) {
   if (device_ledger.fails_now() || posix_memalign(memory, 256, bytes) != 0) return cudaErrorMemoryAllocation;
@@ -104,6 +174,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) {
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, const void* /*kernel*/) {
+  if (current_gpu() == made_up_driver.gpu_without_code) return cudaErrorNoKernelImageForDevice;
   return unless_it_fails([] {});
 }
 
@@ -114,18 +185,22 @@ cudaError_t cudaFuncSetAttribute(const void* /*kernel*/, cudaFuncAttribute /*att
 cudaError_t cudaOccupancyMaxActiveClusters(int* clusters, const void* /*kernel*/,
                                            const cudaLaunchConfig_t* config) {
   const unsigned blocks = cluster_of(*config);
-  return unless_it_fails(
-      [&] { *clusters = blocks <= largest_cluster() ? facts().multiprocessors / blocks : 0; });
+  return unless_it_fails([&] {
+    *clusters = blocks <= largest_cluster(config->stream)
+                    ? multiprocessors_of(context_of(config->stream)) / blocks
+                    : 0;
+  });
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* /*kernel*/,
                                 void** /*arguments*/) {
   const int blocks = config->gridDim.x * config->gridDim.y;
   if (blocks == 0 || config->dynamicSmemBytes > facts().max_shared_bytes ||
-      cluster_of(*config) > largest_cluster() ||
-      (find(*config, cudaLaunchAttributeCooperative) != nullptr && blocks > facts().multiprocessors)) {
+      cluster_of(*config) > largest_cluster(config->stream) ||
+      (find(*config, cudaLaunchAttributeCooperative) != nullptr &&
+       blocks > multiprocessors_of(context_of(config->stream)))) {
     return cudaErrorInvalidConfiguration;
   }
-  return unless_it_fails([] {});
+  return unless_it_fails([] { made_up_driver.of_last_launch = made_up_driver.current; });
 }
 // NOLINTEND(readability-identifier-naming,readability-inconsistent-*)

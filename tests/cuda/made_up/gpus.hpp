@@ -25,4 +25,21 @@ inline constexpr std::array<GpuFacts, 8> kMadeUpGpus{{{"T4", 75, 40, 65536},
                                                       {"B200", 100, 148, 232448},
                                                       {"RTX 5090", 120, 170, 101376}}};
 
+inline constexpr int kNoGpu = -1;
+
+// What the calling thread has done to the made-up driver, and what it wants of it.
+struct MadeUpDriver {
+  struct Context {
+    int gpu = kNoGpu;
+    int multiprocessors = 0;  // of a green context
+  };
+
+  std::array<Context, kMadeUpGpus.size()> primary_contexts;  // each has its GPU once it is made
+  Context* current = nullptr;
+  Context* of_last_launch = nullptr;
+  int gpu_without_code = kNoGpu;
+};
+
+inline thread_local MadeUpDriver made_up_driver;
+
 }  // namespace caulk::test

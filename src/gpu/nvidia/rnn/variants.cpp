@@ -17,7 +17,7 @@ Precision precision_of(const Device& device, const rnn::Problem& problem) {
 Status check_features(const GpuDevice& device, const rnn::Problem& problem, int least_architecture) {
   CAULK_TRY(check_plain_layer(problem));
   if (device.facts().architecture < least_architecture) {
-    return unsupported("it needs sm_", least_architecture, ", and the device is sm_",
+    return unsupported("it needs sm_", least_architecture, ", and the device runs sm_",
                        device.facts().architecture);
   }
   return {};

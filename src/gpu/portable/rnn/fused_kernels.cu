@@ -83,16 +83,18 @@ class Tile {
     return first_result_ / kResults + tile_unit(cell);
   }
   [[nodiscard]] CAULK_DEVICE bool exists(int cell) const {
-    return cell < cells() && row_of(cell) < p_.batch && index_of(cell) < p_.shape.padded_hidden;
+    return cell < cells() && row_of(cell) < p_.rows && index_of(cell) < p_.shape.padded_hidden;
   }
-  [[nodiscard]] CAULK_DEVICE Unit unit_of(int cell) const { return {p_, row_of(cell), index_of(cell)}; }
+  [[nodiscard]] CAULK_DEVICE Unit unit_of(int cell) const {
+    return {p_, p_.order, p_.first_row + row_of(cell), index_of(cell)};
+  }
   [[nodiscard]] CAULK_DEVICE Carried& carried_of(int cell) const {
-    const int64_t row = int64_t{blockIdx.y} * p_.batch + row_of(cell);
+    const int64_t row = int64_t{blockIdx.y} * p_.rows + row_of(cell);
     return rnn::as<Carried>(p_.carried)[row * p_.shape.padded_hidden + index_of(cell)];
   }
 
   [[nodiscard]] CAULK_DEVICE int64_t first_term_of(int row) const {
-    return (int64_t{blockIdx.y} * ceil_div(p_.batch, kSquare) + row / kSquare) * terms_;
+    return (int64_t{blockIdx.y} * ceil_div(p_.rows, kSquare) + row / kSquare) * terms_;
   }
 
   CAULK_DEVICE void give(int cell, const typename Unit::Terms& terms) const {
@@ -108,7 +110,7 @@ class Tile {
     const int square = thread() & (p_.tile.squares() - 1);
     const int row = first_row_ + (square >> p_.tile.width) * kSquare;
     const int result = first_result_ + (square & ((1 << p_.tile.width) - 1)) * kSquare;
-    if (row >= p_.batch || result >= results_) return;
+    if (row >= p_.rows || result >= results_) return;
     const int parts = kFusedThreads >> (p_.tile.height + p_.tile.width);
     const int part = thread() >> (p_.tile.height + p_.tile.width);
     const Four* next_terms = rnn::as<Four>(p_.terms) + first_term_of(row) + part;

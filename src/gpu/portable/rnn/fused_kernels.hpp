@@ -26,6 +26,8 @@ struct FusedTile {
 
 template <class Sweep>
 struct FusedStep : UnitSweeps<Sweep> {
+  GateOrder order;
+  int first_row, rows;  // of the batch's part that these launches take, and that the buffers below hold
   FusedTile tile;
   unsigned tiles_across;
   int turn;  // -1 begins the sweep, and the number of steps ends it

@@ -209,8 +209,10 @@ ConstMatrix LayerKernels::weights(const Run& run, int64_t layer, int direction, 
           extent.rows, extent.columns * problem_.element_bytes()};
 }
 
-const std::byte* LayerKernels::merged_biases(const Run& run, int direction) const {
-  return run.scratch[scratch_[run.pass].biases[direction]];
+MergedBiases LayerKernels::merged_biases(const Run& run) const {
+  MergedBiases biases{};
+  for (int d = 0; d < problem_.directions; ++d) biases[d] = run.scratch[scratch_[run.pass].biases[d]];
+  return biases;
 }
 
 Status LayerKernels::copy(const Run& run, const rnn::RowCopy& copy) const {
@@ -275,9 +277,9 @@ Status LayerKernels::recompute_slots(const Run& run, int direction, ConstMatrix 
   CAULK_TRY(multiply(run, products_of(0, Tensor::kRecurrent).apply.backward, h,
                      weights(run, 0, direction, Tensor::kRecurrent), columns_of(gates, Tensor::kRecurrent),
                      true));
-  if (needs_.activates_recomputed) return {};
+  if (activates_recomputed(run)) return {};
   return map_units(run, row_kernels_.activate,
-                   {.from = gates.as_const(), .to = gates, .biases = merged_biases(run, direction)});
+                   {.from = gates.as_const(), .to = gates, .biases = merged_biases(run)[direction]});
 }
 
 Status LayerKernels::project_gradient(const Run& run, int64_t layer, int direction, ConstMatrix gates,

@@ -19,6 +19,9 @@ Status check_plain_layer(const rnn::Problem& problem);
 // A sweep sums the slots' gradients over its steps with no carry, so it takes no more than this.
 inline constexpr int64_t kMostSweepSteps = 4096;
 
+// For each direction, one gate row of Wide<T>, by unit.
+using MergedBiases = std::array<const std::byte*, rnn::kMaxDirections>;
+
 class LayerKernels : public rnn::Kernels {
  public:
   [[nodiscard]] const Layout& layout(rnn::Pass pass) const final { return scratch_[pass].layout; }
@@ -47,7 +50,6 @@ class LayerKernels : public rnn::Kernels {
   struct SweepNeeds {
     GateOrder order;
     bool multiplies_recurrent;  // or else the sweeps pack that matrix in a way of their own
-    bool activates_recomputed;  // the lean mode's slots, which saves a pass over them
   };
 
   LayerKernels(const GpuDevice& device, const rnn::Problem& problem, SweepNeeds needs)
@@ -71,10 +73,13 @@ class LayerKernels : public rnn::Kernels {
     return gates.from_byte(is_offset ? first_recurrent_slot(problem_.cell) * slot_bytes() : 0);
   }
 
-  // What load_weights left, or the caller's own matrix. The biases are one gate row of Wide<T>, by unit.
+  // What load_weights left, or the caller's own matrix.
   [[nodiscard]] rnn::ConstMatrix weights(const rnn::Run& run, int64_t layer, int direction,
                                          rnn::Tensor matrix) const;
-  [[nodiscard]] const std::byte* merged_biases(const rnn::Run& run, int direction) const;
+  [[nodiscard]] MergedBiases merged_biases(const rnn::Run& run) const;
+
+  // Whether the backward sweep activates the lean mode's slots, which saves a pass over them.
+  [[nodiscard]] virtual bool activates_recomputed(const rnn::Run& /*run*/) const { return false; }
 
   // Zeroes the first `bytes` of each row.
   Status clear(const rnn::Run& run, rnn::Matrix rows, int64_t bytes) const;

@@ -49,7 +49,7 @@ CAULK_KERNEL(kThreads, 1) persistent_sweep(CAULK_PARAMS PersistentSweeps<typenam
   const auto index = static_cast<int>(threadIdx.x % kUnits);
   const int64_t row = int64_t{blockIdx.x} * p.block_rows + place;
   const bool has_unit = place < p.block_rows && row < p.batch && index < p.shape.padded_hidden;
-  const Unit unit(p, has_unit ? static_cast<int>(row) : 0, has_unit ? index : 0);
+  const Unit unit(p, kPersistentOrder, has_unit ? static_cast<int>(row) : 0, has_unit ? index : 0);
   const auto give = [&](const typename Unit::Terms& terms) {
     CAULK_UNROLL
     for (int gate = 0; gate < Unit::kTerms; ++gate)

@@ -8,6 +8,8 @@
 
 namespace caulk::gpu {
 
+inline constexpr GateOrder kPersistentOrder = GateOrder::kBySlot;
+
 // 65,536 weights, which in fp32 are half of an AMD compute unit's registers.
 constexpr int most_persistent_units(CellKind cell) { return gate_count(cell) == 1 ? 256 : 128; }
 

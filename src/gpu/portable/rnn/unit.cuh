@@ -25,20 +25,21 @@ class BasicUnit {
 
   BasicUnit() = default;
   // A unit past hidden_size only writes the zeros that pad a row.
-  CAULK_DEVICE BasicUnit(const UnitSweeps<Sweep>& p, int row, int unit)
-      : sweep_(&p.sweeps[blockIdx.y]), shape_(&p.shape), row_(row), unit_(unit) {}
+  CAULK_DEVICE BasicUnit(const UnitSweeps<Sweep>& p, GateOrder order, int row, int unit)
+      : sweep_(&p.sweeps[blockIdx.y]), shape_(&p.shape), order_(order), row_(row), unit_(unit) {}
 
   [[nodiscard]] CAULK_DEVICE bool is_real() const { return unit_ < shape_->hidden; }
 
   const Sweep* sweep_ = nullptr;
   const rnn::CellShape* shape_ = nullptr;
+  GateOrder order_{};  // of the gate rows
   int row_ = 0, unit_ = 0;
 };
 
 template <class T, CellKind kKind>
 class ForwardUnit : public BasicUnit<T, kKind, rnn::ForwardSweep> {
   using Base = BasicUnit<T, kKind, rnn::ForwardSweep>;
-  using Base::row_, Base::shape_, Base::sweep_, Base::unit_;
+  using Base::order_, Base::row_, Base::shape_, Base::sweep_, Base::unit_;
   using typename Base::Cell, typename Base::Slots, typename Base::State;
 
  public:
@@ -53,8 +54,8 @@ class ForwardUnit : public BasicUnit<T, kKind, rnn::ForwardSweep> {
   };
 
   ForwardUnit() = default;
-  CAULK_DEVICE ForwardUnit(const UnitSweeps<rnn::ForwardSweep>& p, int row, int unit)
-      : Base(p, row, unit), biases_(load_slots<float, Cell>(p.biases[blockIdx.y], unit)) {}
+  CAULK_DEVICE ForwardUnit(const UnitSweeps<rnn::ForwardSweep>& p, GateOrder order, int row, int unit)
+      : Base(p, order, row, unit), biases_(load_slots<float, Cell>(p.biases[blockIdx.y], unit)) {}
 
   CAULK_DEVICE Terms begin(Carried& state) const {
     state = sweep_->time.is_cut(0, row_) ? State{}
@@ -64,9 +65,7 @@ class ForwardUnit : public BasicUnit<T, kKind, rnn::ForwardSweep> {
 
   [[nodiscard]] CAULK_DEVICE Inputs fetch(int turn) const {
     Inputs inputs{};
-    if (this->is_real())
-      inputs.product =
-          fetch_slots<T, kSums>(sweep_->input.at(turn, row_), unit_, input_layout(*shape_, *sweep_));
+    if (this->is_real()) inputs.product = fetch_product(sweep_->input.at(turn, row_));
     inputs.is_active = sweep_->time.is_active(turn, row_);
     inputs.is_cut_after = sweep_->time.is_cut(turn + 1, row_);
     return inputs;
@@ -100,13 +99,24 @@ class ForwardUnit : public BasicUnit<T, kKind, rnn::ForwardSweep> {
   }
 
  private:
+  // By unit, a gate row also has the slots that the input does not feed.
+  [[nodiscard]] CAULK_DEVICE Pack<T, kSums> fetch_product(const std::byte* row) const {
+    const bool is_by_unit = order_ == GateOrder::kByUnit;
+    const int pitch = is_by_unit ? 1 : input_layout(*shape_, *sweep_).padded_hidden;
+    const T* first = rnn::as<T>(row) + (is_by_unit ? unit_ * Cell::kSlots : unit_);
+    Pack<T, kSums> product;
+    CAULK_UNROLL
+    for (int gate = 0; gate < kSums; ++gate) product.at[gate] = first[gate * pitch];
+    return product;
+  }
+
   Slots biases_{};
 };
 
 template <class T, CellKind kKind>
 class BackwardUnit : public BasicUnit<T, kKind, rnn::BackwardSweep> {
   using Base = BasicUnit<T, kKind, rnn::BackwardSweep>;
-  using Base::row_, Base::shape_, Base::sweep_, Base::unit_;
+  using Base::order_, Base::row_, Base::shape_, Base::sweep_, Base::unit_;
   using typename Base::Cell, typename Base::Slots, typename Base::State;
 
  public:
@@ -127,8 +137,8 @@ class BackwardUnit : public BasicUnit<T, kKind, rnn::BackwardSweep> {
   };
 
   BackwardUnit() = default;
-  CAULK_DEVICE BackwardUnit(const UnitSweeps<rnn::BackwardSweep>& p, int row, int unit)
-      : Base(p, row, unit) {}
+  CAULK_DEVICE BackwardUnit(const UnitSweeps<rnn::BackwardSweep>& p, GateOrder order, int row, int unit)
+      : Base(p, order, row, unit) {}
 
   CAULK_DEVICE Terms begin(Carried& carried) const {
     carried = {load_states<T, State>(sweep_->from, row_, shape_->hidden, unit_), {}};
@@ -139,7 +149,7 @@ class BackwardUnit : public BasicUnit<T, kKind, rnn::BackwardSweep> {
     const int step = step_of(turn);
     const std::byte* record = sweep_->records.at(step, row_);
     Inputs inputs{fetch_slots<T, Cell::kSlots>(sweep_->slots.at(step, row_), unit_,
-                                               saved_slots_layout(*shape_, kUnitOrder))};
+                                               saved_slots_layout(*shape_, order_))};
     if (Cell::kHasC) inputs.c = rnn::as<float>(record + shape_->record_c_offset)[unit_];
     if (Cell::kReadsH) inputs.h = rnn::as<T>(record + shape_->record_h_offset)[unit_];
     if (sweep_->dy && this->is_real()) inputs.dy = rnn::as<T>(sweep_->dy.at(step, row_))[unit_];
@@ -159,7 +169,7 @@ class BackwardUnit : public BasicUnit<T, kKind, rnn::BackwardSweep> {
     carried.gradient = gradients.previous;
 
     store_slots<T, Cell>(gradients.slots, sweep_->gradients.at(step_of(turn), row_), unit_,
-                         {kUnitOrder, shape_->padded_hidden});
+                         {order_, shape_->padded_hidden});
     CAULK_UNROLL
     for (int s = 0; s < Cell::kSlots; ++s) carried.slot_sums.at[s] += gradients.slots.at[s];
     Terms terms;

@@ -9,8 +9,6 @@
 
 namespace caulk::gpu {
 
-inline constexpr GateOrder kUnitOrder = GateOrder::kBySlot;
-
 template <class Sweep>
 struct UnitSweeps {
   Sweep sweeps[rnn::kMaxDirections];

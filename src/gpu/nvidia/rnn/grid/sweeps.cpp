@@ -5,8 +5,8 @@
 #include <span>
 #include <utility>
 
+#include "gpu/nvidia/rnn/gang_layer.hpp"
 #include "gpu/nvidia/rnn/grid/kernels.hpp"
-#include "gpu/portable/rnn/layer.hpp"
 
 namespace caulk::gpu::nvidia::grid {
 namespace {
@@ -14,10 +14,10 @@ namespace {
 using rnn::Pass;
 using rnn::Run;
 
-class GridSweeps final : public LayerKernels {
+class GridSweeps final : public GangLayer {
  public:
   GridSweeps(const GpuDevice& device, const rnn::Problem& problem, Precision precision)
-      : LayerKernels(device, problem, {.order = kGateOrder, .multiplies_recurrent = false}),
+      : GangLayer(device, problem, kGateOrder),
         precision_(precision),
         kernels_(kernels(precision, problem.cell)),
         pack_(fragment_packing_kernel(precision)) {}
@@ -30,11 +30,15 @@ class GridSweeps final : public LayerKernels {
     }
     if (problem().training) CAULK_TRY(prepare_pass(Pass::kBackward, kernels_.backward));
     CAULK_TRY(device().load(pack_));
-    return prepare_layers();
+    return prepare_gangs(true);
   }
 
-  Status load_weights(const Run& run, int64_t layer) const override {
-    CAULK_TRY(LayerKernels::load_weights(run, layer));
+ private:
+  [[nodiscard]] bool holds_a_gang(const Run& run) const override {
+    return passes_[run.pass].crew.blocks <= multiprocessors_of(run);
+  }
+
+  Status pack_fragments(const Run& run) const override {
     const PassPlan& plan = passes_[run.pass];
     FragmentPacking packing{.crew = plan.crew,
                             .transposed = run.pass == Pass::kBackward,
@@ -47,18 +51,17 @@ class GridSweeps final : public LayerKernels {
                   run.stream, packing);
   }
 
-  Status sweep(const Run& run, std::span<const rnn::ForwardSweep> sweeps) const override {
+  Status launch_gangs(const Run& run, std::span<const rnn::ForwardSweep> sweeps) const override {
     const std::array both{kernels_.forward, kernels_.forward_in_two_turns};
     const bool has_h =
         std::ranges::any_of(sweeps, [](const auto& sweep) { return sweep.from.h.data != nullptr; });
     return launch_sweeps<rnn::ForwardSweep>(
         run, std::span(both).first(has_h && both[1].function != nullptr ? 2 : 1), sweeps);
   }
-  Status sweep(const Run& run, std::span<const rnn::BackwardSweep> sweeps) const override {
+  Status launch_gangs(const Run& run, std::span<const rnn::BackwardSweep> sweeps) const override {
     return launch_sweeps<rnn::BackwardSweep>(run, {&kernels_.backward, 1}, sweeps);
   }
 
- private:
   struct PassPlan {
     Crew crew{};
     int shared_spans = 0;
@@ -118,10 +121,11 @@ class GridSweeps final : public LayerKernels {
     for (int d = 0; d < problem().directions; ++d) {
       params.sweeps[d] = sweeps[d];
       params.fragments[d] = run.scratch[plan.fragments[d]];
-      params.biases[d] = merged_biases(run, d);
+      params.biases[d] = merged_biases(run)[d];
     }
-    for (; params.first_job < slices.jobs(); params.first_job += static_cast<int>(slices.crews)) {
-      const int64_t crews = std::min(slices.crews, slices.jobs() - params.first_job);
+    const int64_t most_crews = std::min<int64_t>(slices.crews, multiprocessors_of(run) / plan.crew.blocks);
+    for (; params.first_job < slices.jobs(); params.first_job += static_cast<int>(most_crews)) {
+      const int64_t crews = std::min(most_crews, slices.jobs() - params.first_job);
       const int64_t bytes = vote_bytes() + crews * slices.tiles() * plan.crew.tile_bytes();
       CAULK_TRY(clear(run, {exchange, 1, bytes}, bytes));
       for (const Kernel<Params<Sweep>>& kernel : kernels)

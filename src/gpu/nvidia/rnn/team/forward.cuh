@@ -146,6 +146,7 @@ class ForwardThread {
 
   CAULK_DEVICE void run() {
     shared_.schedule.fill(sweep_.time, batch_, false);
+    CAULK_UNROLL_BY(1)
     for (int step = 0; step < kDepth; ++step) request_input(step);
     shared_.h.open();
     begin();

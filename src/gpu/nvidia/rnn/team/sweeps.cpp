@@ -4,7 +4,7 @@
 #include <span>
 #include <utility>
 
-#include "gpu/portable/rnn/layer.hpp"
+#include "gpu/nvidia/rnn/gang_layer.hpp"
 
 namespace caulk::gpu::nvidia::team {
 namespace {
@@ -33,7 +33,7 @@ class Teams {
       if (is_cluster)
         kernel.shared_bytes = std::max(kernel.shared_bytes, device.facts().max_shared_bytes / 2 + 1);
       CAULK_TRY(device.load(kernel));
-      if (is_cluster) CAULK_TRY(vendor::count_resident_clusters(kernel, &teams));
+      if (is_cluster) CAULK_TRY(vendor::count_resident_clusters(kernel, nullptr, &teams));
       if (teams == 0)
         return unsupported("the device cannot run a cluster of ", kernel.cluster_blocks, " blocks");
     }
@@ -60,12 +60,10 @@ class Teams {
   int64_t uncrowded_teams_ = 0;  // of one direction
 };
 
-class TeamSweeps final : public LayerKernels {
+class TeamSweeps final : public GangLayer {
  public:
   TeamSweeps(const GpuDevice& device, const rnn::Problem& problem, const team::Kernels& kernels)
-      : LayerKernels(
-            device, problem,
-            {.order = GateOrder::kByUnit, .multiplies_recurrent = false, .activates_recomputed = true}),
+      : GangLayer(device, problem, GateOrder::kByUnit),
         forward_(kernels.forward),
         backward_(kernels.backward) {}
 
@@ -75,11 +73,23 @@ class TeamSweeps final : public LayerKernels {
       return unsupported("fewer, larger blocks are faster for a batch of ", problem().max_batch);
     }
     if (problem().training) CAULK_TRY(prepare_pass(Pass::kBackward, backward_));
-    return prepare_layers();
+    return prepare_gangs(forward_.for_batch(1).kernel.cluster_blocks > 1);
   }
 
-  Status load_weights(const Run& run, int64_t layer) const override {
-    CAULK_TRY(LayerKernels::load_weights(run, layer));
+ private:
+  [[nodiscard]] bool holds_a_gang(const Run& run) const override {
+    const KernelEntry& kernel = run.pass == Pass::kForward
+                                    ? KernelEntry{forward_.for_batch(run.batch).kernel}
+                                    : KernelEntry{backward_.for_batch(run.batch).kernel};
+    if (kernel.cluster_blocks == 1 || multiprocessors_of(run) >= device().facts().multiprocessors)
+      return true;
+    int clusters = 0;
+    return vendor::count_resident_clusters(kernel, run.stream, &clusters).ok() && clusters > 0;
+  }
+
+  [[nodiscard]] bool activates_recomputed(const Run& run) const override { return holds_a_gang(run); }
+
+  Status pack_fragments(const Run& run) const override {
     FragmentPacking packing{.order = run.pass == Pass::kForward ? forward_.for_batch(run.batch).order
                                                                 : backward_.for_batch(run.batch).order,
                             .cell = problem().cell,
@@ -93,14 +103,13 @@ class TeamSweeps final : public LayerKernels {
     return launch(pack, grid, run.stream, packing);
   }
 
-  Status sweep(const Run& run, std::span<const rnn::ForwardSweep> sweeps) const override {
+  Status launch_gangs(const Run& run, std::span<const rnn::ForwardSweep> sweeps) const override {
     return launch_sweeps(run, forward_, sweeps);
   }
-  Status sweep(const Run& run, std::span<const rnn::BackwardSweep> sweeps) const override {
+  Status launch_gangs(const Run& run, std::span<const rnn::BackwardSweep> sweeps) const override {
     return launch_sweeps(run, backward_, sweeps);
   }
 
- private:
   template <class Sweep>
   Status prepare_pass(Pass pass, Teams<Sweep>& teams) {
     for (int d = 0; d < problem().directions; ++d)
@@ -115,7 +124,7 @@ class TeamSweeps final : public LayerKernels {
     for (int d = 0; d < problem().directions; ++d) {
       params.sweeps[d] = sweeps[d];
       params.fragments[d] = run.scratch[fragments_[run.pass][d]];
-      params.biases[d] = merged_biases(run, d);
+      params.biases[d] = merged_biases(run)[d];
     }
     const Grid grid{chosen.teams_for(run.batch) * chosen.kernel.cluster_blocks, problem().directions};
     return launch(chosen.kernel, grid, run.stream, params);

@@ -1,0 +1,83 @@
+// What a call does in the caller's CUDA contexts, and what it says of a GPU that the build lacks.
+#include <cuda.h>
+#include <gmock/gmock.h>
+
+#include "caulk/caulk.hpp"
+#include "cuda/made_up/gpus.hpp"
+
+namespace caulk::test {
+namespace {
+
+constexpr caulk_rnn_desc kNetwork{.struct_size = sizeof(caulk_rnn_desc),
+                                  .dtype = CAULK_F16,
+                                  .input_size = 8,
+                                  .hidden_size = 8,
+                                  .layers = 1,
+                                  .max_steps = 2,
+                                  .max_batch = 1};
+
+void plan_and_run_on(MadeUpGpu gpu) {
+  const Context context(CAULK_BACKEND_CUDA, gpu);
+  const Buffer scratch(context, search_bytes(context, kNetwork));
+  static_cast<void>(search(context, kNetwork, scratch.data(), scratch.bytes()));
+}
+
+class MadeUpRuntime : public testing::Test {
+  void SetUp() override { made_up_driver = {}; }
+  void TearDown() override { made_up_driver = {}; }
+};
+
+TEST_F(MadeUpRuntime, MakesNoContextOnAnotherGpu) {
+  plan_and_run_on(kH100);
+  EXPECT_EQ(made_up_driver.current, nullptr);
+  for (int gpu = 0; gpu < std::ssize(kMadeUpGpus); ++gpu)
+    EXPECT_EQ(made_up_driver.primary_contexts.at(gpu).gpu, gpu == kH100 ? kH100 : kNoGpu);
+}
+
+TEST_F(MadeUpRuntime, WorksInTheCallersContextIfThatIsOnTheGpu) {
+  MadeUpDriver::Context callers{kH100};
+  made_up_driver.current = &callers;
+  plan_and_run_on(kH100);
+  EXPECT_EQ(made_up_driver.current, &callers);
+  EXPECT_EQ(made_up_driver.of_last_launch, &callers);
+  EXPECT_EQ(made_up_driver.primary_contexts[kH100].gpu, kNoGpu);
+}
+
+TEST_F(MadeUpRuntime, GivesBackAContextOnAnotherGpu) {
+  MadeUpDriver::Context callers{kA100};
+  made_up_driver.current = &callers;
+  plan_and_run_on(kH100);
+  EXPECT_EQ(made_up_driver.current, &callers);
+  EXPECT_EQ(made_up_driver.of_last_launch, &made_up_driver.primary_contexts[kH100]);
+  EXPECT_EQ(made_up_driver.primary_contexts[kA100].gpu, kNoGpu);
+}
+
+TEST_F(MadeUpRuntime, GivesAPartOfAGpuOnlyLaunchesThatFit) {
+  if (CUDA_VERSION < 12040) GTEST_SKIP() << "green contexts came with CUDA 12.4";
+  const Context context(CAULK_BACKEND_CUDA, kH100);
+  for (const int multiprocessors : {2, 32, 72}) {
+    MadeUpDriver::Context green{kH100, multiprocessors};
+    for (const auto& [variant, hidden] : {std::pair{"tensor_wide_cluster:1", 512},
+                                          {"tensor_cluster:1", 512},
+                                          {"tensor_grid:1", 256},
+                                          {"tensor_grid:1", 1024}}) {
+      caulk_rnn_desc desc = kNetwork;
+      desc.mode = CAULK_RNN_TRAINING;
+      desc.hidden_size = hidden;
+      desc.max_batch = 100;
+      desc.variant = variant;
+      const Buffer scratch(context, search_bytes(context, desc));
+      EXPECT_NO_THROW(static_cast<void>(search(context, desc, scratch.data(), scratch.bytes(), &green)))
+          << variant << " of " << hidden << " on " << multiprocessors;
+    }
+  }
+}
+
+TEST_F(MadeUpRuntime, RefusesAGpuThatTheBuildLacksWithTheOptionThatAddsIt) {
+  made_up_driver.gpu_without_code = kA10;
+  EXPECT_THAT([] { RnnPlan(Context(CAULK_BACKEND_CUDA, kA10), kNetwork); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("CAULK_CUDA_ARCHITECTURES=86")));
+}
+
+}  // namespace
+}  // namespace caulk::test
