@@ -17,4 +17,13 @@ if(CAULK_SANITIZERS)
   add_link_options(-fsanitize=${CAULK_SANITIZERS})
 endif()
 
+# For caulk's own folders, and not for a benchmark's peers. The kernels are vectorised by hand, so -O3 doubles their
+# build and gains nothing. They do need short loops unrolled, which GCC otherwise does only at -O3. The host's side of
+# a .cu file only fills in tables.
+macro(caulk_optimise_for_a_quick_build)
+  add_compile_options(
+    "$<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O2;$<$<CXX_COMPILER_ID:GNU>:-fpeel-loops>>"
+    "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-O0>")
+endmacro()
+
 include(${CMAKE_CURRENT_LIST_DIR}/Gpu.cmake)

@@ -1,5 +1,7 @@
 # Object libraries, so that the tests can link the same code over a simulated GPU.
 
+caulk_optimise_for_a_quick_build()
+
 add_library(caulk_internal INTERFACE)
 target_include_directories(caulk_internal INTERFACE ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 
@@ -15,6 +17,7 @@ add_library(caulk_core OBJECT
   cpu/device.cpp
   cpu/gemm/variants.cpp
   cpu/pool.cpp
+  cpu/rnn/images.cpp
   cpu/rnn/variants.cpp
   cpu/threads.cpp
   ops/apart.cpp
@@ -34,6 +37,7 @@ add_library(caulk_core OBJECT
   ops/rnn/plan.cpp
   ops/rnn/problem.cpp
   ops/rnn/trial.cpp
+  ops/rnn/weights.cpp
   ops/search.cpp)
 target_link_libraries(caulk_core PUBLIC caulk_internal PRIVATE hwy::hwy Threads::Threads)
 target_compile_definitions(caulk_core PRIVATE CAULK_VERSION="${PROJECT_VERSION}")

@@ -14,6 +14,7 @@ add_library(caulk_test_suite OBJECT
   rnn/edges_test.cpp
   rnn/errors_test.cpp
   rnn/flat_test.cpp
+  rnn/prepared_test.cpp
   rnn/property_test.cpp
   rnn/sequences_test.cpp
   rnn/sums_test.cpp

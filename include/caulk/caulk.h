@@ -170,7 +170,8 @@ typedef struct caulk_rnn_desc {
 
 typedef struct caulk_rnn_plan caulk_rnn_plan;
 
-/* `workspace`, `saved` and `deferred` must be aligned to this many bytes; any other array to its element. */
+/* `workspace`, `saved`, `deferred` and the memory of prepared weights must be aligned to this many bytes; any
+ * other array to its element. */
 #define CAULK_ALIGNMENT 16
 
 typedef struct caulk_rnn_plan_info {
@@ -182,6 +183,10 @@ typedef struct caulk_rnn_plan_info {
   int64_t saved_row_bytes;
   /* Needed only to leave the weight gradients to caulk_rnn_backward_weights. */
   int64_t deferred_bytes;
+  /* What caulk_rnn_prepare_weights writes, and the smaller workspaces of a run that is given that. */
+  int64_t prepared_bytes;
+  int64_t prepared_forward_workspace_bytes;
+  int64_t prepared_backward_workspace_bytes;
 } caulk_rnn_plan_info;
 
 /* The context's variants in order of preference. Past the last, `*name` is null. */
@@ -232,6 +237,29 @@ typedef struct caulk_rnn_weight_gradients {
   void* projection;
 } caulk_rnn_weight_gradients;
 
+/* Weights as one plan's kernels read them. Only caulk_rnn_prepare_weights fills this in, and it may be
+ * copied. The bytes cannot be moved, stored or given to another plan, even one with the same description. */
+typedef struct caulk_rnn_prepared {
+  const void* data;
+  int64_t bytes;
+  uint64_t stamp;
+} caulk_rnn_prepared;
+
+typedef struct caulk_rnn_prepare_args {
+  size_t struct_size;
+  caulk_stream stream;
+  const caulk_rnn_weights* weights;
+  void* memory; /* may hold anything */
+  int64_t memory_bytes;
+  caulk_rnn_prepared* prepared; /* on the host; gets what runs take */
+} caulk_rnn_prepare_args;
+
+/* Copies the weights into `memory`, so that runs need not pack them. Once the stream has done that, `weights`
+ * may change or go, and any runs of the plan may share the copy, with any T and B, thread and stream. It can
+ * be written again while no run reads it. Like a run, this allocates nothing and never waits. */
+CAULK_API caulk_status caulk_rnn_prepare_weights(const caulk_rnn_plan* plan,
+                                                 const caulk_rnn_prepare_args* args);
+
 /* PyTorch's packed form, for x, y and their gradients; it needs `lengths` too. Step t of row b lies at
  * (step_starts[t] + b) * batch_stride, and `step_stride` is unused. That position must come before the next
  * step's start and before `rows`; otherwise the row's length counts as out of range. */
@@ -279,6 +307,7 @@ typedef struct caulk_rnn_forward_args {
   int64_t saved_bytes;
   void* workspace; /* may hold anything */
   int64_t workspace_bytes;
+  caulk_rnn_prepared prepared; /* optional; it takes the place of `weights`, which is then null */
 } caulk_rnn_forward_args;
 
 typedef int32_t caulk_gradient_update;
@@ -313,7 +342,8 @@ typedef struct caulk_rnn_backward_args {
   void* deferred;
   int64_t deferred_bytes;
   caulk_gradient_update weight_update;
-  int32_t reserved; /* zero */
+  int32_t reserved;            /* zero */
+  caulk_rnn_prepared prepared; /* as in forward; either pass may use it or `weights` */
 } caulk_rnn_backward_args;
 
 CAULK_API caulk_status caulk_rnn_forward(const caulk_rnn_plan* plan, const caulk_rnn_forward_args* args);

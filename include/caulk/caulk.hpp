@@ -127,6 +127,15 @@ class RnnPlan {
     return steps * batch * info_.saved_row_bytes;
   }
 
+  // `memory` has info().prepared_bytes, and must outlive the runs that are given the result.
+  [[nodiscard]] caulk_rnn_prepared prepare_weights(const caulk_rnn_weights* weights, void* memory,
+                                                   std::int64_t bytes, caulk_stream stream = nullptr) const {
+    caulk_rnn_prepared prepared{};
+    const caulk_rnn_prepare_args args{sizeof(args), stream, weights, memory, bytes, &prepared};
+    check(caulk_rnn_prepare_weights(get(), &args));
+    return prepared;
+  }
+
   void forward(caulk_rnn_forward_args args) const {
     args.struct_size = sizeof(args);
     check(caulk_rnn_forward(get(), &args));
@@ -145,6 +154,30 @@ class RnnPlan {
  private:
   Guard<caulk_rnn_plan*, caulk_rnn_plan_destroy> handle_;
   caulk_rnn_plan_info info_{};
+};
+
+// A plan's prepared weights in a buffer of their own, for programs with no allocator.
+class RnnPreparedWeights {
+ public:
+  RnnPreparedWeights(const Context& context, const RnnPlan& plan, const caulk_rnn_weights* weights,
+                     caulk_stream stream = nullptr)
+      : memory_(context, plan.info().prepared_bytes) {
+    update(plan, weights, stream);
+  }
+
+  // Takes new values. No run may be reading the old ones, except earlier in the same stream.
+  void update(const RnnPlan& plan, const caulk_rnn_weights* weights, caulk_stream stream = nullptr) {
+    prepared_ = plan.prepare_weights(weights, memory_.data(), memory_.bytes(), stream);
+  }
+
+  // For a run's `prepared`.
+  [[nodiscard]] caulk_rnn_prepared get() const noexcept {
+    return memory_.data() != nullptr ? prepared_ : caulk_rnn_prepared{};
+  }
+
+ private:
+  Buffer memory_;
+  caulk_rnn_prepared prepared_{};
 };
 
 // Where a network's weights lie in one flat buffer.

@@ -30,22 +30,33 @@ caulk_status enter(Body body) noexcept {
   }
 }
 
-// `first_size` is the struct's size in the release that introduced it: once a field is appended, that field's
-// offset. An uninitialised `struct_size` is unlikely to pass.
+// A struct's size in the release that introduced it. Once a field is appended, it is that field's offset.
 template <class Struct>
-Status check_struct_size(const char* name, const Struct* given, std::size_t first_size) {
+inline constexpr std::size_t kFirstSize = sizeof(Struct);
+template <>
+inline constexpr std::size_t kFirstSize<caulk_context_desc> = offsetof(caulk_context_desc, threads);
+template <>
+inline constexpr std::size_t kFirstSize<caulk_rnn_plan_info> = offsetof(caulk_rnn_plan_info, prepared_bytes);
+template <>
+inline constexpr std::size_t kFirstSize<caulk_rnn_forward_args> = offsetof(caulk_rnn_forward_args, prepared);
+template <>
+inline constexpr std::size_t kFirstSize<caulk_rnn_backward_args> =
+    offsetof(caulk_rnn_backward_args, prepared);
+
+// An uninitialised `struct_size` is unlikely to pass.
+template <class Struct>
+Status check_struct_size(const char* name, const Struct* given) {
   constexpr std::size_t kLargestPlausible = 4096;
   CAULK_TRY(check_not_null(name, given));
-  if (given->struct_size >= first_size && given->struct_size <= kLargestPlausible) return {};
+  if (given->struct_size >= kFirstSize<Struct> && given->struct_size <= kLargestPlausible) return {};
   return invalid(name, ".struct_size is ", given->struct_size, ", but must be its sizeof, at least ",
-                 first_size);
+                 kFirstSize<Struct>);
 }
 
 // Fields that the caller's header lacks become zero. Fields that ours lacks must be zero.
 template <class Struct>
-Status read_struct(const char* name, const Struct* given, Struct* ours,
-                   std::size_t first_size = sizeof(Struct)) {
-  CAULK_TRY(check_struct_size(name, given, first_size));
+Status read_struct(const char* name, const Struct* given, Struct* ours) {
+  CAULK_TRY(check_struct_size(name, given));
   const std::span bytes(reinterpret_cast<const std::byte*>(given), given->struct_size);
   const std::size_t known = std::min(bytes.size(), sizeof(Struct));
   if (std::ranges::any_of(bytes.subspan(known), [](std::byte value) { return value != std::byte{0}; })) {
@@ -58,8 +69,8 @@ Status read_struct(const char* name, const Struct* given, Struct* ours,
 }
 
 template <class Struct>
-Status write_struct(const char* name, Struct ours, Struct* given, std::size_t first_size = sizeof(Struct)) {
-  CAULK_TRY(check_struct_size(name, given, first_size));
+Status write_struct(const char* name, Struct ours, Struct* given) {
+  CAULK_TRY(check_struct_size(name, given));
   ours.struct_size = given->struct_size;
   std::memset(given, 0, ours.struct_size);
   std::memcpy(given, &ours, std::min(ours.struct_size, sizeof(Struct)));

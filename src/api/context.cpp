@@ -26,7 +26,7 @@ caulk_status caulk_context_create(const caulk_context_desc* desc, caulk_context*
   return api::enter([&]() -> Status {
     CAULK_TRY(check_not_null("context", context));
     caulk_context_desc ours;
-    CAULK_TRY(api::read_struct("desc", desc, &ours, offsetof(caulk_context_desc, threads)));
+    CAULK_TRY(api::read_struct("desc", desc, &ours));
     CAULK_TRY(caulk::check_range("threads", ours.threads, 0, CAULK_MAX_THREADS));
     api::Backend backend{};
     CAULK_TRY(api::find_backend(ours.backend, &backend));

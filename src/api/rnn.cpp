@@ -31,8 +31,15 @@ caulk_status caulk_rnn_plan_get_info(const caulk_rnn_plan* plan, caulk_rnn_plan_
                                .forward_workspace_bytes = p.workspaces.forward.bytes,
                                .backward_workspace_bytes = p.workspaces.backward.bytes,
                                .saved_row_bytes = p.problem.saved_row_bytes(),
-                               .deferred_bytes = p.deferred.bytes};
+                               .deferred_bytes = p.deferred.bytes,
+                               .prepared_bytes = p.prepared_bytes,
+                               .prepared_forward_workspace_bytes = p.workspaces.forward.bytes_if_prepared,
+                               .prepared_backward_workspace_bytes = p.workspaces.backward.bytes_if_prepared};
   });
+}
+
+caulk_status caulk_rnn_prepare_weights(const caulk_rnn_plan* plan, const caulk_rnn_prepare_args* args) {
+  return Api::run(&Plan::prepare_weights, plan, args);
 }
 
 caulk_status caulk_rnn_forward(const caulk_rnn_plan* plan, const caulk_rnn_forward_args* args) {

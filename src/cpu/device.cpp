@@ -33,7 +33,7 @@ class CpuDevice final : public Device {
   void leave(std::intptr_t /*previous*/) const override {}
 
  private:
-  static constexpr std::align_val_t kAlignment{kSlotAlignment};
+  static constexpr std::align_val_t kAlignment{kAreaAlignment};
   std::string name_ = "CPU";
   Threads threads_;
 };

@@ -12,6 +12,7 @@ struct Cell {
   static constexpr int kSlots = slot_count(kKind);
   static constexpr bool kHasC = kKind == CellKind::kLstm;
   static constexpr bool kReadsH = kKind == CellKind::kGru;  // apart from the recurrent product
+  static constexpr bool kReadsState = kHasC || kReadsH;
 
   struct Slots {
     Value at[kSlots];
@@ -49,7 +50,7 @@ struct Cell {
 
   // Slots as they are saved. The gate that keeps the old state is often just under 1, where rounding would
   // lose both its slope and the rate at which gradients fade. So above a half it is saved as -(1 - gate).
-  static CAULK_INLINE Slots folded(Slots active) {
+  static CAULK_INLINE Slots encoded(Slots active) {
     if constexpr (kSlots > 1) {
       Value& gate = active.at[kMemoryGate];
       const Value half = Math::constant(0.5F);
@@ -58,7 +59,7 @@ struct Cell {
     return active;
   }
 
-  static CAULK_INLINE Slots unfolded(Slots saved) {
+  static CAULK_INLINE Slots decoded(Slots saved) {
     if constexpr (kSlots > 1) {
       Value& gate = saved.at[kMemoryGate];
       const Value half = Math::constant(0.5F);

@@ -46,7 +46,7 @@ class Regions {
 
   Status region(const char* name, const void* data, int64_t bytes, int64_t alignment) const;
 
-  std::array<Region, 3> buffers_;
+  std::array<Region, 4> buffers_;
   std::size_t buffer_count_ = 0;
 };
 

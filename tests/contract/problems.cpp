@@ -85,6 +85,7 @@ class Network final : public Planned<caulk_rnn_desc, caulk_rnn_plan, caulk_rnn_p
     batch_ = dice.between(1, desc.max_batch);
     is_ragged_ = dice.one_in(2);
     defers_ = dice.one_in(2);
+    prepares_ = desc.input_size % 3 == 0;
     dropout_ = {.probability = 0.25, .seed = static_cast<std::uint64_t>(dice.between(0, 1000))};
   }
 
@@ -107,7 +108,15 @@ class Network final : public Planned<caulk_rnn_desc, caulk_rnn_plan, caulk_rnn_p
                                           gradients.data(), 2 * directions));
 
     caulk_rnn_forward_args f{.struct_size = sizeof(f), .steps = steps_, .batch = batch_};
-    f.weights = weights.data();
+    if (prepares_) {
+      const caulk_rnn_prepare_args args{sizeof(args),        nullptr,
+                                        weights.data(),      out.bytes(info.prepared_bytes),
+                                        info.prepared_bytes, &f.prepared};
+      if (const caulk_status status = caulk_rnn_prepare_weights(handle.get(), &args); status != CAULK_OK)
+        return status;
+    } else {
+      f.weights = weights.data();
+    }
     f.x = {in, batch_ * desc.input_size, desc.input_size};
     f.y = sequence(width);
     f.h_initial = in;
@@ -141,14 +150,15 @@ class Network final : public Planned<caulk_rnn_desc, caulk_rnn_plan, caulk_rnn_p
                                     .workspace = f.workspace,
                                     .workspace_bytes = f.workspace_bytes,
                                     .deferred = defers_ ? out.bytes(info.deferred_bytes) : nullptr,
-                                    .deferred_bytes = defers_ ? info.deferred_bytes : 0};
+                                    .deferred_bytes = defers_ ? info.deferred_bytes : 0,
+                                    .prepared = f.prepared};
     status = caulk_rnn_backward(handle.get(), &b);
     return status == CAULK_OK && defers_ ? caulk_rnn_backward_weights(handle.get(), &b) : status;
   }
 
  private:
   int64_t steps_, batch_;
-  bool is_ragged_, defers_;
+  bool is_ragged_, defers_, prepares_;
   caulk_dropout dropout_;
 };
 

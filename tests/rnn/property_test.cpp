@@ -74,6 +74,7 @@ void draw_call(Dice& dice, Scenario& s) {
   s.has_dy = !dice.one_in(6);
   s.spare_steps = dice.pick({0, 0, 1, 40});
   s.spare_batch = dice.pick({0, 0, 1, 9});
+  s.prepares_weights = s.seed % 4 == 0;
   s.accumulates = dice.one_in(3);
   s.defers_weights = dice.one_in(4);
   s.unwanted = dice.one_in(3) ? static_cast<std::uint32_t>(dice.bits()) : 0;

@@ -48,6 +48,32 @@ TEST_P(Streams, AFirstRunCanBeCapturedAndEachReplayReadsTheSeed) {
   }
 }
 
+TEST_P(Streams, PreparingCanBeCapturedAndItsWeightsServeOtherStreams) {
+  const Scenario s{.dtype = best_dtype(), .hidden = 40, .layers = 2, .prepares_weights = true};
+  const Inputs inputs = draw_inputs(s);
+  Rig owner(context(), variant(), s, inputs);
+  const Results expected = owner.run();
+  owner.prepared.fill(kUnwritten);
+  const Stream first = make_stream();
+  const Replay replay = capture(first, [&] {
+    static_cast<void>(owner.plan.prepare_weights(owner.weights.data(), owner.prepared.data(),
+                                                 owner.prepared.bytes(), first.get()));
+  });
+  ASSERT_EQ(CAULK_GPU(GraphLaunch)(replay.get(), first.get()), kSuccess);
+  ASSERT_EQ(CAULK_GPU(StreamSynchronize)(first.get()), kSuccess);
+
+  Rig rigs[] = {{context(), variant(), s, inputs}, {context(), variant(), s, inputs}};
+  const Stream streams[] = {make_stream(), make_stream()};
+  for (const int i : {0, 1}) {
+    rigs[i].forward.prepared = rigs[i].backward.prepared = owner.forward.prepared;
+    enqueue(owner.plan, rigs[i], streams[i]);
+  }
+  for (const int i : {0, 1}) {
+    ASSERT_EQ(CAULK_GPU(StreamSynchronize)(streams[i].get()), kSuccess);
+    EXPECT_EQ(rigs[i].results(), expected);
+  }
+}
+
 TEST_P(Streams, OnePlanServesManyAtOnce) {
   Scenario s{.dtype = CAULK_F16, .hidden = 500, .steps = 100, .batch = 24};
   if (!takes(s)) s.hidden = 120;

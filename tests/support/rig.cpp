@@ -11,7 +11,10 @@ namespace caulk::test {
 // A buffer just past a multiple of 256 needs all of the plan's room for aligning it.
 Rig::Rig(const Context& context, const char* variant, const Scenario& scenario, const Inputs& inputs)
     : plan(context, scenario.desc(variant)),
-      forward_workspace(context, plan.info().forward_workspace_bytes, CAULK_ALIGNMENT),
+      forward_workspace(context,
+                        scenario.prepares_weights ? plan.info().prepared_forward_workspace_bytes
+                                                  : plan.info().forward_workspace_bytes,
+                        CAULK_ALIGNMENT),
       context_(context),
       s_(scenario) {
   set_up_batch();
@@ -54,7 +57,12 @@ void Rig::set_up_forward(const Inputs& inputs) {
                        input(s_.dtype, w[kProjection])});
   }
   const int64_t state_rows = s_.entries() * s_.batch;
-  forward.weights = weights.data();
+  if (s_.prepares_weights) {
+    prepared = Guarded(context_, plan.info().prepared_bytes, CAULK_ALIGNMENT);
+    forward.prepared = plan.prepare_weights(weights.data(), prepared.data(), prepared.bytes());
+  } else {
+    forward.weights = weights.data();
+  }
   forward.x = input_sequence(inputs.x, s_.input);
   forward.y = output_sequence("y", s_.output_width());
   forward.h_initial = input(s_.state_dtype(), inputs.h_initial);
@@ -67,7 +75,10 @@ void Rig::set_up_forward(const Inputs& inputs) {
 
 void Rig::set_up_backward(const Inputs& inputs) {
   saved = Guarded(context_, plan.saved_bytes(s_.steps, s_.batch), CAULK_ALIGNMENT);
-  backward_workspace = Guarded(context_, plan.info().backward_workspace_bytes, CAULK_ALIGNMENT);
+  backward_workspace = Guarded(context_,
+                               s_.prepares_weights ? plan.info().prepared_backward_workspace_bytes
+                                                   : plan.info().backward_workspace_bytes,
+                               CAULK_ALIGNMENT);
   if (s_.defers_weights) deferred = Guarded(context_, plan.info().deferred_bytes, CAULK_ALIGNMENT);
   forward.saved = saved.data();
   forward.saved_bytes = saved.bytes();
@@ -83,7 +94,7 @@ void Rig::set_up_backward(const Inputs& inputs) {
   backward = {.struct_size = sizeof(backward),
               .steps = s_.steps,
               .batch = s_.batch,
-              .weights = weights.data(),
+              .weights = forward.weights,
               .x = forward.x,
               .dy = input_sequence(inputs.dy, s_.output_width()),
               .dh_final = input(s_.state_dtype(), inputs.dh_final),
@@ -102,7 +113,8 @@ void Rig::set_up_backward(const Inputs& inputs) {
               .workspace_bytes = backward_workspace.bytes(),
               .deferred = deferred.data(),
               .deferred_bytes = deferred.bytes(),
-              .weight_update = s_.accumulates ? CAULK_ACCUMULATE : CAULK_OVERWRITE};
+              .weight_update = s_.accumulates ? CAULK_ACCUMULATE : CAULK_OVERWRITE,
+              .prepared = forward.prepared};
 }
 
 Results Rig::run() {
@@ -126,7 +138,7 @@ void Rig::run_backward() {
 }
 
 Results Rig::results() const {
-  for (const Guarded* buffer : {&saved, &forward_workspace, &backward_workspace, &deferred})
+  for (const Guarded* buffer : {&saved, &forward_workspace, &backward_workspace, &deferred, &prepared})
     buffer->check_guards();
   Results results;
   for (const auto& [name, output] : outputs_) {
@@ -153,7 +165,7 @@ Results Rig::results() const {
 
 std::vector<Bytes> Rig::snapshot() const {
   std::vector<Bytes> all{saved.contents(), forward_workspace.contents(), backward_workspace.contents(),
-                         deferred.contents()};
+                         deferred.contents(), prepared.contents()};
   for (const auto& [name, output] : outputs_) all.push_back(output.array.contents());
   return all;
 }

@@ -28,7 +28,7 @@ class Rig {
   [[nodiscard]] std::vector<Bytes> snapshot() const;
 
   RnnPlan plan;
-  Guarded saved, forward_workspace, backward_workspace, deferred;
+  Guarded saved, forward_workspace, backward_workspace, deferred, prepared;
   std::vector<caulk_rnn_weights> weights;
   std::vector<caulk_rnn_weight_gradients> gradients;
   caulk_rnn_forward_args forward{};

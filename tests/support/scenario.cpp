@@ -133,8 +133,9 @@ std::ostream& operator<<(std::ostream& out, const Scenario& s) {
              << s.projection << " L " << s.layers << " T " << s.steps << " B " << s.batch << " direction "
              << s.direction << " mode " << s.mode << " arrangement " << static_cast<int>(s.arrangement)
              << (s.skips_input ? " skip" : "") << (s.lengths.empty() ? "" : " lengths")
-             << (s.resets.empty() ? "" : " resets") << (s.defers_weights ? " deferred" : "") << " dropout "
-             << s.dropout.probability << " cap " << s.max_scratch_bytes << " seed " << s.seed;
+             << (s.resets.empty() ? "" : " resets") << (s.defers_weights ? " deferred" : "")
+             << (s.prepares_weights ? " prepared" : "") << " dropout " << s.dropout.probability << " cap "
+             << s.max_scratch_bytes << " seed " << s.seed;
 }
 
 Inputs draw_inputs(const Scenario& s) {

@@ -45,7 +45,7 @@ struct Scenario {
   Arrangement arrangement = Arrangement::kTimeMajor;
   int64_t spare_steps = 0, spare_batch = 0;  // the plan is made for so many more
   int64_t max_scratch_bytes = 0;
-  bool accumulates = false, defers_weights = false, seed_on_device = false;
+  bool accumulates = false, defers_weights = false, seed_on_device = false, prepares_weights = false;
   std::uint32_t unwanted = 0;  // a bit for each optional result, in turn
 
   // If not zero, row b repeats row b modulo this, so that the reference can afford a large batch.

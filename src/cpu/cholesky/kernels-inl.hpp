@@ -119,7 +119,7 @@ class CholeskyKernels final : public cholesky::Kernels {
   const Threads& threads_;
   int64_t most_tasks_;
   Layout layout_;  // of one task
-  Slot<T> factoring_, solving_;
+  Area<T> factoring_, solving_;
 };
 
 // Lanes win while their triangles stay in cache and the batch fills enough of them.

@@ -75,7 +75,7 @@ class PanelFactorer {
       for (int64_t column = 0; column <= row; column += R::kCount) {
         const int64_t line = by_columns ? column : row;
         const int64_t first = by_columns ? row : column;
-        Block block;
+        Block block{};
         CAULK_UNROLL_ON_CPU
         for (int i = 0; i < R::kCount; ++i) {
           block[i] = line + i < n_ ? R::gather(&lines(line + i, first), lines.column_stride, n_ - first)
@@ -100,7 +100,7 @@ class PanelFactorer {
     }
     for (int64_t row = 0; row < n_; row += R::kCount) {
       for (int64_t column = 0; column <= row; column += R::kCount) {
-        Block block;
+        Block block{};
         CAULK_UNROLL_ON_CPU
         for (int i = 0; i < R::kCount; ++i) block[i] = R::read(at(row, column) + i * kRows);
         R::transpose(block);

@@ -59,7 +59,7 @@ struct GemmBlocks {
   bool keeps_a, keeps_sums;
   int64_t a_pitch;
   Layout layout;
-  Slot<Real> panels, a, sums, totals;
+  Area<Real> panels, a, sums, totals;
 
   // The fastest sizes, halved until they meet the cap or can be no smaller.
   static GemmBlocks within_cap(const gemm::Problem& problem, int64_t lanes, int64_t tile_rows) {

@@ -1,6 +1,7 @@
 // The cells of one row: the only code that is compiled for each kind of cell.
 //
-// On the CPU a gate row is slot after slot, each with its units side by side.
+// On the CPU a gate row is slot after slot, each with its units side by side. A vector holds units of one
+// row, so the sweeps apply a step's Marks to whole rows, and only active steps come here.
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -24,6 +25,7 @@ HWY_BEFORE_NAMESPACE();
 namespace caulk::cpu::HWY_NAMESPACE {
 
 #include "math/cells.inc"
+#include "math/step.inc"
 
 template <class T>
 struct ForwardRow {
@@ -63,12 +65,11 @@ struct RowCells {
 template <class T, CellKind kKind>
 class CellsOfKind {
   using Real = Wide<T>;
-  using Equations = Cell<kKind, VectorMath<Real>>;
+  using Equations = Step<kKind, VectorMath<Real>>;
   using Slots = typename Equations::Slots;
   using State = typename Equations::State;
   static constexpr int kSlots = Equations::kSlots;
-  static constexpr int kGates = gate_count(kKind);
-  static constexpr int kFirstRecurrent = first_recurrent_slot(kKind);
+  static constexpr int kGates = Equations::kGates;
 
  public:
   // An LSTM's two rounds of functions are too long a chain for the processor to overlap with the next, so
@@ -103,11 +104,11 @@ class CellsOfKind {
     const rnn::CellShape shape = given_shape;
     const BackwardRow<T> row = given_row;
     const int64_t pitch = shape.padded_hidden;
-    const T* recorded_h = rnn::as<T>(row.record + shape.record_h_offset);
-    const Real* recorded_c = rnn::as<Real>(row.record + shape.record_c_offset);
+    const T* recorded_h = shape.record.h<T>(row.record);
+    const Real* recorded_c = shape.record.c<T>(row.record);
     for (int64_t unit = units.first; unit < units.end(); unit += kLanes<Real>) {
       fetch_part(row.record + row.to_next_record, unit);
-      const Slots slots = Equations::unfolded(load_slots(row.slots + unit, pitch));
+      const Slots slots = Equations::decoded(load_slots(row.slots + unit, pitch));
       const State previous = load_state(recorded_h, recorded_c, unit);
       State gradient{load(row.dh + unit), load(row.dc + unit)};
       if (has_padding(shape, unit)) gradient.h = without_padding(gradient.h, shape, unit);
@@ -122,7 +123,7 @@ class CellsOfKind {
         store(load(sum) + result.slots.at[s], sum);
       }
       for (int g = 0; gates.data != nullptr && g < kGates; ++g)
-        store(result.slots.at[kFirstRecurrent + g], gates[g] + (unit - units.first));
+        store(result.slots.at[Equations::kFirstRecurrentSlot + g], gates[g] + (unit - units.first));
     }
   }
 
@@ -130,7 +131,7 @@ class CellsOfKind {
                                     Rows<Real> gates) {
     const rnn::CellShape shape = given_shape;
     for (int64_t unit = 0; unit < shape.padded_hidden; unit += kLanes<Real>) {
-      store_slots(Equations::folded(activated(shape, gate_row, biases, gates, unit)), gate_row + unit,
+      store_slots(Equations::encoded(activated(shape, gate_row, biases, gates, unit)), gate_row + unit,
                   shape.padded_hidden);
     }
   }
@@ -138,17 +139,16 @@ class CellsOfKind {
  private:
   static CAULK_INLINE_ON_CPU void finish_step(const rnn::CellShape& shape, const ForwardRow<T>& row,
                                               int64_t unit, const Slots& slots) {
-    const State previous = load_state(row.h, row.c, unit);
-    const State next = Equations::advance(slots, previous);
-    store(next.h, row.new_h + unit);
-    if (Equations::kHasC) store(next.c, row.c + unit);
+    const auto step = Equations::forward(slots, load_state(row.h, row.c, unit), kPlainStep);
+    store(step.carried.h, row.new_h + unit);
+    if (Equations::kHasC) store(step.carried.c, row.c + unit);
     for (int g = 0; g < kGates; ++g)
       prefetch(row.input + row.to_next_input / int64_t{sizeof(T)} + g * shape.padded_hidden + unit, 1);
     if (row.record == nullptr) return;
     fetch_part(row.record + row.to_next_record, unit);
-    if (shape.records_slots)
-      store_slots(Equations::folded(slots), rnn::as<T>(row.record) + unit, shape.padded_hidden);
-    if (Equations::kHasC) store(previous.c, rnn::as<Real>(row.record + shape.record_c_offset) + unit);
+    if (shape.record.has_slots())
+      store_slots(Equations::encoded(slots), rnn::as<T>(row.record) + unit, shape.padded_hidden);
+    if (Equations::kHasC) store(step.recorded.c, shape.record.c<T>(row.record) + unit);
   }
 
   // Over a row's units this covers a record.
@@ -160,9 +160,8 @@ class CellsOfKind {
   static CAULK_INLINE_ON_CPU Slots activated(const rnn::CellShape& shape, const T* input, const Real* biases,
                                              Rows<Real> gates, int64_t unit) {
     const int64_t pitch = shape.padded_hidden;
-    Slots slots = load_slots(biases + unit, pitch);
-    for (int g = 0; g < kGates; ++g) slots.at[g] += load(input + g * pitch + unit);
-    for (int g = 0; g < kGates; ++g) slots.at[kFirstRecurrent + g] += load(gates[g] + unit);
+    Slots slots = Equations::sum(load_slots(biases + unit, pitch), load_gates(input + unit, pitch),
+                                 load_gates(gates.data + unit, gates.pitch));
     if (has_padding(shape, unit)) {
       for (Vector<Real>& slot : slots.at) slot = without_padding(slot, shape, unit);
     }
@@ -183,6 +182,13 @@ class CellsOfKind {
     Slots slots;
     for (int s = 0; s < kSlots; ++s) slots.at[s] = load(first + s * pitch);
     return slots;
+  }
+
+  template <class Element>
+  static CAULK_INLINE_ON_CPU typename Equations::Gates load_gates(const Element* first, int64_t pitch) {
+    typename Equations::Gates gates;
+    for (int g = 0; g < kGates; ++g) gates.at[g] = load(first + g * pitch);
+    return gates;
   }
 
   template <class Element>

@@ -11,6 +11,7 @@
 #include <span>
 #include <type_traits>
 
+#include "cpu/rnn/images.hpp"
 #include "cpu/threads.hpp"
 #include "ops/rnn/kernels.hpp"
 
@@ -46,11 +47,14 @@ class RnnKernels final : public rnn::Kernels {
         pitch_(
             std::max({p_.slot_columns(), rnn::padded(p_.input), rnn::padded(p_.output_width()), kStripRows}) +
             rnn::kPadding),
+        images_(p_),
         own_(lay_out_task()),
         most_tasks_(count_tasks()),
-        shared_{lay_out(rnn::Pass::kForward), lay_out(rnn::Pass::kBackward)} {}
+        tasks_(layout_.add(most_tasks_, own_.layout.bytes())) {}
 
-  [[nodiscard]] const Layout& layout(rnn::Pass pass) const override { return shared_[pass].layout; }
+  [[nodiscard]] const Layout& layout(rnn::Pass /*pass*/) const override { return layout_; }
+  [[nodiscard]] const rnn::WeightLayout& weight_layout() const override { return images_.layout(); }
+  [[nodiscard]] rnn::ImageSet images_for(const rnn::RunTraits& run) const override { return images_.of(run); }
 
   // Gate rows should still be in cache when the sweep reads them, but must be enough to repay fetching the
   // weights and, in training, their gradients' sums.
@@ -66,16 +70,15 @@ class RnnKernels final : public rnn::Kernels {
         [&](Task task) { copy_rows<T>(copy, task.share_of(copy.batch), left_block(run, task).data); });
   }
 
-  Status load_weights(const Run& run, int64_t layer) const override {
-    return divide(is_brief(run.pass) ? 0 : kWorkOfMove * layer_elements(), most_tasks_, [&](Task task) {
-      for (int d = 0; d < p_.directions; ++d) {
-        for (const Tensor matrix : rnn::kMatrices) {
-          if (const void* given = member(run.weights[d], matrix))
-            pack(run, layer, d, matrix, static_cast<const T*>(given), task);
-        }
-        if (task.index == 0) merge_biases<T>(p_, run.weights[d], run.scratch[shared_[run.pass].biases[d]]);
-      }
-    });
+  Status pack(const rnn::Weights& weights, int64_t first_layer, int64_t count,
+              caulk_stream /*stream*/) const override {
+    const bool is_light = weights.has(images_.unpacked(Tensor::kRecurrent));
+    return divide(is_light ? 0 : checked_product(kWorkOfMove, count, layer_elements()), most_tasks_,
+                  [&](Task task) {
+                    for (int64_t layer = first_layer; layer < first_layer + count; ++layer) {
+                      for (int d = 0; d < p_.directions; ++d) pack_entry(weights, layer, d, task);
+                    }
+                  });
   }
 
   Status project_input(const Run& run, int64_t layer, int direction, rnn::ConstMatrix x,
@@ -87,19 +90,20 @@ class RnnKernels final : public rnn::Kernels {
       }
       return {};
     }
-    if (packs(run.pass, Form::kApply, Tensor::kInput))
+    const T* given = unpacked(run, layer, direction, Tensor::kInput);
+    if (given == nullptr)
       return multiply_rows(run, x, panels(run, Form::kApply, layer, direction, Tensor::kInput), gates, false);
     const WeightMatrix<T> ours(p_, layer, Tensor::kInput);
     return divide(work_of_product(x.rows, ours.extent().elements()), most_tasks_, [&](Task task) {
-      ours.apply_unpacked(static_cast<const T*>(run.weights[direction].input), x.rows, rows_of<const T>(x),
-                          rows_of<T>(gates), task.share_of(ours.extent().rows, rnn::kPadding));
+      ours.apply_unpacked(given, x.rows, rows_of<const T>(x), rows_of<T>(gates),
+                          task.share_of(ours.extent().rows, rnn::kPadding));
     });
   }
 
-  Status recompute_slots(const Run& run, int direction, rnn::ConstMatrix h,
+  Status recompute_slots(const Run& run, int64_t layer, int direction, rnn::ConstMatrix h,
                          rnn::Matrix gates) const override {
     return divide(work_of_steps(h.rows), h.rows, [&](Task task) {
-      const SweepMemory<T> memory = sweep_memory(run, Form::kApply, direction, task);
+      const SweepMemory<T> memory = sweep_memory(run, Form::kApply, layer, direction, task);
       task.share_of(h.rows).for_each_part(block_rows_, [&](Range rows) {
         multiply(rows.count, products(run, task).widened(h, rows, memory.recurrent.k), memory.recurrent,
                  memory.slots, false);
@@ -110,11 +114,11 @@ class RnnKernels final : public rnn::Kernels {
     });
   }
 
-  Status sweep(const Run& run, std::span<const rnn::ForwardSweep> sweeps) const override {
-    return run_sweeps(run, Form::kApply, sweeps);
+  Status sweep(const Run& run, int64_t layer, std::span<const rnn::ForwardSweep> sweeps) const override {
+    return run_sweeps(run, Form::kApply, layer, sweeps);
   }
-  Status sweep(const Run& run, std::span<const rnn::BackwardSweep> sweeps) const override {
-    return run_sweeps(run, Form::kTranspose, sweeps);
+  Status sweep(const Run& run, int64_t layer, std::span<const rnn::BackwardSweep> sweeps) const override {
+    return run_sweeps(run, Form::kTranspose, layer, sweeps);
   }
 
   Status project_gradient(const Run& run, int64_t layer, int direction, rnn::ConstMatrix gates,
@@ -193,27 +197,17 @@ class RnnKernels final : public rnn::Kernels {
   // Enough to repay packing and loading a panel, and a multiple of every tile's height.
   static constexpr int64_t kBlockRows = 192;
 
-  // Panels for x W', or for g W.
-  enum class Form : std::uint8_t { kApply, kTranspose };
-
   struct TaskScratch {
     Layout layout;
-    Slot<Real> left_block, result_block;
-    Slot<Real> h, c, unprojected, projected;
-  };
-
-  struct PassScratch {
-    Layout layout;
-    Slot<Real> matrices[2][rnn::kMaxDirections][rnn::kTensors.size()];
-    Slot<Real> biases[rnn::kMaxDirections];
-    Slot<std::byte> tasks;
+    Area<Real> left_block, result_block;
+    Area<Real> h, c, unprojected, projected;
   };
 
   [[nodiscard]] TaskScratch lay_out_task() const {
     TaskScratch own;
     own.left_block = own.layout.template add<Real>(block_rows_, pitch_);
     own.result_block = own.layout.template add<Real>(block_rows_, pitch_);
-    for (Slot<Real>* state : {&own.h, &own.c, &own.unprojected, &own.projected}) {
+    for (Area<Real>* state : {&own.h, &own.c, &own.unprojected, &own.projected}) {
       *state = own.layout.template add<Real>(std::min(block_rows_, p_.max_batch), units_);
     }
     return own;
@@ -223,22 +217,6 @@ class RnnKernels final : public rnn::Kernels {
   [[nodiscard]] int64_t count_tasks() const {
     return tasks_for(work_of_product(p_.max_steps * p_.max_batch, layer_elements()),
                      std::min(threads_.count(), p_.max_scratch_bytes / 2 / own_.layout.bytes()));
-  }
-
-  [[nodiscard]] HWY_NOINLINE PassScratch lay_out(rnn::Pass pass) const {
-    PassScratch shared;
-    for (int d = 0; d < p_.directions; ++d) {
-      for (const Form form : {Form::kApply, Form::kTranspose}) {
-        for (const Tensor matrix : rnn::kMatrices) {
-          shared.matrices[static_cast<int>(form)][d][static_cast<int>(matrix)] =
-              shared.layout.template add<Real>(packs(pass, form, matrix) ? p_.most_padded_elements(matrix)
-                                                                         : 0);
-        }
-      }
-      shared.biases[d] = shared.layout.template add<Real>(p_.slot_columns());
-    }
-    shared.tasks = shared.layout.add(most_tasks_, own_.layout.bytes());
-    return shared;
   }
 
   [[nodiscard]] int64_t layer_elements() const {
@@ -262,58 +240,45 @@ class RnnKernels final : public rnn::Kernels {
     return {};
   }
 
-  // Too few rows in all to repay packing the weights.
-  [[nodiscard]] bool is_brief(rnn::Pass pass) const {
-    return pass == rnn::Pass::kForward && p_.max_steps * p_.max_batch <= 4;
-  }
-
-  [[nodiscard]] bool packs(rnn::Pass pass, Form form, Tensor matrix) const {
-    if (pass == rnn::Pass::kForward)
-      return form == Form::kApply && (!is_brief(pass) || matrix == Tensor::kProjection);
-    return form == Form::kTranspose || (p_.lean && matrix != Tensor::kProjection);
-  }
-
-  // Whether a matrix is the one that a batch of one is swept with.
-  [[nodiscard]] bool uses_triangles(const Run& run, Form form, Tensor matrix) const {
-    const Form swept = run.pass == rnn::Pass::kForward ? Form::kApply : Form::kTranspose;
-    return run.batch == 1 && !p_.projected && matrix == Tensor::kRecurrent && form == swept &&
-           !is_brief(run.pass);
-  }
-
-  [[nodiscard]] Triangles<Real> triangles(Form form, Real* data) const {
-    const WeightMatrix<T> ours(p_, 0, Tensor::kRecurrent);
-    return form == Form::kApply ? ours.applied_triangles(data) : ours.transposed_triangles(data);
-  }
-
-  HWY_NOINLINE void pack(const Run& run, int64_t layer, int direction, Tensor matrix, const T* given,
-                         Task task) const {
-    const WeightMatrix<T> ours(p_, layer, matrix);
-    for (const Form form : {Form::kApply, Form::kTranspose}) {
-      if (!packs(run.pass, form, matrix)) continue;
-      Real* data = packed(run, form, direction, matrix);
-      if (uses_triangles(run, form, matrix)) {
-        form == Form::kApply ? ours.pack_applied_triangles(given, data, task)
-                             : ours.pack_transposed_triangles(given, data, task);
-      } else {
-        form == Form::kApply ? ours.pack_applied(given, data, task) : ours.pack_transposed(given, data, task);
-      }
+  HWY_NOINLINE void pack_entry(const rnn::Weights& weights, int64_t layer, int direction, Task task) const {
+    const caulk_rnn_weights& entry = weights.given(layer, direction);
+    const auto place = [&](rnn::Image image) {
+      const int64_t offset = weights.offset(image, layer);
+      return offset != rnn::Weights::kNotPacked ? rnn::as<Real>(weights.start(layer, direction) + offset)
+                                                : nullptr;
+    };
+    for (const Tensor matrix : rnn::kMatrices) {
+      const WeightMatrix<T> ours(p_, layer, matrix);
+      const auto* given = static_cast<const T*>(member(entry, matrix));
+      if (Real* to = place(images_.panels(Form::kApply, matrix))) ours.pack_applied(given, to, task);
+      if (Real* to = place(images_.panels(Form::kTranspose, matrix))) ours.pack_transposed(given, to, task);
+      if (matrix != Tensor::kRecurrent) continue;
+      if (Real* to = place(images_.triangles(Form::kApply))) ours.pack_applied_triangles(given, to, task);
+      if (Real* to = place(images_.triangles(Form::kTranspose)))
+        ours.pack_transposed_triangles(given, to, task);
     }
+    if (Real* to = place(images_.biases()); to != nullptr && task.index == 0) merge_biases<T>(p_, entry, to);
   }
 
-  [[nodiscard]] Real* packed(const Run& run, Form form, int direction, Tensor matrix) const {
-    return run
-        .scratch[shared_[run.pass].matrices[static_cast<int>(form)][direction][static_cast<int>(matrix)]];
+  // The types that view an image also serve to write it, so they take no const.
+  [[nodiscard]] static Real* find(const Run& run, rnn::Image image, int64_t layer, int direction) {
+    return const_cast<Real*>(rnn::as<Real>(run.weights.find(image, layer, direction)));
+  }
+
+  // Null unless the run multiplies by the caller's own matrix.
+  [[nodiscard]] const T* unpacked(const Run& run, int64_t layer, int direction, Tensor matrix) const {
+    return rnn::as<T>(run.weights.find(images_.unpacked(matrix), layer, direction));
   }
 
   [[nodiscard]] Panels<Real> panels(const Run& run, Form form, int64_t layer, int direction,
                                     Tensor matrix) const {
     const WeightMatrix<T> ours(p_, layer, matrix);
-    Real* data = packed(run, form, direction, matrix);
+    Real* data = find(run, images_.panels(form, matrix), layer, direction);
     return form == Form::kApply ? ours.applied(data) : ours.transposed(data);
   }
 
   [[nodiscard]] Scratch scratch_of(const Run& run, Task task) const {
-    return task.scratch(run.scratch[shared_[run.pass].tasks], own_.layout);
+    return task.scratch(run.scratch[tasks_], own_.layout);
   }
   [[nodiscard]] Rows<Real> left_block(const Run& run, Task task) const {
     return {scratch_of(run, task)[own_.left_block], pitch_};
@@ -343,25 +308,25 @@ class RnnKernels final : public rnn::Kernels {
     });
   }
 
-  [[nodiscard]] HWY_NOINLINE SweepMemory<T> sweep_memory(const Run& run, Form form, int direction,
-                                                         Task task) const {
+  [[nodiscard]] HWY_NOINLINE SweepMemory<T> sweep_memory(const Run& run, Form form, int64_t layer,
+                                                         int direction, Task task) const {
     const Scratch scratch = scratch_of(run, task);
     return {{p_.cell_shape(), {scratch[own_.h], units_}, {scratch[own_.c], units_}},
             row_cells<T>(p_.cell),
             p_.slot_columns(),
-            panels(run, form, 0, direction, Tensor::kRecurrent),
-            panels(run, form, 0, direction, Tensor::kProjection),
-            run.scratch[shared_[run.pass].biases[direction]],
+            panels(run, form, layer, direction, Tensor::kRecurrent),
+            panels(run, form, layer, direction, Tensor::kProjection),
+            find(run, images_.biases(), layer, direction),
             result_block(run, task),
             {scratch[own_.unprojected], units_},
             {scratch[own_.projected], units_},
             WeightMatrix<T>(p_, 0, Tensor::kRecurrent),
-            is_brief(run.pass) ? static_cast<const T*>(run.weights[direction].recurrent) : nullptr};
+            unpacked(run, layer, direction, Tensor::kRecurrent)};
   }
 
   // Tasks that keep no rows divide those of all directions, laid end to end.
   template <class Sweep>
-  Status run_sweeps(const Run& run, Form form, std::span<const Sweep> sweeps) const {
+  Status run_sweeps(const Run& run, Form form, int64_t layer, std::span<const Sweep> sweeps) const {
     const int64_t all_rows = p_.directions * run.batch;
     return divide(work_of_steps(checked_product(sweeps[0].time.steps, all_rows)), all_rows, [&](Task task) {
       for (int d = 0; d < p_.directions; ++d) {
@@ -369,25 +334,32 @@ class RnnKernels final : public rnn::Kernels {
                                 ? task.share_of(run.batch)
                                 : task.share_of(all_rows).within({d * run.batch, run.batch});
         share.for_each_part(even_part(share.count, block_rows_),
-                            [&](Range rows) { sweep_block(run, form, d, task, sweeps[d], rows); });
+                            [&](Range rows) { sweep_block(run, form, layer, d, task, sweeps[d], rows); });
       }
     });
   }
 
   template <class Sweep>
-  void sweep_block(const Run& run, Form form, int direction, Task task, const Sweep& sweep,
+  void sweep_block(const Run& run, Form form, int64_t layer, int direction, Task task, const Sweep& sweep,
                    Range rows) const {
-    const SweepMemory<T> memory = sweep_memory(run, form, direction, task);
-    if (!uses_triangles(run, form, Tensor::kRecurrent)) return BlockSweeps<T>(memory, rows).run(sweep);
-    LoneRowSweeps<T>(memory, triangles(form, memory.recurrent.data), left_block(run, task).data).run(sweep);
+    const SweepMemory<T> memory = sweep_memory(run, form, layer, direction, task);
+    if (!run.images.has(images_.triangles(form))) return BlockSweeps<T>(memory, rows).run(sweep);
+    Real* data = find(run, images_.triangles(form), layer, direction);
+    const WeightMatrix<T>& ours = memory.recurrent_matrix;
+    LoneRowSweeps<T>(memory,
+                     form == Form::kApply ? ours.applied_triangles(data) : ours.transposed_triangles(data),
+                     left_block(run, task).data)
+        .run(sweep);
   }
 
   const rnn::Problem p_;
   const Threads& threads_;
   const int64_t units_, block_rows_, pitch_;
+  const RnnImages images_;
   const TaskScratch own_;
   const int64_t most_tasks_;
-  const rnn::PerPass<PassScratch> shared_;
+  Layout layout_;
+  const Area<std::byte> tasks_;
 };
 
 inline std::unique_ptr<rnn::Kernels> make_rnn_kernels(const rnn::Problem& problem, const Threads& threads) {

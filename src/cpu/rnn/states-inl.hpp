@@ -46,13 +46,12 @@ struct BlockStates {
 
   HWY_INLINE void record_h(int64_t i, std::byte* record) const {
     if (record == nullptr) return;
-    convert_row(h[i], shape.padded_output, rnn::as<T>(record + shape.record_h_offset), shape.padded_output);
+    convert_row(h[i], shape.padded_output, shape.record.h<T>(record), shape.padded_output);
   }
 
   // All that a padded step writes.
   HWY_NOINLINE void skip_step(std::byte* record, T* y) const {
-    if (record != nullptr)
-      std::fill_n(record, shape.record_h_offset + shape.padded_output * sizeof(T), std::byte{});
+    if (record != nullptr) std::fill_n(record, shape.record.bytes(), std::byte{});
     std::fill_n(y, shape.output, T{});
   }
 

@@ -196,8 +196,8 @@ class TwoStepProduct {
         transpose_fours<Real>(next_sums);
         sums[0] += load(partial);
       }
-      store_folded<kVectors>(sums, results + column);
-      store_folded<kVectors>(next_sums, partial + column);
+      store_added<kVectors>(sums, results + column);
+      store_added<kVectors>(next_sums, partial + column);
     }
     return weights;
   }
@@ -212,7 +212,7 @@ class TwoStepProduct {
   }
 
   template <int kVectors, int kSums>
-  static HWY_INLINE void store_folded(Vector<Real> (&sums)[kSums], Real* to) {
+  static HWY_INLINE void store_added(Vector<Real> (&sums)[kSums], Real* to) {
     CAULK_UNROLL_ON_CPU
     for (int i = kSums - 1; i >= kVectors; --i) sums[i - kVectors] += sums[i];
     CAULK_UNROLL_ON_CPU

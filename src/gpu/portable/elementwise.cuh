@@ -11,14 +11,25 @@ namespace caulk::gpu {
 
 inline constexpr int kElementwiseThreads = 256;
 
-// Calls `body(row, column)` once for each element of a matrix, across the grid's x axis.
+// A block's place among those that share a job.
+struct Sharers {
+  unsigned index, count;
+};
+
+// Calls `body(row, column)` once for each element of a matrix.
 template <class Body>
-CAULK_DEVICE void for_each_element(int64_t rows, int64_t columns, Body body) {
-  const int64_t stride = static_cast<int64_t>(gridDim.x) * blockDim.x;
-  for (int64_t i = static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x; i < rows * columns;
+CAULK_DEVICE void for_each_element(Sharers blocks, int64_t rows, int64_t columns, Body body) {
+  const int64_t stride = static_cast<int64_t>(blocks.count) * blockDim.x;
+  for (int64_t i = static_cast<int64_t>(blocks.index) * blockDim.x + threadIdx.x; i < rows * columns;
        i += stride) {
     body(i / columns, i % columns);
   }
+}
+
+// The same, by all blocks along the grid's x axis.
+template <class Body>
+CAULK_DEVICE void for_each_element(int64_t rows, int64_t columns, Body body) {
+  for_each_element({blockIdx.x, gridDim.x}, rows, columns, body);
 }
 
 // Neighbouring elements that move in as few accesses as their alignment allows.

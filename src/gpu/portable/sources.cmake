@@ -23,9 +23,9 @@ set(CAULK_PORTABLE_HOST_CODE
   rnn/fused_sweeps.cpp
   rnn/layer.cpp
   rnn/layer_guards.cpp
+  rnn/layer_weights.cpp
   rnn/persistent.cpp
-  rnn/stepwise.cpp
-  rnn/term_weights.cpp)
+  rnn/stepwise.cpp)
 
 list(TRANSFORM CAULK_PORTABLE_KERNELS PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
 list(TRANSFORM CAULK_PORTABLE_HOST_CODE PREPEND ${CMAKE_CURRENT_LIST_DIR}/)

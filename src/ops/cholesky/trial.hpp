@@ -31,14 +31,14 @@ class Trial {
   }
 
  private:
-  Slot<std::byte> add_batch() {
+  Area<std::byte> add_batch() {
     const Problem& problem = plan_.problem;
     return layout_.add(problem.max_batch, problem.n, problem.n, problem.element_bytes());
   }
 
   const Plan& plan_;
   Layout layout_;
-  Slot<std::byte> a_, factor_, workspace_;
+  Area<std::byte> a_, factor_, workspace_;
 };
 
 }  // namespace caulk::cholesky

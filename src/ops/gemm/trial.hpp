@@ -36,7 +36,7 @@ class Trial {
  private:
   const Plan& plan_;
   Layout layout_;
-  Slot<std::byte> a_, b_, bias_, d_, workspace_;
+  Area<std::byte> a_, b_, bias_, d_, workspace_;
 };
 
 }  // namespace caulk::gemm

@@ -20,12 +20,19 @@ class Checker : Regions {
   Checker(const Plan& plan, const Args& args)
       : plan_(plan), problem_(plan.problem), steps_(args.steps), batch_(args.batch), packing_(args.packing) {}
 
+  explicit Checker(const Plan& plan) : plan_(plan), problem_(plan.problem) {}
+
+  using Regions::buffer;
+
   // What forward and backward share.
   template <class Args>
   Status common(const Args& args, Pass pass) {
     CAULK_TRY(check_run_size("steps", steps_, "max_steps", problem_.max_steps));
     CAULK_TRY(check_run_size("batch", batch_, "max_batch", problem_.max_batch));
-    CAULK_TRY(buffer("workspace", args.workspace, args.workspace_bytes, plan_.workspaces[pass].bytes));
+    CAULK_TRY(prepared(args.prepared));
+    const Workspace& workspace = plan_.workspaces[pass];
+    CAULK_TRY(buffer("workspace", args.workspace, args.workspace_bytes,
+                     args.prepared.data != nullptr ? workspace.bytes_if_prepared : workspace.bytes));
     if (!problem_.training && args.saved != nullptr)
       return invalid("saved is given, but the plan is for inference");
     CAULK_TRY(buffer("saved", args.saved, args.saved_bytes, steps_ * batch_ * problem_.saved_row_bytes()));
@@ -48,6 +55,12 @@ class Checker : Regions {
     if (plan_.device->is_host()) CAULK_TRY(check_lengths(args.lengths, steps_, batch_, packing_));
     CAULK_TRY(dropout(args.dropout));
     return sequence("x", args.x, problem_.input, Presence::kRequired);
+  }
+
+  template <class Args>
+  Status weights(const Args& args) const {
+    if (args.prepared.data == nullptr) return tensors("weights", args.weights, Presence::kRequired);
+    return args.weights == nullptr ? Status{} : invalid("weights and prepared are both given");
   }
 
   template <class View>
@@ -97,6 +110,15 @@ class Checker : Regions {
              {"", width, 1}}};
   }
 
+  Status prepared(const caulk_rnn_prepared& given) {
+    if (given.data == nullptr) {
+      return given.bytes == 0 && given.stamp == 0 ? Status{} : invalid("prepared.data is null");
+    }
+    if (given.stamp != plan_.stamp_for(given.data) || given.bytes != plan_.prepared_bytes)
+      return invalid("prepared was not written by this plan, or has been changed or moved");
+    return buffer("prepared", given.data, given.bytes, plan_.prepared_bytes);
+  }
+
   // The message lacks the name, which is costly to spell and rarely needed.
   Status weight(const void* data, int64_t elements, Presence presence) const {
     if (elements == 0) return data == nullptr ? Status{} : invalid(" is given, but the network has none");
@@ -117,8 +139,8 @@ class Checker : Regions {
 
   const Plan& plan_;
   const Problem& problem_;
-  int64_t steps_, batch_;
-  caulk_packing packing_;
+  int64_t steps_ = 0, batch_ = 0;
+  caulk_packing packing_{};
 };
 
 Status check_weight_gradients(const Plan& plan, const caulk_rnn_backward_args& args, Checker& checker) {
@@ -131,10 +153,17 @@ Status check_weight_gradients(const Plan& plan, const caulk_rnn_backward_args& a
 
 }  // namespace
 
+Status check_preparing(const Plan& plan, const caulk_rnn_prepare_args& args) {
+  Checker checker(plan);
+  CAULK_TRY(check_not_null("prepared", args.prepared));
+  CAULK_TRY(checker.buffer("memory", args.memory, args.memory_bytes, plan.prepared_bytes));
+  return checker.tensors("weights", args.weights, Presence::kRequired);
+}
+
 Status check_forward(const Plan& plan, const caulk_rnn_forward_args& args) {
   Checker checker(plan, args);
   CAULK_TRY(checker.common(args, Pass::kForward));
-  CAULK_TRY(checker.tensors("weights", args.weights, Presence::kRequired));
+  CAULK_TRY(checker.weights(args));
   CAULK_TRY(checker.sequence("y", args.y, plan.problem.output_width(), Presence::kRequired));
   CAULK_TRY(checker.states("h_initial", args.h_initial, "c_initial", args.c_initial));
   CAULK_TRY(checker.states("h_final", args.h_final, "c_final", args.c_final));
@@ -144,7 +173,7 @@ Status check_forward(const Plan& plan, const caulk_rnn_forward_args& args) {
 Status check_backward(const Plan& plan, const caulk_rnn_backward_args& args) {
   Checker checker(plan, args);
   CAULK_TRY(check_weight_gradients(plan, args, checker));
-  CAULK_TRY(checker.tensors("weights", args.weights, Presence::kRequired));
+  CAULK_TRY(checker.weights(args));
   CAULK_TRY(checker.sequence("dy", args.dy, plan.problem.output_width(), Presence::kOptional));
   CAULK_TRY(checker.sequence("dx", args.dx, plan.problem.input, Presence::kOptional));
   CAULK_TRY(checker.states("dh_final", args.dh_final, "dc_final", args.dc_final));

@@ -23,7 +23,7 @@ class Backward : Frame {
     for (int64_t layer = problem.layers - 1; layer >= 0; --layer) {
       begin_sums(layer);
       if (run.batch > 0) {
-        CAULK_TRY(load_layer(args_.weights, layer));
+        CAULK_TRY(load_layer(layer));
         for (int64_t visit = 0; visit < chunk_count(); ++visit) {
           CAULK_TRY(sweep_chunk(layer, visit));
           CAULK_TRY(find_input_gradient(layer, visit));
@@ -63,7 +63,7 @@ class Backward : Frame {
   }
 
   [[nodiscard]] ConstMatrix previous_h(int64_t layer, int direction, const Chunk& part) const {
-    return records(layer, direction, part).from_byte(problem.cell_shape().record_h_offset);
+    return records(layer, direction, part).from_byte(problem.record_layout().h_offset());
   }
 
   [[nodiscard]] Matrix gradient_rows(int64_t layer, int direction, const Chunk& part) const {
@@ -152,7 +152,7 @@ class Backward : Frame {
         sweep.dy = part.in_sweep_order(dy.rows.from_step(part.first));
       }
     }
-    return kernels.sweep(run, std::span<const BackwardSweep>(sweeps).first(problem.directions));
+    return kernels.sweep(run, layer, std::span<const BackwardSweep>(sweeps).first(problem.directions));
   }
 
   Status recompute_slots(int64_t layer, int direction, const Chunk& part) const {
@@ -160,7 +160,7 @@ class Backward : Frame {
     ConstMatrix x;
     CAULK_TRY(input_rows(layer, input(layer), part, Padding::kMayHoldAnything, &x));
     CAULK_TRY(kernels.project_input(run, layer, direction, x, gates));
-    return kernels.recompute_slots(run, direction, previous_h(layer, direction, part), gates);
+    return kernels.recompute_slots(run, layer, direction, previous_h(layer, direction, part), gates);
   }
 
   Status find_input_gradient(int64_t layer, int64_t visit) const {

@@ -13,10 +13,10 @@ class Forward : Frame {
   Forward(const Plan& plan, const caulk_rnn_forward_args& args)
       : Frame(plan, Pass::kForward, args), args_(args), saved_(static_cast<std::byte*>(args.saved)) {}
 
-  Status run_layers() {
+  Status run_layers() const {
     if (run.batch == 0) return {};
     for (int64_t layer = 0; layer < problem.layers; ++layer) {
-      CAULK_TRY(load_layer(args_.weights, layer));
+      CAULK_TRY(load_layer(layer));
       for (int64_t visit = 0; visit < chunk_count(); ++visit) CAULK_TRY(run_chunk(layer, visit));
       if (layer + 1 < problem.layers) CAULK_TRY(drop(layer, output(layer)));
     }
@@ -72,7 +72,7 @@ class Forward : Frame {
       }
       CAULK_TRY(kernels.project_input(run, layer, d, x, gate_rows(d, part)));
     }
-    CAULK_TRY(kernels.sweep(run, std::span<const ForwardSweep>(sweeps).first(problem.directions)));
+    CAULK_TRY(kernels.sweep(run, layer, std::span<const ForwardSweep>(sweeps).first(problem.directions)));
 
     if (!has_rows() || !output(layer).is_packed()) return {};
     for (int d = 0; d < problem.directions; ++d) {

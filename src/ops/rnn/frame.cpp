@@ -8,6 +8,22 @@
 
 namespace caulk::rnn {
 
+Run Frame::describe_run(const Plan& plan, RunTraits traits, Scratch scratch, const caulk_rnn_weights* given,
+                        const caulk_rnn_prepared& prepared) {
+  const ImageSet images = plan.kernels->images_for(traits);
+  if (traits.is_prepared) return {traits, scratch, plan.lasting_weights(prepared.data, nullptr), images};
+  Run run{traits, scratch, Weights::of_run(plan.problem, plan.kernels->weight_layout(), images), images};
+  run.weights.place(scratch[plan.workspaces[traits.pass].weights], given);
+  return run;
+}
+
+Status Frame::load_layer(int64_t layer) const {
+  if (run.is_prepared) return {};
+  if (run.weights.lifetime() == Lifetime::kLayer) return kernels.pack(run.weights, layer, 1, run.stream);
+  const bool is_first = layer == (run.pass == Pass::kForward ? 0 : problem.layers - 1);
+  return is_first ? kernels.pack(run.weights, 0, problem.layers, run.stream) : Status{};
+}
+
 int64_t Frame::count_chunks() const {
   if (!has_rows()) return 1;
   return ceil_div(steps_, std::min(workspace.chunk_rows / run.batch, kernels.chunk_preference().steps));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstddef>
-#include <span>
+#include <type_traits>
 
 #include "ops/rnn/plan.hpp"
 
@@ -33,7 +33,8 @@ class Frame {
       : problem(plan.problem),
         kernels(*plan.kernels),
         workspace(plan.workspaces[pass]),
-        run{pass, Scratch(args.workspace), args.stream, args.batch},
+        run(describe_run(plan, {pass, args.stream, args.batch, args.prepared.data != nullptr},
+                         Scratch(args.workspace), args.weights, args.prepared)),
         steps_(args.steps),
         lengths_(args.lengths),
         packing_(args.packing),
@@ -44,13 +45,10 @@ class Frame {
   const Problem& problem;
   const Kernels& kernels;
   const Workspace& workspace;
-  Run run;
+  const Run run;
 
-  // `weights` has an entry for each layer and direction.
-  Status load_layer(const caulk_rnn_weights* weights, int64_t layer) {
-    run.weights = of_layer(weights, layer);
-    return kernels.load_weights(run, layer);
-  }
+  // Packs what is not yet packed of a layer. The pass calls this as it comes to each.
+  Status load_layer(int64_t layer) const;
 
   [[nodiscard]] bool has_rows() const { return steps_ > 0 && run.batch > 0; }
 
@@ -60,12 +58,6 @@ class Frame {
   // The chunk that a direction reaches on its `visit`th turn in this pass.
   [[nodiscard]] Chunk chunk(int64_t visit, int direction) const;
   [[nodiscard]] Timeline timeline(const Chunk& chunk) const;
-
-  // One layer's entries of an array with one for each layer and direction.
-  template <class Entry>
-  [[nodiscard]] std::span<const Entry> of_layer(const Entry* entries, int64_t layer) const {
-    return {entries + layer * problem.directions, static_cast<std::size_t>(problem.directions)};
-  }
 
   // The caller's x, y or a gradient of one.
   template <class View>
@@ -128,6 +120,9 @@ class Frame {
   Status drop(int64_t layer, Series output) const;
 
  private:
+  static Run describe_run(const Plan& plan, RunTraits traits, Scratch scratch, const caulk_rnn_weights* given,
+                          const caulk_rnn_prepared& prepared);
+
   // The stride of an axis with one entry is never used, so it is not checked and may overflow.
   template <class View>
   [[nodiscard]] auto strided(const View& view, int64_t element_bytes) const {

@@ -11,16 +11,23 @@
 #include "base/status.hpp"
 #include "ops/rnn/problem.hpp"
 #include "ops/rnn/views.hpp"
+#include "ops/rnn/weights.hpp"
 #include "ops/variants.hpp"
 
 namespace caulk::rnn {
 
-struct Run {
+// What a variant may go by when it chooses a run's images.
+struct RunTraits {
   Pass pass;
-  Scratch scratch;
   caulk_stream stream;
   int64_t batch;
-  std::span<const caulk_rnn_weights> weights;  // of the layer last loaded, one entry a direction
+  bool is_prepared;
+};
+
+struct Run : RunTraits {
+  Scratch scratch;
+  Weights weights;
+  ImageSet images;  // The run reads these. Prepared weights have others too.
 };
 
 // One direction's gradients, summed in Wide<T> so that chunks add up without loss. Null stands for zero.
@@ -79,8 +86,12 @@ class Kernels {
   // A back end whose memory the host can read has refused such lengths already.
   virtual Status spoil(const Run& /*run*/, const BadLengths& /*outputs*/) const { return {}; }
 
-  // Packs `run.weights`, which are this layer's, into scratch for the functions below.
-  virtual Status load_weights(const Run& run, int64_t layer) const = 0;
+  [[nodiscard]] virtual const WeightLayout& weight_layout() const = 0;
+  [[nodiscard]] virtual ImageSet images_for(const RunTraits& run) const = 0;
+
+  // Writes the images of `count` layers from the caller's tensors. It uses no scratch.
+  virtual Status pack(const Weights& weights, int64_t first_layer, int64_t count,
+                      caulk_stream stream) const = 0;
 
   // gates = x W_input', or x in every gate where the layer skips its input.
   virtual Status project_input(const Run& run, int64_t layer, int direction, ConstMatrix x,
@@ -90,11 +101,12 @@ class Kernels {
   [[nodiscard]] virtual bool sweeps_take_x() const { return false; }
 
   // For the lean mode: turns the input product in `gates` into what a backward sweep takes as its slots.
-  virtual Status recompute_slots(const Run& run, int direction, ConstMatrix h, Matrix gates) const = 0;
+  virtual Status recompute_slots(const Run& run, int64_t layer, int direction, ConstMatrix h,
+                                 Matrix gates) const = 0;
 
   // One sweep for each direction.
-  virtual Status sweep(const Run& run, std::span<const ForwardSweep> sweeps) const = 0;
-  virtual Status sweep(const Run& run, std::span<const BackwardSweep> sweeps) const = 0;
+  virtual Status sweep(const Run& run, int64_t layer, std::span<const ForwardSweep> sweeps) const = 0;
+  virtual Status sweep(const Run& run, int64_t layer, std::span<const BackwardSweep> sweeps) const = 0;
 
   // The transpose of project_input.
   virtual Status project_gradient(const Run& run, int64_t layer, int direction, ConstMatrix gates, Matrix dx,

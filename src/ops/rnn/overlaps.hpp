@@ -1,5 +1,5 @@
 // Checks that no output of a run overlaps another or an input. Each array has passed its own checks, which
-// cover the workspace, the saved array and the deferred one.
+// cover the workspace, the prepared weights, the saved array and the deferred one.
 #pragma once
 
 #include "base/status.hpp"

@@ -1,9 +1,12 @@
 #include "ops/rnn/plan.hpp"
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <utility>
 
 #include "ops/regions.hpp"
+#include "ops/rnn/arguments.hpp"
 
 namespace caulk::rnn {
 namespace {
@@ -43,7 +46,7 @@ void lay_out_matrix_sums(const Problem& problem, const Kernels& kernels, int64_t
   for (const Tensor matrix : kMatrices) largest = std::max(largest, bytes_for(matrix));
   workspace.shares_sums = is_one_chunk && !workspace.carries_matrices &&
                           workspace.chunk_rows < problem.hidden && largest >= kWorthALaunch;
-  const Slot<std::byte> shared = layout.add(workspace.shares_sums ? largest : 0);
+  const Area<std::byte> shared = layout.add(workspace.shares_sums ? largest : 0);
   for (int d = 0; d < problem.directions; ++d) {
     for (const Tensor matrix : kMatrices) {
       workspace.matrix_sums[d][static_cast<std::size_t>(matrix)] =
@@ -82,6 +85,12 @@ Workspace lay_out(const Problem& problem, const Kernels& kernels, Pass pass, int
           layout.add(problem.max_steps, problem.max_batch, problem.layer_row_bytes());
     }
   }
+  workspace.bytes_if_prepared = layout.bytes();
+
+  int64_t weight_bytes = 0;
+  for (const ImageSet route : kernels.weight_layout().routes[pass])
+    weight_bytes = std::max(weight_bytes, Weights::of_run(problem, kernels.weight_layout(), route).bytes());
+  workspace.weights = layout.add(weight_bytes);
   workspace.bytes = layout.bytes();
   return workspace;
 }
@@ -123,8 +132,11 @@ Status lay_out_memory(Plan& plan) {
       plan.workspaces.backward = fit_workspace(problem, *plan.kernels, Pass::kBackward, LongSums::kPlain);
     plan.deferred = lay_out_deferred(problem);
   }
+  Layout prepared;
+  prepared.add(plan.lasting_weights(nullptr, nullptr).bytes());
+  plan.prepared_bytes = prepared.bytes();
   const int64_t needed = std::max(plan.workspaces.forward.bytes, plan.workspaces.backward.bytes);
-  if (std::max(needed, plan.deferred.bytes) == kOverflow) {
+  if (std::max({needed, plan.deferred.bytes, plan.prepared_bytes}) == kOverflow) {
     return invalid("the scratch for max_steps ", problem.max_steps, " and max_batch ", problem.max_batch,
                    " overflows a 64-bit size");
   }
@@ -147,6 +159,13 @@ Status try_variant(const Variant& variant, Plan& plan) {
   return prepare(variant, frugal, plan);
 }
 
+// Counting from the clock makes it unlikely that another process has the same.
+uint64_t new_identity() {
+  static std::atomic<uint64_t> next = std::chrono::system_clock::now().time_since_epoch().count();
+  constexpr uint64_t kOddAndMixed = 0x9E3779B97F4A7C15;
+  return next++ * kOddAndMixed;
+}
+
 }  // namespace
 
 int64_t ChunkPreference::steps_for(const Problem& problem, Pass pass) const {
@@ -162,12 +181,34 @@ Status Plan::make(std::shared_ptr<const Device> device, std::span<const Variant>
                   const caulk_rnn_desc& desc, Plan* plan) {
   CAULK_TRY(Problem::from(desc, &plan->problem));
   plan->device = std::move(device);
+  plan->identity = new_identity();
   return on_device(*plan->device, [&] {
     return choose_variant(variants, desc.variant, [&](const Variant& variant, Selection selection) {
       plan->problem.selection = selection;
       return try_variant(variant, *plan);
     });
   });
+}
+
+uint64_t Plan::stamp_for(const void* prepared) const {
+  return identity ^ reinterpret_cast<std::uintptr_t>(prepared);
+}
+
+// Runs only read what they are given here.
+Weights Plan::lasting_weights(const void* prepared, const caulk_rnn_weights* given) const {
+  const WeightLayout& layout = kernels->weight_layout();
+  Weights weights(problem, layout, layout.lasting, Lifetime::kLasting);
+  if (prepared != nullptr) weights.place(Scratch(const_cast<void*>(prepared))[Area<std::byte>{}], given);
+  return weights;
+}
+
+Status Plan::prepare_weights(const caulk_rnn_prepare_args& args) const {
+  CAULK_TRY(check_preparing(*this, args));
+  CAULK_TRY(on_device(*device, [&] {
+    return kernels->pack(lasting_weights(args.memory, args.weights), 0, problem.layers, args.stream);
+  }));
+  *args.prepared = {args.memory, prepared_bytes, stamp_for(args.memory)};
+  return {};
 }
 
 }  // namespace caulk::rnn

@@ -17,6 +17,8 @@ using PerDirection = std::array<T, kMaxDirections>;
 
 struct Workspace {
   int64_t bytes = 0;
+  int64_t bytes_if_prepared = 0;  // The weights come last, so that such a run can do without their room.
+  Area<std::byte> weights;
   int64_t chunk_rows = 0;
   int64_t staging_row_bytes = 0;
   // Weight gradients are rounded once, so the caller's tensors can take either wide sums or a single chunk's.
@@ -25,18 +27,18 @@ struct Workspace {
   // once.
   bool shares_sums = false;
   // For one chunk.
-  PerDirection<Slot<std::byte>> gates;
-  Slot<std::byte> staging;  // a dense copy of whichever of x, y, dx and dy is in use
+  PerDirection<Area<std::byte>> gates;
+  Area<std::byte> staging;  // a dense copy of whichever of x, y, dx and dy is in use
   // From one chunk to the next.
-  PerDirection<Slot<std::byte>> carried_h, carried_c;
-  PerDirection<Slot<std::byte>> slot_sums;
-  PerDirection<std::array<Slot<std::byte>, kTensors.size()>> matrix_sums;
+  PerDirection<Area<std::byte>> carried_h, carried_c;
+  PerDirection<Area<std::byte>> slot_sums;
+  PerDirection<std::array<Area<std::byte>, kTensors.size()>> matrix_sums;
   // What long sums are carried into. A short plan has no need of them, and a tight cap may leave no room.
   bool carries_slots = false, carries_matrices = false;
-  PerDirection<Slot<std::byte>> slot_totals;
-  PerDirection<std::array<Slot<std::byte>, kTensors.size()>> matrix_totals;
+  PerDirection<Area<std::byte>> slot_totals;
+  PerDirection<std::array<Area<std::byte>, kTensors.size()>> matrix_totals;
   // From one layer to the next, taken in turns.
-  std::array<Slot<std::byte>, 2> between_layers;
+  std::array<Area<std::byte>, 2> between_layers;
 };
 
 // What backward leaves for a later call: for each layer and direction in turn, its gate rows and its slot
@@ -44,7 +46,7 @@ struct Workspace {
 struct DeferredLayout {
   int64_t bytes = 0;
   int64_t gate_bytes = 0, slot_sum_bytes = 0;  // of one layer and direction
-  Slot<std::byte> gates, slot_sums;
+  Area<std::byte> gates, slot_sums;
 };
 
 struct Plan {
@@ -54,11 +56,18 @@ struct Plan {
   std::unique_ptr<Kernels> kernels;
   PerPass<Workspace> workspaces;
   DeferredLayout deferred;
+  int64_t prepared_bytes = 0;
+  uint64_t identity = 0;  // No other plan of this process has the same.
 
   static Status make(std::shared_ptr<const Device> device, std::span<const Variant> variants,
                      const caulk_rnn_desc& desc, Plan* plan);
 
+  // What ties prepared weights to this plan, and to the place where they were written.
+  [[nodiscard]] uint64_t stamp_for(const void* prepared) const;
+  [[nodiscard]] Weights lasting_weights(const void* prepared, const caulk_rnn_weights* given) const;
+
   // These check every argument before they write anything.
+  Status prepare_weights(const caulk_rnn_prepare_args& args) const;
   Status forward(const caulk_rnn_forward_args& args) const;
   Status backward(const caulk_rnn_backward_args& args) const;
   Status backward_weights(const caulk_rnn_backward_args& args) const;

@@ -109,22 +109,22 @@ Status Problem::from(const caulk_rnn_desc& desc, Problem* problem) {
   return {};
 }
 
+RecordLayout Problem::record_layout() const {
+  return {lean ? 0 : slot_columns() * element_bytes(), has_c() ? padded(hidden) * wide_bytes() : 0,
+          padded(output) * element_bytes()};
+}
+
 CellShape Problem::cell_shape() const {
-  const int64_t c_offset = lean ? 0 : slot_columns() * element_bytes();
-  const int64_t h_offset = c_offset + (has_c() ? padded(hidden) * wide_bytes() : 0);
   return {.hidden = static_cast<int32_t>(hidden),
           .output = static_cast<int32_t>(output),
           .padded_hidden = static_cast<int32_t>(padded(hidden)),
           .padded_output = static_cast<int32_t>(padded(output)),
-          .record_c_offset = static_cast<int32_t>(c_offset),
-          .record_h_offset = static_cast<int32_t>(h_offset),
-          .records_slots = !lean,
+          .record = record_layout(),
           .projected = projected};
 }
 
 int64_t Problem::record_offset(int64_t layer, int direction) const {
-  const int64_t record_bytes = cell_shape().record_h_offset + padded(output) * element_bytes();
-  return (layer * directions + direction) * record_bytes;
+  return (layer * directions + direction) * record_layout().bytes();
 }
 
 int64_t Problem::saved_output_offset(int64_t layer) const {

@@ -94,6 +94,7 @@ struct Problem : Network {
   static Status from(const caulk_rnn_desc& desc, Problem* problem);
 
   [[nodiscard]] bool runs(Pass pass) const { return pass == Pass::kForward || training; }
+  [[nodiscard]] RecordLayout record_layout() const;
   [[nodiscard]] CellShape cell_shape() const;
 
   // A saved row is a record for each layer and direction, then the output of each layer but the last.

@@ -26,7 +26,7 @@ class Trial {
 
   const Plan& plan_;
   Layout layout_;
-  Slot<std::byte> weights_, x_, y_, weight_gradients_, dx_, saved_, workspace_;
+  Area<std::byte> weights_, x_, y_, weight_gradients_, dx_, saved_, workspace_;
 };
 
 }  // namespace caulk::rnn

@@ -9,6 +9,8 @@
 #include "base/sizes.hpp"
 #include "caulk/caulk.h"
 #include "math/carry.hpp"
+#include "math/marks.hpp"
+#include "ops/rnn/record.hpp"
 
 namespace caulk::rnn {
 
@@ -115,13 +117,10 @@ struct BasicStates {
 using States = BasicStates<std::byte>;
 using ConstStates = BasicStates<const std::byte>;
 
-// A record is all that backward needs of one step of one row: the folded slots (unless lean), then c as
-// the step found it (LSTM only, Wide<T>), then h as the step found it, which is zero in a padded step.
 struct CellShape {
   int32_t hidden, output;
   int32_t padded_hidden, padded_output;
-  int32_t record_c_offset, record_h_offset;  // bytes
-  bool records_slots;
+  RecordLayout record;
   bool projected;
 };
 
@@ -159,6 +158,14 @@ struct Timeline {
     const int64_t step = marked_step(boundary);
     return resets && step >= 0 && step < steps && is_active(step, row) &&
            *resets.at(step, row) != std::byte{0};
+  }
+
+  // A kernel that is short of registers gives it 32-bit numbers.
+  template <class Index>
+  [[nodiscard]] CAULK_INLINE Marks marks(Index step, Index row) const {
+    if (lengths == nullptr && !resets) return {true, true};
+    const bool active = is_active(step, row);
+    return {active, active && !is_cut(step + 1, row)};
   }
 };
 

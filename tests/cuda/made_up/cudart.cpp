@@ -201,6 +201,9 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* /*
        blocks > multiprocessors_of(context_of(config->stream)))) {
     return cudaErrorInvalidConfiguration;
   }
-  return unless_it_fails([] { made_up_driver.of_last_launch = made_up_driver.current; });
+  return unless_it_fails([] {
+    made_up_driver.of_last_launch = made_up_driver.current;
+    ++made_up_driver.launches;
+  });
 }
 // NOLINTEND(readability-identifier-naming,readability-inconsistent-*)

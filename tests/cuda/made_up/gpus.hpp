@@ -37,6 +37,7 @@ struct MadeUpDriver {
   std::array<Context, kMadeUpGpus.size()> primary_contexts;  // each has its GPU once it is made
   Context* current = nullptr;
   Context* of_last_launch = nullptr;
+  int launches = 0;  // The vendor's products are not counted.
   int gpu_without_code = kNoGpu;
 };
 

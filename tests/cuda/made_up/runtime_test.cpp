@@ -2,6 +2,8 @@
 #include <cuda.h>
 #include <gmock/gmock.h>
 
+#include <utility>
+
 #include "caulk/caulk.hpp"
 #include "cuda/made_up/gpus.hpp"
 
@@ -70,6 +72,41 @@ TEST_F(MadeUpRuntime, GivesAPartOfAGpuOnlyLaunchesThatFit) {
       EXPECT_NO_THROW(static_cast<void>(search(context, desc, scratch.data(), scratch.bytes(), &green)))
           << variant << " of " << hidden << " on " << multiprocessors;
     }
+  }
+}
+
+TEST_F(MadeUpRuntime, PacksAllLayersOfASmallNetworkInOneLaunch) {
+  for (const MadeUpGpu gpu : {kT4, kH100}) {
+    const Context context(CAULK_BACKEND_CUDA, gpu);
+    caulk_rnn_desc desc = kNetwork;
+    desc.direction = CAULK_RNN_BIDIRECTIONAL;
+    desc.input_size = desc.hidden_size = 32;
+    desc.layers = 3;
+    const RnnPlan plan(context, desc);
+    const RnnFlatLayout layout(desc);
+    const Buffer flat(context, 2 * layout.elements());
+    const Buffer x(context, 1024);
+    const Buffer y(context, 1024);
+    const Buffer workspace(context, plan.info().forward_workspace_bytes);
+    const auto weights = layout.weights(flat.data());
+    caulk_rnn_forward_args args{.steps = 2,
+                                .batch = 1,
+                                .weights = weights.data(),
+                                .x = {x.data(), 32, 32},
+                                .y = {y.data(), 64, 64},
+                                .workspace = workspace.data(),
+                                .workspace_bytes = workspace.bytes()};
+    // A layer takes a product for each direction, and a sweep.
+    constexpr int kOfLayers = 3 * 3;
+    made_up_driver.launches = 0;
+    plan.forward(args);
+    EXPECT_EQ(std::exchange(made_up_driver.launches, 0), 1 + kOfLayers);
+
+    const RnnPreparedWeights prepared(context, plan, std::exchange(args.weights, nullptr));
+    EXPECT_EQ(std::exchange(made_up_driver.launches, 0), 1);
+    args.prepared = prepared.get();
+    plan.forward(args);
+    EXPECT_EQ(made_up_driver.launches, kOfLayers);
   }
 }
 

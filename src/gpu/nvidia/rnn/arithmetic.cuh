@@ -13,6 +13,7 @@ inline constexpr int kLanes = 32;
 
 CAULK_DEVICE int lane_index() { return static_cast<int>(threadIdx.x) % kLanes; }
 CAULK_DEVICE int warp_index() { return static_cast<int>(threadIdx.x) / kLanes; }
+// PTX calls the next two groupID and threadID_in_group. Comments here call them g and q.
 CAULK_DEVICE int lane_group() { return lane_index() / 4; }
 CAULK_DEVICE int lane_place() { return lane_index() % 4; }
 
@@ -36,11 +37,20 @@ CAULK_DEVICE uint4 remainder_of(uint4 a, uint32_t taken = kTf32Bits) {
           remainder_of(a.w, taken)};
 }
 
+// A weight as fragments hold it: rounded to nearest where the tensor cores would cut it short.
+template <class T>
+CAULK_DEVICE T packed_weight(T given, Precision precision) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (precision == Precision::kTf32) return ptx::round_to_tf32(given);
+  }
+  return given;
+}
+
 template <Precision kPrecision>
 struct Arithmetic {
   static constexpr bool kIs16Bit = is_16_bit(kPrecision);
   static constexpr bool kIsSplit = kPrecision == Precision::kSplitTf32;
-  static constexpr int kSpanTerms = span_terms(kPrecision);
+  static constexpr int kKTileTerms = k_tile_terms(kPrecision);
   using T =
       std::conditional_t<kIs16Bit, std::conditional_t<kPrecision == Precision::kHalf, Half, BFloat16>, float>;
   using Math = std::conditional_t<kIs16Bit, FastMath, BranchlessMath>;
@@ -56,13 +66,6 @@ struct Arithmetic {
   template <CellKind kKind>
   static CAULK_DEVICE float operand_of(float h) {
     return kIsSplit && kKind != CellKind::kRelu ? ptx::clamp_to_finite(h) : h;
-  }
-
-  static CAULK_DEVICE T weight(T given) {
-    if constexpr (kIs16Bit)
-      return given;
-    else
-      return factor(given);
   }
 
   // d += a b. The product of both remainders is too small to count.

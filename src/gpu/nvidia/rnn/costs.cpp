@@ -13,19 +13,19 @@ namespace {
 double grid_step(const DeviceFacts& facts, const rnn::Problem& problem, Precision precision,
                  const grid::Crew& crew) {
   constexpr double kTile = 0.7;
-  constexpr double kOperandSpan = 0.13;
-  constexpr double kStreamedGateSpan = 0.15;
-  const double gate_span = precision == Precision::kSplitTf32 ? 0.13 : 0.04;
+  constexpr double kOperandKTile = 0.13;
+  constexpr double kStreamedGateKTile = 0.15;
+  const double gate_k_tile = precision == Precision::kSplitTf32 ? 0.13 : 0.04;
   const auto room =
       static_cast<int>(std::max(facts.max_shared_bytes, grid::kOwnSharedBytes) - grid::kOwnSharedBytes);
-  const int streamed = std::max(crew.spans - grid::kRegisterSpans - room / crew.span_bytes(), 0);
+  const int streamed = std::max(crew.k_tiles - grid::kRegisterKTiles - room / crew.k_tile_bytes(), 0);
   const auto slices =
       grid::Slices::of(facts.multiprocessors / crew.blocks, problem.directions, problem.max_batch);
   const auto tiles = static_cast<double>(slices.tiles());
   const double filled_tiles = static_cast<double>(slices.rows) / grid::kTileRows;
   return static_cast<double>(slices.launches()) *
-         (tiles * (kTile + kStreamedGateSpan * crew.gates * streamed) +
-          filled_tiles * crew.spans * (kOperandSpan + gate_span * crew.gates));
+         (tiles * (kTile + kStreamedGateKTile * crew.gates * streamed) +
+          filled_tiles * crew.k_tiles * (kOperandKTile + gate_k_tile * crew.gates));
 }
 
 double stepwise_step(const DeviceFacts& facts, const rnn::Problem& problem, Precision precision) {

@@ -8,7 +8,7 @@ using rnn::Run;
 namespace {
 
 // Few enough that every plan can afford their scratch.
-constexpr int64_t kMostFusedRows = 64;
+constexpr int64_t kMostFusedRows = 32;
 
 }  // namespace
 
@@ -19,6 +19,7 @@ GangLayer::GangLayer(const GpuDevice& device, const rnn::Problem& given, GateOrd
 Status GangLayer::prepare_gangs(bool has_several_blocks) {
   for (const Pass pass : {Pass::kForward, Pass::kBackward}) {
     if (!has_several_blocks || !problem().runs(pass)) continue;
+    terms_[pass] = add_terms(pass);
     Layout instead;
     CAULK_TRY(fused_.prepare(pass, instead));
     growing_layout(pass).overlay(instead);
@@ -26,21 +27,26 @@ Status GangLayer::prepare_gangs(bool has_several_blocks) {
   return prepare_layers();
 }
 
-int GangLayer::multiprocessors_of(const Run& run) const {
+int GangLayer::multiprocessors_of(const rnn::RunTraits& run) const {
   return vendor::count_multiprocessors(run.stream).value_or(device().facts().multiprocessors);
 }
 
-Status GangLayer::load_weights(const Run& run, int64_t layer) const {
-  CAULK_TRY(LayerKernels::load_weights(run, layer));
-  return holds_a_gang(run) ? pack_fragments(run) : fused_.pack_weights(run);
+rnn::Image GangLayer::sweep_image(const rnn::RunTraits& run) const {
+  return holds_a_gang(run) ? fragments_for(run) : terms_[run.pass];
 }
 
-Status GangLayer::sweep(const Run& run, std::span<const rnn::ForwardSweep> sweeps) const {
-  return holds_a_gang(run) ? launch_gangs(run, sweeps) : fused_.sweep(run, sweeps, merged_biases(run));
+template <class Sweep>
+Status GangLayer::sweep_either_way(const Run& run, int64_t layer, std::span<const Sweep> sweeps) const {
+  if (runs_gangs(run)) return launch_gangs(run, describe(run, layer, sweeps, fragments_for(run)));
+  return fused_.sweep(run, describe(run, layer, sweeps, terms_[run.pass]));
 }
 
-Status GangLayer::sweep(const Run& run, std::span<const rnn::BackwardSweep> sweeps) const {
-  return holds_a_gang(run) ? launch_gangs(run, sweeps) : fused_.sweep(run, sweeps, merged_biases(run));
+Status GangLayer::sweep(const Run& run, int64_t layer, std::span<const rnn::ForwardSweep> sweeps) const {
+  return sweep_either_way(run, layer, sweeps);
+}
+
+Status GangLayer::sweep(const Run& run, int64_t layer, std::span<const rnn::BackwardSweep> sweeps) const {
+  return sweep_either_way(run, layer, sweeps);
 }
 
 }  // namespace caulk::gpu::nvidia

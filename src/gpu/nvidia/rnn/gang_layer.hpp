@@ -7,14 +7,14 @@
 #include <span>
 
 #include "gpu/portable/rnn/fused_sweeps.hpp"
+#include "gpu/portable/rnn/layer.hpp"
 
 namespace caulk::gpu::nvidia {
 
 class GangLayer : public LayerKernels {
  public:
-  Status load_weights(const rnn::Run& run, int64_t layer) const final;
-  Status sweep(const rnn::Run& run, std::span<const rnn::ForwardSweep> sweeps) const final;
-  Status sweep(const rnn::Run& run, std::span<const rnn::BackwardSweep> sweeps) const final;
+  Status sweep(const rnn::Run& run, int64_t layer, std::span<const rnn::ForwardSweep> sweeps) const final;
+  Status sweep(const rnn::Run& run, int64_t layer, std::span<const rnn::BackwardSweep> sweeps) const final;
 
  protected:
   GangLayer(const GpuDevice& device, const rnn::Problem& given, GateOrder order);
@@ -22,15 +22,22 @@ class GangLayer : public LayerKernels {
   // In place of prepare_layers, once the variant has laid out its own scratch.
   Status prepare_gangs(bool has_several_blocks);
 
-  [[nodiscard]] int multiprocessors_of(const rnn::Run& run) const;
+  [[nodiscard]] int multiprocessors_of(const rnn::RunTraits& run) const;
+  [[nodiscard]] bool runs_gangs(const rnn::Run& run) const { return !run.images.has(terms_[run.pass]); }
 
-  // The three after this are called only where it holds.
-  [[nodiscard]] virtual bool holds_a_gang(const rnn::Run& run) const = 0;
-  virtual Status pack_fragments(const rnn::Run& run) const = 0;
-  virtual Status launch_gangs(const rnn::Run& run, std::span<const rnn::ForwardSweep> sweeps) const = 0;
-  virtual Status launch_gangs(const rnn::Run& run, std::span<const rnn::BackwardSweep> sweeps) const = 0;
+  // Whether the run's stream has room for one.
+  [[nodiscard]] virtual bool holds_a_gang(const rnn::RunTraits& run) const = 0;
+  [[nodiscard]] virtual rnn::Image fragments_for(const rnn::RunTraits& run) const = 0;
+  virtual Status launch_gangs(const rnn::Run& run, const LayerSweeps<rnn::ForwardSweep>& sweeps) const = 0;
+  virtual Status launch_gangs(const rnn::Run& run, const LayerSweeps<rnn::BackwardSweep>& sweeps) const = 0;
 
  private:
+  [[nodiscard]] rnn::Image sweep_image(const rnn::RunTraits& run) const final;
+
+  template <class Sweep>
+  Status sweep_either_way(const rnn::Run& run, int64_t layer, std::span<const Sweep> sweeps) const;
+
+  rnn::PerPass<rnn::Image> terms_;
   FusedSweeps fused_;
 };
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "base/dtype.hpp"
 #include "base/inline.hpp"
 
 namespace caulk::gpu::nvidia {
@@ -16,8 +17,16 @@ enum class Precision : std::uint8_t {
 
 CAULK_INLINE constexpr bool is_16_bit(Precision precision) { return precision <= Precision::kBFloat16; }
 
-// Products are taken a *span* at a time: 64 bytes of terms, which is two mma fragments.
-CAULK_INLINE constexpr int span_terms(Precision precision) { return is_16_bit(precision) ? 32 : 16; }
+// Products are taken a *K tile* at a time: 64 bytes of terms, which is the K of two mma instructions.
+CAULK_INLINE constexpr int k_tile_terms(Precision precision) { return is_16_bit(precision) ? 32 : 16; }
+
+// Calls `function.template operator()<T>()`, with the type of its elements.
+template <class Function>
+constexpr auto with_element(Precision precision, Function function) {
+  if (precision == Precision::kHalf) return function.template operator()<Half>();
+  if (precision == Precision::kBFloat16) return function.template operator()<BFloat16>();
+  return function.template operator()<float>();
+}
 
 // Calls `function.template operator()<kPrecision>()`.
 template <class Function>

@@ -57,12 +57,10 @@ Status prepare_cluster_rnn(const Device& device, const rnn::Problem& problem,
 
 Status prepare_wide_cluster_rnn(const Device& device, const rnn::Problem& problem,
                                 std::unique_ptr<rnn::Kernels>* kernels) {
-  constexpr int kMostUnitsForOneBlock = 64;
-  constexpr int kMostUnitsInAFullGpu = 256;
-  if (!problem.selection.is_forced && problem.hidden <= kMostUnitsForOneBlock)
+  if (!problem.selection.is_forced && problem.hidden <= team::kMostUnitsForOneBlock)
     return unsupported("one block is faster");
   const bool has_rival = problem.hidden <= team::most_block_units(precision_of(device, problem)) ||
-                         problem.hidden > kMostUnitsInAFullGpu;
+                         problem.hidden > team::kMostUnitsInAFullGpu;
   return prepare({team::wide_cluster_kernels, team::most_wide_cluster_units, 90,
                   has_rival && !problem.selection.is_forced},
                  GpuDevice::of(device), problem, kernels);

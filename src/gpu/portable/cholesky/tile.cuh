@@ -214,7 +214,7 @@ struct Group {
       const bool are_columns = view.is_column_major();
       first_ = view.data +
                int64_t{lane()} * static_cast<int32_t>(are_columns ? view.row_stride : view.column_stride);
-      stride_ = pinned(static_cast<int32_t>(are_columns ? view.column_stride : view.row_stride));
+      stride_ = in_register(static_cast<int32_t>(are_columns ? view.column_stride : view.row_stride));
       const bool is_inside = lane() < (are_columns ? shape.rows : shape.columns);
       present_ = is_inside ? first_bits(are_columns ? shape.columns : shape.rows) : 0;
       if (shape.is_lower) present_ &= are_columns ? first_bits(lane() + 1) : ~first_bits(lane());

@@ -14,6 +14,13 @@ int alignment_of(const gemm::Operands& operands) {
   return 1 << std::countr_zero(bits(operands.a) | bits(operands.b) | bits(operands.d) | CAULK_ALIGNMENT);
 }
 
+// Our own kernel does such a product in less time than the host takes to ask the vendor for it.
+bool is_small(const gemm::Shape& shape, const DeviceFacts& facts) {
+  constexpr int64_t kMostTerms = 64;
+  return shape.k <= kMostTerms && shape.input != Dtype::kF64 &&
+         ceil_div(shape.m, kProductTile) * ceil_div(shape.n, kProductTile) <= facts.multiprocessors;
+}
+
 }  // namespace
 
 gemm::Shape RowProduct::dense_shape(int64_t rows) const {
@@ -57,7 +64,10 @@ Status RowProduct::plan(const GpuDevice& device, const Limits& limits) {
   limits_ = limits;
   int64_t rows = limits.largest.*limits.rows;
   do {
-    CAULK_TRY(choose(device, dense_shape(rows), &ladder_.emplace_back(Rung{rows}).choice));
+    Choice& choice = ladder_.emplace_back(Rung{rows}).choice;
+    // The vendor is asked in any case, so that every first plan makes its handle.
+    CAULK_TRY(choose(device, dense_shape(rows), &choice));
+    if (limits.spares_the_host && is_small(dense_shape(rows), device.facts())) choice = {};
     rows /= kRatio;
   } while (rows >= kFewestRows);
   return tiled_.load(device, limits.largest);
@@ -86,7 +96,7 @@ Status RowProduct::run_piece(const gemm::Job& job, const Choice& planned, void* 
                                   : tiled_.run(job, stream);
   };
   const int alignment = alignment_of(job.operands);
-  if (alignment == CAULK_ALIGNMENT) {
+  if (alignment == CAULK_ALIGNMENT || planned.blas == nullptr) {
     if (const Status status = attempt(planned); status.code != CAULK_UNSUPPORTED) return status;
   }
   for (const Blas* blas : libraries_) {

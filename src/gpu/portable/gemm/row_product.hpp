@@ -17,7 +17,8 @@ class RowProduct {
     gemm::Shape largest;          // its strides are ignored
     int64_t gemm::Shape::* rows;  // the extent that varies: m or k
     int64_t workspace_bytes;
-    int rank;  // of the vendor's proposals; where it has fewer, the first is taken
+    int rank;                      // of the vendor's proposals; where it has fewer, the first is taken
+    bool spares_the_host = false;  // A small product then takes our own kernel, which is quicker to launch.
   };
 
   // In elements.

@@ -64,7 +64,7 @@ Job block_of(const Job& job, const Shape& most, int64_t index, int64_t row, int6
 }  // namespace
 
 int64_t VendorGemm::Route::block_bytes() const {
-  return way == Way::kByBlocks ? round_up(fused.batch * fused.d.batch * size_of(fused.output), kSlotAlignment)
+  return way == Way::kByBlocks ? round_up(fused.batch * fused.d.batch * size_of(fused.output), kAreaAlignment)
                                : 0;
 }
 
@@ -74,7 +74,7 @@ Status VendorGemm::prepare(const GpuDevice& device, const gemm::Problem& problem
   CAULK_TRY(device.blas(library_, &blas_));
   const int64_t room =
       std::clamp<int64_t>(problem.max_scratch_bytes - layout_.bytes(), 0, kAdvisedWorkspaceBytes) /
-      kSlotAlignment * kSlotAlignment;
+      kAreaAlignment * kAreaAlignment;
   CAULK_TRY(find_route(problem, {room, CAULK_ALIGNMENT, problem.selection.algorithm}, &aligned_));
   const Status status = find_route(problem, {room, size_of(problem.input), 0}, &loose_);
   if (status.code != CAULK_UNSUPPORTED) CAULK_TRY(status);

@@ -52,7 +52,7 @@ class VendorGemm final : public gemm::Kernels {
   TiledProduct tiled_, tiled_to_wide_;
   Route aligned_, loose_;
   Layout layout_;
-  Slot<std::byte> scratch_;
+  Area<std::byte> scratch_;
   int64_t scratch_bytes_ = 0;
 };
 

@@ -1,4 +1,4 @@
-// The cell equations on GPU scalars, and how kernels reach slots and states.
+// The step on GPU scalars, and how kernels reach slots, states and records.
 #pragma once
 
 #include <type_traits>
@@ -13,10 +13,11 @@
 namespace caulk::gpu {
 
 #include "math/cells.inc"
+#include "math/step.inc"
 
 template <class T, CellKind kKind>
-using ExactCell =
-    Cell<kKind, std::conditional_t<std::is_same_v<T, double>, ExactMath<double>, BranchlessMath>>;
+using ExactStep =
+    Step<kKind, std::conditional_t<std::is_same_v<T, double>, ExactMath<double>, BranchlessMath>>;
 
 template <class T, int kSlots>
 CAULK_DEVICE Pack<T, kSlots> fetch_slots(const std::byte* row, int64_t unit, GateLayout layout) {
@@ -27,38 +28,55 @@ CAULK_DEVICE Pack<T, kSlots> fetch_slots(const std::byte* row, int64_t unit, Gat
   return pack;
 }
 
-template <class Cell, class T>
-CAULK_DEVICE typename Cell::Slots widen_slots(const Pack<T, Cell::kSlots>& pack) {
-  typename Cell::Slots slots;
+template <class Step, class T>
+CAULK_DEVICE typename Step::Slots widen_slots(const Pack<T, Step::kSlots>& pack) {
+  typename Step::Slots slots;
   CAULK_UNROLL
-  for (int s = 0; s < Cell::kSlots; ++s) slots.at[s] = widen(pack.at[s]);
+  for (int s = 0; s < Step::kSlots; ++s) slots.at[s] = widen(pack.at[s]);
   return slots;
 }
 
-template <class T, class Cell>
-CAULK_DEVICE typename Cell::Slots load_slots(const std::byte* row, int64_t unit,
-                                             GateLayout layout = {GateOrder::kByUnit}) {
-  return widen_slots<Cell>(fetch_slots<T, Cell::kSlots>(row, unit, layout));
+// Takes the first entries, where the pack has more.
+template <class Step, class T, int kCount>
+CAULK_DEVICE typename Step::Gates widen_gates(const Pack<T, kCount>& pack) {
+  typename Step::Gates gates;
+  CAULK_UNROLL
+  for (int gate = 0; gate < Step::kGates; ++gate) gates.at[gate] = widen(pack.at[gate]);
+  return gates;
 }
 
-template <class T, class Cell>
-CAULK_DEVICE Pack<T, Cell::kSlots> narrow_slots(const typename Cell::Slots& slots) {
-  Pack<T, Cell::kSlots> pack;
+template <class T, class Step>
+CAULK_DEVICE typename Step::Slots load_slots(const std::byte* row, int64_t unit,
+                                             GateLayout layout = {GateOrder::kByUnit}) {
+  return widen_slots<Step>(fetch_slots<T, Step::kSlots>(row, unit, layout));
+}
+
+template <class T, class Step>
+CAULK_DEVICE Pack<T, Step::kSlots> narrow_slots(const typename Step::Slots& slots) {
+  Pack<T, Step::kSlots> pack;
   CAULK_UNROLL
-  for (int s = 0; s < Cell::kSlots; ++s) pack.at[s] = narrow<T>(slots.at[s]);
+  for (int s = 0; s < Step::kSlots; ++s) pack.at[s] = narrow<T>(slots.at[s]);
   return pack;
 }
 
-template <class T, class Cell>
-CAULK_DEVICE void store_slots(const typename Cell::Slots& slots, std::byte* row, int64_t unit,
+template <class T, class Step>
+CAULK_DEVICE void store_slots(const typename Step::Slots& slots, std::byte* row, int64_t unit,
                               GateLayout layout = {GateOrder::kByUnit}) {
-  const auto pack = narrow_slots<T, Cell>(slots);
+  const auto pack = narrow_slots<T, Step>(slots);
   if (layout.order == GateOrder::kByUnit) {
-    rnn::as<Pack<T, Cell::kSlots>>(row)[unit] = pack;
+    rnn::as<Pack<T, Step::kSlots>>(row)[unit] = pack;
     return;
   }
   CAULK_UNROLL
-  for (int s = 0; s < Cell::kSlots; ++s) rnn::as<T>(row)[s * layout.padded_hidden + unit] = pack.at[s];
+  for (int s = 0; s < Step::kSlots; ++s) rnn::as<T>(row)[s * layout.padded_hidden + unit] = pack.at[s];
+}
+
+template <class T, class Step>
+CAULK_DEVICE void store_record(const typename Step::Slots& active, typename Step::State found,
+                               const rnn::RecordLayout& layout, std::byte* record, int unit) {
+  if (layout.has_slots()) store_slots<T, Step>(Step::encoded(active), record, unit);
+  if (Step::kHasC) layout.c<T>(record)[unit] = found.c;
+  layout.h<T>(record)[unit] = narrow<T>(found.h);
 }
 
 template <class T>
@@ -95,14 +113,14 @@ CAULK_DEVICE void store_states(State state, const rnn::States& states, int64_t r
 }
 
 // `index` counts units from the first row's first.
-template <class Cell>
-CAULK_DEVICE void add_slot_sums(typename Cell::Slots sums, const rnn::BackwardSweep& sweep, int64_t index) {
+template <class Step>
+CAULK_DEVICE void add_slot_sums(typename Step::Slots sums, const rnn::BackwardSweep& sweep, int64_t index) {
   if (!sweep.is_first) {
-    const auto earlier = load_slots<typename Cell::Value, Cell>(sweep.slot_sums, index);
+    const auto earlier = load_slots<typename Step::Value, Step>(sweep.slot_sums, index);
     CAULK_UNROLL
-    for (int s = 0; s < Cell::kSlots; ++s) sums.at[s] += earlier.at[s];
+    for (int s = 0; s < Step::kSlots; ++s) sums.at[s] += earlier.at[s];
   }
-  store_slots<typename Cell::Value, Cell>(sums, sweep.slot_sums, index);
+  store_slots<typename Step::Value, Step>(sums, sweep.slot_sums, index);
 }
 
 }  // namespace caulk::gpu

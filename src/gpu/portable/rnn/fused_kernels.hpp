@@ -4,7 +4,7 @@
 #include <cstddef>
 
 #include "base/dtype.hpp"
-#include "gpu/portable/rnn/unit_sweeps.hpp"
+#include "gpu/portable/rnn/layer_sweeps.hpp"
 #include "gpu/vendor/kernel.hpp"
 #include "math/cell_kind.hpp"
 
@@ -25,7 +25,7 @@ struct FusedTile {
 };
 
 template <class Sweep>
-struct FusedStep : UnitSweeps<Sweep> {
+struct FusedStep : LayerSweeps<Sweep> {
   GateOrder order;
   int first_row, rows;  // of the batch's part that these launches take, and that the buffers below hold
   FusedTile tile;

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "gpu/portable/rnn/fused_sweeps.hpp"
+#include "gpu/portable/rnn/layer.hpp"
 #include "gpu/portable/rnn/variants.hpp"
 
 namespace caulk::gpu {
@@ -18,26 +19,26 @@ class FusedSteps final : public LayerKernels {
 
   Status prepare() {
     for (const Pass pass : {Pass::kForward, Pass::kBackward}) {
-      if (problem().runs(pass)) CAULK_TRY(fused_.prepare(pass, growing_layout(pass)));
+      if (!problem().runs(pass)) continue;
+      terms_[pass] = add_terms(pass);
+      CAULK_TRY(fused_.prepare(pass, growing_layout(pass)));
     }
     return prepare_layers();
   }
 
-  Status load_weights(const Run& run, int64_t layer) const override {
-    CAULK_TRY(LayerKernels::load_weights(run, layer));
-    return fused_.pack_weights(run);
+  Status sweep(const Run& run, int64_t layer, std::span<const rnn::ForwardSweep> sweeps) const override {
+    return fused_.sweep(run, describe(run, layer, sweeps, terms_[run.pass]));
   }
-
-  Status sweep(const Run& run, std::span<const rnn::ForwardSweep> sweeps) const override {
-    return fused_.sweep(run, sweeps, merged_biases(run));
-  }
-  Status sweep(const Run& run, std::span<const rnn::BackwardSweep> sweeps) const override {
-    return fused_.sweep(run, sweeps, merged_biases(run));
+  Status sweep(const Run& run, int64_t layer, std::span<const rnn::BackwardSweep> sweeps) const override {
+    return fused_.sweep(run, describe(run, layer, sweeps, terms_[run.pass]));
   }
 
  private:
   static constexpr GateOrder kOrder = GateOrder::kBySlot;
 
+  [[nodiscard]] rnn::Image sweep_image(const rnn::RunTraits& run) const override { return terms_[run.pass]; }
+
+  rnn::PerPass<rnn::Image> terms_;
   FusedSweeps fused_;
 };
 

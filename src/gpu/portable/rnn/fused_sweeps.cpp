@@ -35,27 +35,25 @@ FusedSweeps::FusedSweeps(const GpuDevice& device, const rnn::Problem& problem, G
       problem_(problem),
       order_(order),
       most_rows_(std::min(most_rows, problem.max_batch)),
-      weights_(device, problem),
       kernels_(fused_kernels(problem.dtype, problem.cell)) {}
 
 template <class Sweep>
 Status FusedSweeps::prepare(const FusedKernel<Sweep>& fused, Layout& layout, PassScratch& scratch) {
   const int64_t cells =
       checked_product(problem_.directions, round_up(most_rows_, kSquare), rnn::padded(problem_.hidden));
-  for (Slot<std::byte>& terms : scratch.terms) terms = layout.add(cells, fused.terms * problem_.wide_bytes());
+  for (Area<std::byte>& terms : scratch.terms) terms = layout.add(cells, fused.terms * problem_.wide_bytes());
   scratch.carried = layout.add(cells, fused.carried_bytes);
   return device_.load(fused.kernel);
 }
 
 Status FusedSweeps::prepare(Pass pass, Layout& layout) {
-  CAULK_TRY(weights_.prepare(pass, layout));
   return pass == Pass::kForward ? prepare(kernels_.forward, layout, scratch_[pass])
                                 : prepare(kernels_.backward, layout, scratch_[pass]);
 }
 
 template <class Sweep>
 Status FusedSweeps::launch_steps(const Run& run, const FusedKernel<Sweep>& fused,
-                                 const UnitSweeps<Sweep>& sweeps) const {
+                                 const LayerSweeps<Sweep>& sweeps) const {
   const PassScratch& scratch = scratch_[run.pass];
   const int64_t results = rnn::padded(problem_.hidden) * fused.results;
   const int64_t multiprocessors = ceil_div(device_.facts().multiprocessors, problem_.directions);
@@ -77,14 +75,12 @@ Status FusedSweeps::launch_steps(const Run& run, const FusedKernel<Sweep>& fused
   return {};
 }
 
-Status FusedSweeps::sweep(const Run& run, std::span<const rnn::ForwardSweep> sweeps,
-                          const MergedBiases& biases) const {
-  return launch_steps(run, kernels_.forward, weights_.unit_sweeps(run, sweeps, biases));
+Status FusedSweeps::sweep(const Run& run, const LayerSweeps<rnn::ForwardSweep>& sweeps) const {
+  return launch_steps(run, kernels_.forward, sweeps);
 }
 
-Status FusedSweeps::sweep(const Run& run, std::span<const rnn::BackwardSweep> sweeps,
-                          const MergedBiases& biases) const {
-  return launch_steps(run, kernels_.backward, weights_.unit_sweeps(run, sweeps, biases));
+Status FusedSweeps::sweep(const Run& run, const LayerSweeps<rnn::BackwardSweep>& sweeps) const {
+  return launch_steps(run, kernels_.backward, sweeps);
 }
 
 }  // namespace caulk::gpu

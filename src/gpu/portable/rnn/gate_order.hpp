@@ -30,7 +30,7 @@ CAULK_INLINE GateLayout input_layout(const rnn::CellShape& shape, const rnn::For
 
 // Of BackwardSweep::slots, which are a record's or else were recomputed in the gate rows.
 CAULK_INLINE GateLayout saved_slots_layout(const rnn::CellShape& shape, GateOrder gates) {
-  return {shape.records_slots ? GateOrder::kByUnit : gates, shape.padded_hidden};
+  return {shape.record.has_slots() ? GateOrder::kByUnit : gates, shape.padded_hidden};
 }
 
 }  // namespace caulk::gpu

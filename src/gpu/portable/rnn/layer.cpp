@@ -15,16 +15,6 @@ namespace {
 
 constexpr int64_t kMiB = int64_t{1} << 20;
 
-// Threads enough for the largest job of a launch.
-template <class BiasMove>
-int64_t most_items(const WeightMoves<BiasMove>& moves, int64_t bias_items) {
-  int64_t items = bias_items;
-  for (const MatrixMove& matrix : std::span(moves.matrices).first(moves.matrix_count)) {
-    items = std::max(items, matrix.padded_rows * matrix.padded_columns / kMovedElements);
-  }
-  return items;
-}
-
 // A sum is worth splitting while its parts stay long, and until their tiles fill the device.
 int64_t split_bytes(const gemm::Shape& product, int64_t least_part_bytes, const DeviceFacts& facts) {
   constexpr int64_t kTileElements = int64_t{128} * 256;
@@ -69,26 +59,6 @@ int64_t LayerKernels::chunk_rows(Pass pass) const {
   return chunk_preference().steps_for(problem_, pass) * problem_.max_batch;
 }
 
-rnn::Extent LayerKernels::our_extent(int64_t layer, Tensor matrix) const {
-  rnn::Extent extent = problem_.padded_extent(layer, matrix);
-  if (needs_.order == GateOrder::kBySlot && matrix != Tensor::kProjection)
-    extent.rows = extent.rows / slot_count(problem_.cell) * gate_count(problem_.cell);
-  return extent;
-}
-
-bool LayerKernels::keeps_layout(int64_t layer, Tensor matrix) const {
-  const bool has_our_order = (needs_.order == GateOrder::kBySlot || slot_count(problem_.cell) == 1) &&
-                             (matrix != Tensor::kInput || input_gate(problem_.cell, 0) == 0);
-  return has_our_order && problem_.hidden == rnn::padded(problem_.hidden) &&
-         problem_.extent(layer, matrix).elements() == our_extent(layer, matrix).elements();
-}
-
-bool LayerKernels::packs(Pass pass, int64_t layer, Tensor matrix) const {
-  const bool is_multiplied = matrix != Tensor::kRecurrent || needs_.multiplies_recurrent ||
-                             (problem_.lean && pass == Pass::kBackward);
-  return is_multiplied && !keeps_layout(layer, matrix);
-}
-
 // The vendor needs room for the partial results of a split sum.
 int64_t LayerKernels::vendor_bytes(Pass pass) const {
   int64_t wanted = pass == Pass::kForward ? kMiB / 16 : kMiB;
@@ -113,28 +83,11 @@ int64_t LayerKernels::vendor_bytes(Pass pass) const {
     const int64_t gates = checked_product(chunk_rows(pass), problem_.gate_row_bytes(pass));
     wanted = std::min(wanted, std::max(gates / 4, 4 * kMiB));
   }
-  return std::min(wanted, problem_.max_scratch_bytes / 8) / kSlotAlignment * kSlotAlignment;
-}
-
-void LayerKernels::lay_out(Pass pass) {
-  PassScratch& scratch = scratch_[pass];
-  for (int d = 0; d < problem_.directions; ++d) {
-    for (const Tensor matrix : rnn::kMatrices) {
-      const auto packed_elements = [&](int64_t layer) {
-        return packs(pass, layer, matrix) ? our_extent(layer, matrix).elements() : 0;
-      };
-      scratch.matrices[d][static_cast<std::size_t>(matrix)] = scratch.layout.add(
-          std::max(packed_elements(0), packed_elements(problem_.layers - 1)), problem_.element_bytes());
-    }
-    scratch.biases[d] = scratch.layout.add(problem_.slot_columns(), problem_.wide_bytes());
-  }
-  scratch.vendor_bytes = vendor_bytes(pass);
-  scratch.vendor = scratch.layout.add(scratch.vendor_bytes);
+  return std::min(wanted, problem_.max_scratch_bytes / 8) / kAreaAlignment * kAreaAlignment;
 }
 
 Status LayerKernels::load_kernels() {
   row_kernels_ = row_kernels(problem_.dtype, problem_.cell);
-  weight_kernels_ = weight_kernels(problem_.dtype);
   guard_kernels_ = guard_kernels(problem_.dtype);
   CAULK_TRY(
       device_.load({guard_kernels_.mend, guard_kernels_.clean, guard_kernels_.carry, guard_kernels_.spoil}));
@@ -144,7 +97,7 @@ Status LayerKernels::load_kernels() {
 
 Status LayerKernels::plan_products(int64_t layer, Tensor matrix) {
   const auto plan = [&](Pass pass, Form form, Dtype output, RowProduct* planned) {
-    return plan_product(pass, our_extent(layer, matrix), form, output, chunk_rows(pass), planned);
+    return plan_product(pass, our_extent(layer, matrix), form, output, chunk_rows(pass), false, planned);
   };
   const Dtype narrow = problem_.dtype;
   MatrixProducts& products = products_[layer][static_cast<std::size_t>(matrix)];
@@ -163,8 +116,12 @@ Status LayerKernels::plan_products(int64_t layer, Tensor matrix) {
 }
 
 Status LayerKernels::prepare_layers() {
-  lay_out(Pass::kForward);
-  lay_out(Pass::kBackward);
+  for (const Pass pass : {Pass::kForward, Pass::kBackward}) {
+    PassScratch& scratch = scratch_[pass];
+    scratch.vendor_bytes = vendor_bytes(pass);
+    scratch.vendor = scratch.layout.add(scratch.vendor_bytes);
+    if (problem_.runs(pass)) add_route(pass, {});
+  }
   CAULK_TRY(load_kernels());
   for (const Tensor matrix : rnn::kMatrices) CAULK_TRY(plan_products(0, matrix));
   return problem_.layers > 1 ? plan_products(1, Tensor::kInput) : Status{};
@@ -183,12 +140,14 @@ gemm::Shape LayerKernels::shape_of(rnn::Extent matrix, Form form, int64_t rows) 
 }
 
 Status LayerKernels::plan_product(Pass pass, rnn::Extent matrix, Form form, Dtype output, int64_t max_rows,
-                                  RowProduct* planned) const {
+                                  bool is_of_a_step, RowProduct* planned) const {
   if (matrix.rows == 0 || !problem_.runs(pass)) return {};
   gemm::Shape product = shape_of(matrix, form, max_rows);
   product.output = output;
+  // A step's product is launched so often that the device's time for it counts for more than the host's.
+  const bool spares_the_host = !is_of_a_step && !problem_.selection.is_forced;
   return planned->plan(device_, {product, form == Form::kGradient ? &gemm::Shape::k : &gemm::Shape::m,
-                                 scratch_[pass].vendor_bytes, problem_.selection.algorithm});
+                                 scratch_[pass].vendor_bytes, problem_.selection.algorithm, spares_the_host});
 }
 
 Status LayerKernels::multiply(const Run& run, const RowProduct& planned, ConstMatrix left, ConstMatrix right,
@@ -198,21 +157,6 @@ Status LayerKernels::multiply(const Run& run, const RowProduct& planned, ConstMa
                      {left.pitch / bytes, right.pitch / bytes, result.pitch / size_of(planned.output())},
                      {1, accumulates ? 1.0 : 0.0, left.data, right.data, result.data, result.data},
                      run.scratch[scratch_[run.pass].vendor], run.stream);
-}
-
-ConstMatrix LayerKernels::weights(const Run& run, int64_t layer, int direction, Tensor matrix) const {
-  const rnn::Extent extent = our_extent(layer, matrix);
-  const std::byte* packed =
-      run.scratch[scratch_[run.pass].matrices[direction][static_cast<std::size_t>(matrix)]];
-  return {keeps_layout(layer, matrix) ? static_cast<const std::byte*>(member(run.weights[direction], matrix))
-                                      : packed,
-          extent.rows, extent.columns * problem_.element_bytes()};
-}
-
-MergedBiases LayerKernels::merged_biases(const Run& run) const {
-  MergedBiases biases{};
-  for (int d = 0; d < problem_.directions; ++d) biases[d] = run.scratch[scratch_[run.pass].biases[d]];
-  return biases;
 }
 
 Status LayerKernels::copy(const Run& run, const rnn::RowCopy& copy) const {
@@ -232,36 +176,6 @@ Status LayerKernels::map_units(const Run& run, const Kernel<UnitMap>& kernel, Un
   return launch(kernel, device_.grid_for(kernel, map.to.rows * runs_in_a_row()), run.stream, map);
 }
 
-MatrixMove LayerKernels::move_of(int64_t layer, Tensor matrix, const void* from, void* to) const {
-  const rnn::Extent ours = our_extent(layer, matrix);
-  const RowOrder slots = matrix == Tensor::kInput ? RowOrder::kInputSlots : RowOrder::kRecurrentSlots;
-  return {.from = from,
-          .to = to,
-          .order = matrix == Tensor::kProjection ? RowOrder::kPlain : slots,
-          .units = matrix == Tensor::kProjection ? problem_.output : problem_.hidden,
-          .columns = problem_.extent(layer, matrix).columns,
-          .padded_rows = ours.rows,
-          .padded_columns = ours.columns};
-}
-
-Status LayerKernels::load_weights(const Run& run, int64_t layer) const {
-  const PassScratch& scratch = scratch_[run.pass];
-  WeightPacking packing{problem_.cell, problem_.hidden, gate_layout()};
-  for (int d = 0; d < problem_.directions; ++d) {
-    for (const Tensor matrix : rnn::kMatrices) {
-      if (member(run.weights[d], matrix) == nullptr || !packs(run.pass, layer, matrix)) continue;
-      packing.matrices[packing.matrix_count++] =
-          move_of(layer, matrix, member(run.weights[d], matrix),
-                  run.scratch[scratch.matrices[d][static_cast<std::size_t>(matrix)]]);
-    }
-    packing.biases[d] = {run.weights[d].input_bias, run.weights[d].recurrent_bias,
-                         run.scratch[scratch.biases[d]]};
-  }
-  const Grid grid = device_.grid_for(weight_kernels_.pack, most_items(packing, problem_.slot_columns()),
-                                     packing.matrix_count + problem_.directions);
-  return launch(weight_kernels_.pack, grid, run.stream, packing);
-}
-
 Status LayerKernels::project_input(const Run& run, int64_t layer, int direction, ConstMatrix x,
                                    Matrix gates) const {
   if (problem_.skips(layer)) return map_units(run, row_kernels_.spread_skipped, {.from = x, .to = gates});
@@ -269,17 +183,18 @@ Status LayerKernels::project_input(const Run& run, int64_t layer, int direction,
                   weights(run, layer, direction, Tensor::kInput), gates, false);
 }
 
-Status LayerKernels::recompute_slots(const Run& run, int direction, ConstMatrix h, Matrix gates) const {
+Status LayerKernels::recompute_slots(const Run& run, int64_t layer, int direction, ConstMatrix h,
+                                     Matrix gates) const {
   // By slot, the input product has left out those that it does not feed.
   if (needs_.order == GateOrder::kBySlot && first_recurrent_slot(problem_.cell) > 0) {
     CAULK_TRY(clear(run, gates.from_byte(gate_count(problem_.cell) * slot_bytes()), slot_bytes()));
   }
   CAULK_TRY(multiply(run, products_of(0, Tensor::kRecurrent).apply.backward, h,
-                     weights(run, 0, direction, Tensor::kRecurrent), columns_of(gates, Tensor::kRecurrent),
-                     true));
+                     weights(run, layer, direction, Tensor::kRecurrent),
+                     columns_of(gates, Tensor::kRecurrent), true));
   if (activates_recomputed(run)) return {};
   return map_units(run, row_kernels_.activate,
-                   {.from = gates.as_const(), .to = gates, .biases = merged_biases(run)[direction]});
+                   {.from = gates.as_const(), .to = gates, .biases = biases(run, layer, direction)});
 }
 
 Status LayerKernels::project_gradient(const Run& run, int64_t layer, int direction, ConstMatrix gates,
@@ -289,25 +204,6 @@ Status LayerKernels::project_gradient(const Run& run, int64_t layer, int directi
   }
   return multiply(run, products_of(layer, Tensor::kInput).transpose, gates,
                   weights(run, layer, direction, Tensor::kInput), dx, accumulates);
-}
-
-Status LayerKernels::store_gradients(const Run& run, int64_t layer, std::span<const rnn::GradientSums> sums,
-                                     std::span<const caulk_rnn_weight_gradients> gradients,
-                                     bool accumulates) const {
-  GradientStore store{{problem_.cell, problem_.hidden, gate_layout()}, run.batch, accumulates};
-  for (int d = 0; d < problem_.directions; ++d) {
-    for (const Tensor matrix : rnn::kMatrices) {
-      if (void* to = member(gradients[d], matrix); to != nullptr) {
-        store.matrices[store.matrix_count++] = move_of(layer, matrix, sums[d].of(matrix), to);
-      }
-    }
-    store.biases[d] = {sums[d].slots, gradients[d].input_bias, gradients[d].recurrent_bias};
-  }
-  const Kernel<GradientStore>& kernel = weight_kernels_.store_gradients;
-  const int64_t bias_items = problem_.slot_columns() / kSummedColumns * kernel.threads;
-  const Grid grid =
-      device_.grid_for(kernel, most_items(store, bias_items), store.matrix_count + problem_.directions);
-  return launch(kernel, grid, run.stream, store);
 }
 
 }  // namespace caulk::gpu

@@ -3,10 +3,12 @@
 
 #include <array>
 #include <span>
+#include <vector>
 
 #include "gpu/portable/device.hpp"
 #include "gpu/portable/gemm/row_product.hpp"
 #include "gpu/portable/rnn/guard_kernels.hpp"
+#include "gpu/portable/rnn/layer_sweeps.hpp"
 #include "gpu/portable/rnn/row_kernels.hpp"
 #include "gpu/portable/rnn/weight_kernels.hpp"
 #include "ops/rnn/kernels.hpp"
@@ -19,9 +21,6 @@ Status check_plain_layer(const rnn::Problem& problem);
 // A sweep sums the slots' gradients over its steps with no carry, so it takes no more than this.
 inline constexpr int64_t kMostSweepSteps = 4096;
 
-// For each direction, one gate row of Wide<T>, by unit.
-using MergedBiases = std::array<const std::byte*, rnn::kMaxDirections>;
-
 class LayerKernels : public rnn::Kernels {
  public:
   [[nodiscard]] const Layout& layout(rnn::Pass pass) const final { return scratch_[pass].layout; }
@@ -29,11 +28,16 @@ class LayerKernels : public rnn::Kernels {
 
   Status copy(const rnn::Run& run, const rnn::RowCopy& copy) const final;
   Status spoil(const rnn::Run& run, const rnn::BadLengths& outputs) const final;
-  Status load_weights(const rnn::Run& run, int64_t layer) const override;
+  [[nodiscard]] const rnn::WeightLayout& weight_layout() const final { return weight_layout_; }
+  [[nodiscard]] rnn::ImageSet images_for(const rnn::RunTraits& run) const final {
+    return common_images(run.pass) | rnn::ImageSet{sweep_image(run)};
+  }
+  Status pack(const rnn::Weights& weights, int64_t first_layer, int64_t count,
+              caulk_stream stream) const final;
   Status project_input(const rnn::Run& run, int64_t layer, int direction, rnn::ConstMatrix x,
                        rnn::Matrix gates) const final;
   [[nodiscard]] bool sweeps_take_x() const final { return needs_.order == GateOrder::kBySlot; }
-  Status recompute_slots(const rnn::Run& run, int direction, rnn::ConstMatrix h,
+  Status recompute_slots(const rnn::Run& run, int64_t layer, int direction, rnn::ConstMatrix h,
                          rnn::Matrix gates) const final;
   Status project_gradient(const rnn::Run& run, int64_t layer, int direction, rnn::ConstMatrix gates,
                           rnn::Matrix dx, bool accumulates) const final;
@@ -52,8 +56,7 @@ class LayerKernels : public rnn::Kernels {
     bool multiplies_recurrent;  // or else the sweeps pack that matrix in a way of their own
   };
 
-  LayerKernels(const GpuDevice& device, const rnn::Problem& problem, SweepNeeds needs)
-      : device_(device), problem_(problem), needs_(needs) {}
+  LayerKernels(const GpuDevice& device, const rnn::Problem& problem, SweepNeeds needs);
 
   // Lays out scratch, loads kernels and plans products. A variant then adds its own.
   Status prepare_layers();
@@ -73,10 +76,35 @@ class LayerKernels : public rnn::Kernels {
     return gates.from_byte(is_offset ? first_recurrent_slot(problem_.cell) * slot_bytes() : 0);
   }
 
-  // What load_weights left, or the caller's own matrix.
+  // These add an image of the recurrent matrix that some runs of a pass are swept with.
+  rnn::Image add_terms(rnn::Pass pass);
+  rnn::Image add_fragments(rnn::Pass pass, int order, int64_t bytes, int64_t thread_bytes);
+
+  // The one of those that a run is swept with, if any.
+  [[nodiscard]] virtual rnn::Image sweep_image(const rnn::RunTraits& /*run*/) const { return {}; }
+
+  // A variant that has fragments launches a kernel that can pack those too.
+  virtual Status launch_packing(const WeightPacking& packing, Grid grid, caulk_stream stream) const {
+    return launch(weight_kernels_.pack, grid, stream, packing);
+  }
+
   [[nodiscard]] rnn::ConstMatrix weights(const rnn::Run& run, int64_t layer, int direction,
                                          rnn::Tensor matrix) const;
-  [[nodiscard]] MergedBiases merged_biases(const rnn::Run& run) const;
+  [[nodiscard]] const std::byte* biases(const rnn::Run& run, int64_t layer, int direction) const {
+    return run.weights.find(biases_, layer, direction);
+  }
+
+  template <class Sweep>
+  [[nodiscard]] LayerSweeps<Sweep> describe(const rnn::Run& run, int64_t layer, std::span<const Sweep> sweeps,
+                                            rnn::Image image) const {
+    LayerSweeps<Sweep> described{.shape = problem_.cell_shape(), .batch = static_cast<int>(run.batch)};
+    for (int d = 0; d < problem_.directions; ++d) {
+      described.sweeps[d] = sweeps[d];
+      described.weights[d] = run.weights.find(image, layer, d);
+      described.biases[d] = biases(run, layer, d);
+    }
+    return described;
+  }
 
   // Whether the backward sweep activates the lean mode's slots, which saves a pass over them.
   [[nodiscard]] virtual bool activates_recomputed(const rnn::Run& /*run*/) const { return false; }
@@ -91,7 +119,7 @@ class LayerKernels : public rnn::Kernels {
     kGradient,   // g' x
   };
   Status plan_product(rnn::Pass pass, rnn::Extent matrix, Form form, Dtype output, int64_t max_rows,
-                      RowProduct* planned) const;
+                      bool is_of_a_step, RowProduct* planned) const;
   // `left` gives the number of rows.
   Status multiply(const rnn::Run& run, const RowProduct& planned, rnn::ConstMatrix left,
                   rnn::ConstMatrix right, rnn::Matrix result, bool accumulates) const;
@@ -102,9 +130,7 @@ class LayerKernels : public rnn::Kernels {
 
   struct PassScratch {
     Layout layout;
-    std::array<PerTensor<Slot<std::byte>>, rnn::kMaxDirections> matrices;
-    std::array<Slot<std::byte>, rnn::kMaxDirections> biases;
-    Slot<std::byte> vendor;
+    Area<std::byte> vendor;
     int64_t vendor_bytes = 0;
   };
 
@@ -115,7 +141,11 @@ class LayerKernels : public rnn::Kernels {
 
   [[nodiscard]] int64_t slot_bytes() const { return rnn::padded(problem_.hidden) * problem_.element_bytes(); }
   [[nodiscard]] GateLayout gate_layout() const { return {needs_.order, problem_.cell_shape().padded_hidden}; }
-  [[nodiscard]] bool packs(rnn::Pass pass, int64_t layer, rnn::Tensor matrix) const;
+  [[nodiscard]] GateShape gate_shape() const { return {problem_.cell, problem_.hidden, gate_layout()}; }
+  [[nodiscard]] MatrixShape matrix_shape(int64_t layer, rnn::Tensor matrix) const;
+  [[nodiscard]] rnn::ImageSet common_images(rnn::Pass pass) const;
+  rnn::Image add_image(const rnn::ImageShape& shape, ImageKind kind, int64_t thread_bytes, int order = 0);
+  void add_route(rnn::Pass pass, rnn::Image swept);
   [[nodiscard]] int64_t chunk_rows(rnn::Pass pass) const;
   [[nodiscard]] gemm::Shape shape_of(rnn::Extent matrix, Form form, int64_t rows) const;
   [[nodiscard]] int64_t vendor_bytes(rnn::Pass pass) const;
@@ -123,8 +153,6 @@ class LayerKernels : public rnn::Kernels {
   [[nodiscard]] const MatrixProducts& products_of(int64_t layer, rnn::Tensor matrix) const {
     return products_[layer > 0 && matrix == rnn::Tensor::kInput ? 1 : 0][static_cast<std::size_t>(matrix)];
   }
-  [[nodiscard]] MatrixMove move_of(int64_t layer, rnn::Tensor matrix, const void* from, void* to) const;
-  void lay_out(rnn::Pass pass);
   Status load_kernels();
   Status plan_products(int64_t layer, rnn::Tensor matrix);
   Status map_units(const rnn::Run& run, const Kernel<UnitMap>& kernel, UnitMap map) const;
@@ -138,6 +166,10 @@ class LayerKernels : public rnn::Kernels {
   rnn::Problem problem_;
   SweepNeeds needs_;
   rnn::PerPass<PassScratch> scratch_;
+  rnn::WeightLayout weight_layout_;
+  std::vector<WeightPacking::Job> packing_jobs_;  // There is one for each image.
+  PerTensor<rnn::Image> matrices_;
+  rnn::Image biases_;
   RowKernels row_kernels_;
   WeightKernels weight_kernels_;
   GuardKernels guard_kernels_;

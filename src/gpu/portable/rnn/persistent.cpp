@@ -2,8 +2,8 @@
 #include <span>
 #include <utility>
 
+#include "gpu/portable/rnn/layer.hpp"
 #include "gpu/portable/rnn/persistent_kernels.hpp"
-#include "gpu/portable/rnn/term_weights.hpp"
 #include "gpu/portable/rnn/variants.hpp"
 
 namespace caulk::gpu {
@@ -13,7 +13,6 @@ class Persistent final : public LayerKernels {
  public:
   Persistent(const GpuDevice& device, const rnn::Problem& given)
       : LayerKernels(device, given, {.order = kPersistentOrder, .multiplies_recurrent = false}),
-        weights_(device, problem()),
         kernels_(persistent_kernels(given.dtype, given.cell, given.hidden)) {}
 
   Status prepare() {
@@ -22,34 +21,31 @@ class Persistent final : public LayerKernels {
     return prepare_layers();
   }
 
-  Status load_weights(const rnn::Run& run, int64_t layer) const override {
-    CAULK_TRY(LayerKernels::load_weights(run, layer));
-    return weights_.pack(run);
+  Status sweep(const rnn::Run& run, int64_t layer, std::span<const rnn::ForwardSweep> sweeps) const override {
+    return launch_sweeps(run, kernels_.forward, describe(run, layer, sweeps, terms_[run.pass]));
   }
-
-  Status sweep(const rnn::Run& run, std::span<const rnn::ForwardSweep> sweeps) const override {
-    return launch_sweeps(run, kernels_.forward, sweeps);
-  }
-  Status sweep(const rnn::Run& run, std::span<const rnn::BackwardSweep> sweeps) const override {
-    return launch_sweeps(run, kernels_.backward, sweeps);
+  Status sweep(const rnn::Run& run, int64_t layer,
+               std::span<const rnn::BackwardSweep> sweeps) const override {
+    return launch_sweeps(run, kernels_.backward, describe(run, layer, sweeps, terms_[run.pass]));
   }
 
  private:
   Status prepare_pass(rnn::Pass pass, const KernelEntry& kernel) {
-    CAULK_TRY(device().load(kernel));
-    return weights_.prepare(pass, growing_layout(pass));
+    terms_[pass] = add_terms(pass);
+    return device().load(kernel);
   }
+
+  [[nodiscard]] rnn::Image sweep_image(const rnn::RunTraits& run) const override { return terms_[run.pass]; }
 
   template <class Sweep>
   Status launch_sweeps(const rnn::Run& run, const Kernel<PersistentSweeps<Sweep>>& kernel,
-                       std::span<const Sweep> sweeps) const {
+                       const LayerSweeps<Sweep>& sweeps) const {
     const bool is_crowded = run.batch * problem().directions > device().facts().multiprocessors;
     const int rows = is_crowded ? kernels_.most_block_rows : 1;
-    return launch(kernel, {ceil_div(run.batch, rows), problem().directions}, run.stream,
-                  {weights_.unit_sweeps(run, sweeps, merged_biases(run)), rows});
+    return launch(kernel, {ceil_div(run.batch, rows), problem().directions}, run.stream, {sweeps, rows});
   }
 
-  TermWeights weights_;
+  rnn::PerPass<rnn::Image> terms_;
   PersistentKernels kernels_;
 };
 

@@ -21,7 +21,7 @@ using ProductOf = ResidentProduct<kUnits * Unit::kSums, kUnits * Unit::kTerms, k
 
 // A thread's results are one run of four in the packed weights.
 template <class Unit, int kUnits, class Product>
-CAULK_DEVICE typename Product::Span load_span(const UnitSweeps<typename Unit::Sweep>& p, int group,
+CAULK_DEVICE typename Product::Span load_span(const LayerSweeps<typename Unit::Sweep>& p, int group,
                                               int term) {
   using Run = Pack<typename Unit::Element, 4>;
   const int padded = p.shape.padded_hidden;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/dtype.hpp"
-#include "gpu/portable/rnn/unit_sweeps.hpp"
+#include "gpu/portable/rnn/layer_sweeps.hpp"
 #include "gpu/vendor/kernel.hpp"
 #include "math/cell_kind.hpp"
 
@@ -14,7 +14,7 @@ inline constexpr GateOrder kPersistentOrder = GateOrder::kBySlot;
 constexpr int most_persistent_units(CellKind cell) { return gate_count(cell) == 1 ? 256 : 128; }
 
 template <class Sweep>
-struct PersistentSweeps : UnitSweeps<Sweep> {
+struct PersistentSweeps : LayerSweeps<Sweep> {
   int block_rows;
 };
 

@@ -97,16 +97,14 @@ CAULK_KERNEL(kElementwiseThreads) merge_skipped(CAULK_PARAMS UnitMap p) {
 template <class T, CellKind kKind>
 CAULK_KERNEL(kElementwiseThreads) activate(CAULK_PARAMS UnitMap p) {
   follow_stream();
-  using Cell = ExactCell<T, kKind>;
+  using Step = ExactStep<T, kKind>;
   using Run = Runs<T>;
   Run::for_each(p.to.rows, p.gates.padded_hidden, [&](int64_t row, int64_t first) {
-    auto units = Run::template fetch_slots<T, Cell::kSlots>(p.from.at(row), first, p.gates);
+    auto units = Run::template fetch_slots<T, Step::kSlots>(p.from.at(row), first, p.gates);
     CAULK_UNROLL
     for (int u = 0; u < Run::kUnits; ++u) {
-      auto slots = load_slots<Wide<T>, Cell>(p.biases, first + u);
-      CAULK_UNROLL
-      for (int s = 0; s < Cell::kSlots; ++s) slots.at[s] += widen(units.at[u].at[s]);
-      units.at[u] = narrow_slots<T, Cell>(Cell::folded(Cell::activate(slots)));
+      const auto biases = load_slots<Wide<T>, Step>(p.biases, first + u);
+      units.at[u] = narrow_slots<T, Step>(Step::recomputed(biases, widen_slots<Step>(units.at[u])));
     }
     Run::store_slots(units, p.to.at(row), first, p.gates);
   });

@@ -11,7 +11,7 @@ namespace {
 using rnn::as;
 
 template <class Sweep, class Body>
-CAULK_DEVICE void for_each_unit(const Step<Sweep>& p, Body body) {
+CAULK_DEVICE void for_each_unit(const StepParams<Sweep>& p, Body body) {
   for_each_element(p.batch, p.shape.padded_hidden, body);
 }
 
@@ -45,17 +45,8 @@ CAULK_DEVICE NarrowRun<T> narrow_run(const WideRun<T>& values) {
   return narrowed;
 }
 
-// What the step does to a row.
-struct Marks {
-  bool is_active, is_cut_after;
-
-  template <class Sweep>
-  CAULK_DEVICE Marks(const Step<Sweep>& p, int64_t row)
-      : is_active(p.sweep.time.is_active(p.step, row)), is_cut_after(p.sweep.time.is_cut(p.step + 1, row)) {}
-};
-
 template <class T, class Sweep>
-CAULK_DEVICE void load_states(const Step<Sweep>& p, int64_t row, int64_t unit, bool is_cut) {
+CAULK_DEVICE void load_states(const StepParams<Sweep>& p, int64_t row, int64_t unit, bool is_cut) {
   wide_at<T>(p.c, row, unit) = is_cut ? 0 : load_state<T>(p.sweep.from.c, row, p.shape.hidden, unit);
   if (unit < p.shape.padded_output) {
     wide_at<T>(p.h, row, unit) = is_cut ? 0 : load_state<T>(p.sweep.from.h, row, p.shape.output, unit);
@@ -63,7 +54,7 @@ CAULK_DEVICE void load_states(const Step<Sweep>& p, int64_t row, int64_t unit, b
 }
 
 template <class T, class Sweep>
-CAULK_DEVICE void store_states(const Step<Sweep>& p, int64_t row, int64_t unit, bool is_cut) {
+CAULK_DEVICE void store_states(const StepParams<Sweep>& p, int64_t row, int64_t unit, bool is_cut) {
   store_state<T>(is_cut ? 0 : wide_at<T>(p.c, row, unit), p.sweep.to.c, row, p.shape.hidden, unit);
   if (unit < p.shape.output) {
     store_state<T>(is_cut ? 0 : wide_at<T>(p.h, row, unit), p.sweep.to.h, row, p.shape.output, unit);
@@ -91,12 +82,12 @@ CAULK_DEVICE void emit_h(const ForwardStep& p, int64_t row, int64_t first, Marks
   }
   NarrowRun<T>& rounded = run_at<T>(p.operand.at(row), first);
   if (p.sweep.records) {
-    run_at<T>(p.sweep.records.at(p.step, row) + p.shape.record_h_offset, first) =
+    Runs<T>::from(p.shape.record.h<T>(p.sweep.records.at(p.step, row)) + first) =
         marks.is_active ? rounded : NarrowRun<T>{};
   }
   store_pack(narrow_run<T>(h), as<T>(p.sweep.y.at(p.step, row)) + first, p.shape.output - first);
   if (!marks.is_active) return;
-  if (marks.is_cut_after) h = {};
+  if (!marks.passes) h = {};
   rounded = narrow_run<T>(h);
   if (kKeepsWide || p.step + 1 == p.sweep.time.steps || !p.sweep.time.is_active(p.step + 1, row))
     wide_run_at<T>(p.h, row, first) = h;
@@ -105,47 +96,44 @@ CAULK_DEVICE void emit_h(const ForwardStep& p, int64_t row, int64_t first, Marks
 template <class T, CellKind kKind>
 CAULK_KERNEL(kElementwiseThreads) forward_cell(CAULK_PARAMS ForwardStep given) {
   follow_stream();
-  using Cell = ExactCell<T, kKind>;
+  using Step = ExactStep<T, kKind>;
   using Run = Runs<T>;
   constexpr int kGates = gate_count(kKind);
   Run::for_each(given.batch, given.shape.padded_hidden, [&](int64_t row, int64_t first) {
     const auto& p = read_anew(given);
-    const Marks marks(p, row);
+    const Marks marks = p.sweep.time.marks(p.step, row);
     const auto input = Run::template fetch_slots<T, kGates>(p.sweep.input.at(p.step, row), first,
                                                             input_layout(p.shape, p.sweep));
     const auto recurrent =
         Run::template fetch_slots<Wide<T>, kGates>(p.product.at(row), first, gates_of(p.shape));
-    const WideRun<T> old_h = Cell::kReadsH ? wide_run_at<T>(p.h, row, first) : WideRun<T>{};
-    const WideRun<T> old_c = Cell::kHasC ? wide_run_at<T>(p.c, row, first) : WideRun<T>{};
+    const WideRun<T> old_h = Step::kReadsH ? wide_run_at<T>(p.h, row, first) : WideRun<T>{};
+    const WideRun<T> old_c = Step::kHasC ? wide_run_at<T>(p.c, row, first) : WideRun<T>{};
     WideRun<T> new_h;
     WideRun<T> new_c;
-    typename Run::template Of<Pack<T, Cell::kSlots>> saved;
+    typename Run::template Of<Pack<T, Step::kSlots>> saved;
     CAULK_UNROLL
     for (int u = 0; u < Run::kUnits; ++u) {
-      const bool is_real = marks.is_active && first + u < p.shape.hidden;
-      auto slots = p.is_biased ? load_slots<Wide<T>, Cell>(p.biases, first + u) : typename Cell::Slots{};
-      CAULK_UNROLL
-      for (int i = 0; i < kGates; ++i) {
-        slots.at[i] += is_real ? widen(input.at[u].at[i]) : 0;
-        slots.at[first_recurrent_slot(kKind) + i] += is_real ? recurrent.at[u].at[i] : 0;
-      }
-      slots = Cell::activate(slots);
-      const auto next = Cell::advance(slots, {old_h.at[u], old_c.at[u]});
-      new_h.at[u] = next.h;
-      new_c.at[u] = marks.is_cut_after ? 0 : next.c;
-      saved.at[u] = narrow_slots<T, Cell>(Cell::folded(slots));
+      const auto biases =
+          p.is_biased ? load_slots<Wide<T>, Step>(p.biases, first + u) : typename Step::Slots{};
+      const auto active = Step::activate(
+          Step::sum(biases, widen_gates<Step>(input.at[u]), widen_gates<Step>(recurrent.at[u])));
+      const auto step =
+          Step::forward(active, {old_h.at[u], old_c.at[u]}, first + u < p.shape.hidden ? marks : Marks{});
+      new_h.at[u] = step.y;
+      new_c.at[u] = step.carried.c;
+      saved.at[u] = narrow_slots<T, Step>(Step::encoded(active));
     }
 
     if (p.sweep.records) {
       std::byte* record = p.sweep.records.at(p.step, row);
-      if (p.shape.records_slots) Run::store_slots(saved, record, first, {GateOrder::kByUnit});
-      if (Cell::kHasC) Run::template at<Wide<T>>(record + p.shape.record_c_offset, first) = old_c;
+      if (p.shape.record.has_slots()) Run::store_slots(saved, record, first, {GateOrder::kByUnit});
+      if (Step::kHasC) Run::from(p.shape.record.template c<T>(record) + first) = old_c;
     }
-    if (Cell::kHasC && marks.is_active) wide_run_at<T>(p.c, row, first) = new_c;
+    if (Step::kHasC) wide_run_at<T>(p.c, row, first) = new_c;
     if (p.shape.projected) {
       run_at<T>(p.unprojected.at(row), first) = narrow_run<T>(new_h);
     } else {
-      emit_h<T, Cell::kReadsH>(p, row, first, marks, new_h);
+      emit_h<T, Step::kReadsH>(p, row, first, marks, new_h);
     }
   });
 }
@@ -154,7 +142,7 @@ template <class T>
 CAULK_KERNEL(kElementwiseThreads) emit_projected(CAULK_PARAMS ForwardStep p) {
   follow_stream();
   Runs<T>::for_each(p.batch, p.shape.padded_output, [&](int64_t row, int64_t first) {
-    emit_h<T, false>(p, row, first, Marks(p, row), wide_run_at<T>(p.product, row, first));
+    emit_h<T, false>(p, row, first, p.sweep.time.marks(p.step, row), wide_run_at<T>(p.product, row, first));
   });
 }
 
@@ -172,70 +160,78 @@ CAULK_KERNEL(kElementwiseThreads) begin_backward(CAULK_PARAMS BackwardStep p) {
   for_each_unit(p, [&](int64_t row, int64_t unit) { load_states<T>(p, row, unit, false); });
 }
 
-// The gradient of an active step's h. A padded step leaves the carried one to pass on.
 template <class T>
-CAULK_DEVICE WideRun<T> find_dh(const BackwardStep& p, int64_t row, int64_t first, Marks marks) {
-  WideRun<T> dh = marks.is_cut_after ? WideRun<T>{} : wide_run_at<T>(p.h, row, first);
-  if (!p.sweep.dy) return dh;
-  const auto dy =
+CAULK_DEVICE WideRun<T> load_dy(const BackwardStep& p, int64_t row, int64_t first) {
+  WideRun<T> dy{};
+  if (!p.sweep.dy) return dy;
+  const auto given =
       load_pack<Runs<T>::kUnits>(as<T>(p.sweep.dy.at(p.step, row)) + first, p.shape.output - first);
   CAULK_UNROLL
-  for (int u = 0; u < Runs<T>::kUnits; ++u)
-    dh.at[u] = first + u < p.shape.output ? dh.at[u] + widen(dy.at[u]) : 0;
-  return dh;
+  for (int u = 0; u < Runs<T>::kUnits; ++u) dy.at[u] = widen(given.at[u]);
+  return dy;
 }
 
+// Moves the gradient of an active step's h to its gate row. A padded step leaves the carried one to pass on.
 template <class T>
 CAULK_KERNEL(kElementwiseThreads) collect_projected(CAULK_PARAMS BackwardStep p) {
   follow_stream();
   const int64_t dh_column = (slot_count(CellKind::kLstm) + 1) * p.shape.padded_hidden;
   Runs<T>::for_each(p.batch, p.shape.padded_output, [&](int64_t row, int64_t first) {
-    const Marks marks(p, row);
-    run_at<T>(p.sweep.gradients.at(p.step, row), dh_column + first) =
-        narrow_run<T>(marks.is_active ? find_dh<T>(p, row, first, marks) : WideRun<T>{});
-    if (marks.is_active) wide_run_at<T>(p.h, row, first) = {};
+    const Marks marks = p.sweep.time.marks(p.step, row);
+    WideRun<T> dh{};
+    if (marks.is_active) {
+      WideRun<T>& carried = wide_run_at<T>(p.h, row, first);
+      dh = load_dy<T>(p, row, first);
+      CAULK_UNROLL
+      for (int u = 0; u < Runs<T>::kUnits; ++u)
+        dh.at[u] += marks.passes && first + u < p.shape.output ? carried.at[u] : 0;
+      carried = {};
+    }
+    run_at<T>(p.sweep.gradients.at(p.step, row), dh_column + first) = narrow_run<T>(dh);
   });
 }
 
 template <class T, CellKind kKind>
 CAULK_KERNEL(kElementwiseThreads) backward_cell(CAULK_PARAMS BackwardStep given) {
   follow_stream();
-  using Cell = ExactCell<T, kKind>;
+  using Step = ExactStep<T, kKind>;
   using Run = Runs<T>;
   Run::for_each(given.batch, given.shape.padded_hidden, [&](int64_t row, int64_t first) {
     const auto& p = read_anew(given);
-    const Marks marks(p, row);
-    typename Run::template Of<Pack<T, Cell::kSlots>> gradients{};
+    const Marks marks = p.sweep.time.marks(p.step, row);
+    typename Run::template Of<Pack<T, Step::kSlots>> gradients{};
     NarrowRun<T> unprojected{};
     if (marks.is_active) {
-      const std::byte* record = p.sweep.records.at(p.step, row);
-      const auto saved = Run::template fetch_slots<T, Cell::kSlots>(p.sweep.slots.at(p.step, row), first,
+      const auto saved = Run::template fetch_slots<T, Step::kSlots>(p.sweep.slots.at(p.step, row), first,
                                                                     saved_slots_layout(p.shape, kStepOrder));
-      const auto old_h =
-          Cell::kReadsH ? Run::template at<T>(record + p.shape.record_h_offset, first) : NarrowRun<T>{};
-      const auto old_c =
-          Cell::kHasC ? Run::template at<Wide<T>>(record + p.shape.record_c_offset, first) : WideRun<T>{};
-      WideRun<T> dh =
-          p.shape.projected ? wide_run_at<T>(p.product, row, first) : find_dh<T>(p, row, first, marks);
-      WideRun<T> dc = Cell::kHasC && !marks.is_cut_after ? wide_run_at<T>(p.c, row, first) : WideRun<T>{};
+      const auto* states = p.shape.record.template state<T, Step>(p.sweep.records.at(p.step, row));
+      const auto found = Step::kReadsState ? Run::from(states + first)
+                                           : typename Run::template Of<rnn::RecordLayout::State<T, Step>>{};
+      // Under a projection, all of the gradient of the cell's h has come through that product.
+      const WideRun<T> dy =
+          p.shape.projected ? wide_run_at<T>(p.product, row, first) : load_dy<T>(p, row, first);
+      WideRun<T> dh = p.shape.projected ? WideRun<T>{} : wide_run_at<T>(p.h, row, first);
+      WideRun<T> dc = Step::kHasC ? wide_run_at<T>(p.c, row, first) : WideRun<T>{};
       CAULK_UNROLL
       for (int u = 0; u < Run::kUnits; ++u) {
-        const auto slots = Cell::unfolded(widen_slots<Cell>(saved.at[u]));
-        const typename Cell::State previous{widen(old_h.at[u]), old_c.at[u]};
+        const auto slots = widen_slots<Step>(saved.at[u]);
+        const Wide<T> state = widen(found.at[u]);
         const bool is_real = first + u < p.shape.hidden;
-        const auto result = is_real ? Cell::retreat(Cell::slopes(slots, previous), {dh.at[u], dc.at[u]})
-                                    : typename Cell::Gradients{};
-        gradients.at[u] = narrow_slots<T, Cell>(result.slots);
+        const auto result = is_real ? Step::backward(Step::slopes_of(slots, state), {dh.at[u], dc.at[u]},
+                                                     dy.at[u], {true, marks.passes})
+                                    : typename Step::Gradients{};
+        gradients.at[u] = narrow_slots<T, Step>(result.slots);
         dh.at[u] = result.previous.h;
         dc.at[u] = result.previous.c;
-        if (p.shape.projected && is_real) unprojected.at[u] = narrow<T>(Cell::advance(slots, previous).h);
+        if (p.shape.projected && is_real)
+          unprojected.at[u] = narrow<T>(Step::advance(Step::decoded(slots), {state, state}).h);
       }
-      if (Cell::kHasC) wide_run_at<T>(p.c, row, first) = dc;
+      if (Step::kHasC) wide_run_at<T>(p.c, row, first) = dc;
       if (!p.shape.projected) wide_run_at<T>(p.h, row, first) = dh;
     }
     std::byte* gate_row = p.sweep.gradients.at(p.step, row);
     Run::store_slots(gradients, gate_row, first, gates_of(p.shape));
-    if (p.shape.projected) run_at<T>(gate_row, Cell::kSlots * p.shape.padded_hidden + first) = unprojected;
+    if (p.shape.projected) run_at<T>(gate_row, Step::kSlots * p.shape.padded_hidden + first) = unprojected;
   });
 }
 
@@ -243,17 +239,17 @@ CAULK_KERNEL(kElementwiseThreads) backward_cell(CAULK_PARAMS BackwardStep given)
 template <class T, CellKind kKind>
 CAULK_KERNEL(kElementwiseThreads) end_backward(CAULK_PARAMS BackwardStep p) {
   follow_stream();
-  using Cell = ExactCell<T, kKind>;
+  using Step = ExactStep<T, kKind>;
   for_each_unit(p, [&](int64_t row, int64_t unit) {
     store_states<T>(p, row, unit, p.sweep.time.is_cut(0, row));
-    typename Cell::Slots sums{};
+    typename Step::Slots sums{};
     CAULK_UNROLL_BY(4)
     for (int64_t step = 0; step < (p.is_biased ? p.sweep.time.steps : 0); ++step) {
-      const auto gradients = load_slots<T, Cell>(p.sweep.gradients.at(step, row), unit, gates_of(p.shape));
+      const auto gradients = load_slots<T, Step>(p.sweep.gradients.at(step, row), unit, gates_of(p.shape));
       CAULK_UNROLL
-      for (int s = 0; s < Cell::kSlots; ++s) sums.at[s] += gradients.at[s];
+      for (int s = 0; s < Step::kSlots; ++s) sums.at[s] += gradients.at[s];
     }
-    add_slot_sums<Cell>(sums, p.sweep, row * p.shape.padded_hidden + unit);
+    add_slot_sums<Step>(sums, p.sweep, row * p.shape.padded_hidden + unit);
   });
 }
 

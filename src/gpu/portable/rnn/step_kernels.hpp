@@ -15,7 +15,7 @@ inline constexpr GateOrder kStepOrder = GateOrder::kBySlot;
 
 // Every kernel has one item for each run of units of each row.
 template <class Sweep>
-struct Step {
+struct StepParams {
   Sweep sweep;
   rnn::CellShape shape;
   int64_t batch;
@@ -29,8 +29,8 @@ struct Step {
   rnn::Matrix operand, unprojected;  // of T: what the recurrent product takes, and what the projection does
 };
 
-using ForwardStep = Step<rnn::ForwardSweep>;
-using BackwardStep = Step<rnn::BackwardSweep>;
+using ForwardStep = StepParams<rnn::ForwardSweep>;
+using BackwardStep = StepParams<rnn::BackwardSweep>;
 
 template <class Params>
 struct StepKernels {

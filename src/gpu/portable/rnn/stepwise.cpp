@@ -27,15 +27,15 @@ class Stepwise final : public LayerKernels {
     return problem().training ? prepare_pass(Pass::kBackward, backward_, Form::kTranspose) : Status{};
   }
 
-  Status sweep(const Run& run, std::span<const rnn::ForwardSweep> sweeps) const override {
+  Status sweep(const Run& run, int64_t layer, std::span<const rnn::ForwardSweep> sweeps) const override {
     const PassPlan& plan = passes_[run.pass];
     for (int d = 0; d < problem().directions; ++d) {
       ForwardStep step = first_step(run, sweeps[d]);
-      step.biases = merged_biases(run)[d];
+      step.biases = biases(run, layer, d);
       step.operand = rows_in(run, plan.operand);
       step.unprojected = rows_in(run, plan.unprojected);
       const auto apply = [&](const RowProduct& planned, Matrix operand, Tensor matrix) {
-        return multiply(run, planned, operand.as_const(), weights(run, 0, d, matrix),
+        return multiply(run, planned, operand.as_const(), weights(run, layer, d, matrix),
                         rows_in(run, plan.product), false);
       };
       CAULK_TRY(launch_step(run, forward_.begin, step));
@@ -51,7 +51,7 @@ class Stepwise final : public LayerKernels {
     return {};
   }
 
-  Status sweep(const Run& run, std::span<const rnn::BackwardSweep> sweeps) const override {
+  Status sweep(const Run& run, int64_t layer, std::span<const rnn::BackwardSweep> sweeps) const override {
     const PassPlan& plan = passes_[run.pass];
     const int64_t dh_offset =
         (problem().slot_columns() + rnn::padded(problem().hidden)) * problem().element_bytes();
@@ -64,11 +64,11 @@ class Stepwise final : public LayerKernels {
         if (problem().projected) {
           CAULK_TRY(launch_step(run, backward_.projection, step));
           CAULK_TRY(multiply(run, plan.projection, gradients.from_byte(dh_offset),
-                             weights(run, 0, d, Tensor::kProjection), rows_in(run, plan.product), false));
+                             weights(run, layer, d, Tensor::kProjection), rows_in(run, plan.product), false));
         }
         CAULK_TRY(launch_step(run, backward_.cell, step));
         CAULK_TRY(multiply(run, plan.recurrent, columns_of(gradients, Tensor::kRecurrent),
-                           weights(run, 0, d, Tensor::kRecurrent), step.h, true));
+                           weights(run, layer, d, Tensor::kRecurrent), step.h, true));
       }
       CAULK_TRY(launch_step(run, backward_.end, step));
     }
@@ -78,7 +78,7 @@ class Stepwise final : public LayerKernels {
  private:
   // A matrix with a row for each of the batch's.
   struct Rows {
-    Slot<std::byte> slot;
+    Area<std::byte> area;
     int64_t pitch = 0;
   };
 
@@ -105,18 +105,18 @@ class Stepwise final : public LayerKernels {
       plan.product = add_rows(units * p.wide_bytes());
     }
     CAULK_TRY(device().load({kernels.begin, kernels.cell, kernels.projection, kernels.end}));
-    CAULK_TRY(plan_product(pass, our_extent(0, Tensor::kRecurrent), form, wide(p.dtype), p.max_batch,
+    CAULK_TRY(plan_product(pass, our_extent(0, Tensor::kRecurrent), form, wide(p.dtype), p.max_batch, true,
                            &plan.recurrent));
-    return plan_product(pass, our_extent(0, Tensor::kProjection), form, wide(p.dtype), p.max_batch,
+    return plan_product(pass, our_extent(0, Tensor::kProjection), form, wide(p.dtype), p.max_batch, true,
                         &plan.projection);
   }
 
   static Matrix rows_in(const Run& run, const Rows& rows) {
-    return {run.scratch[rows.slot], run.batch, rows.pitch};
+    return {run.scratch[rows.area], run.batch, rows.pitch};
   }
 
   template <class Sweep>
-  [[nodiscard]] Step<Sweep> first_step(const Run& run, const Sweep& sweep) const {
+  [[nodiscard]] StepParams<Sweep> first_step(const Run& run, const Sweep& sweep) const {
     const PassPlan& plan = passes_[run.pass];
     return {.sweep = sweep,
             .shape = problem().cell_shape(),

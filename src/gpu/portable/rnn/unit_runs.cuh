@@ -25,6 +25,15 @@ struct Runs {
     return *rnn::as<Of<Value>>(row + first * sizeof(Value));
   }
 
+  template <class Value>
+  static CAULK_DEVICE Of<Value>& from(Value* first) {
+    return *reinterpret_cast<Of<Value>*>(first);
+  }
+  template <class Value>
+  static CAULK_DEVICE const Of<Value>& from(const Value* first) {
+    return *reinterpret_cast<const Of<Value>*>(first);
+  }
+
   template <class Value, int kSlots>
   static CAULK_DEVICE Of<Pack<Value, kSlots>> fetch_slots(const std::byte* row, int64_t first,
                                                           GateLayout layout) {

@@ -1,5 +1,4 @@
-// Between the caller's weights and ours: padded, with their rows in the order of a gate row's columns. One
-// launch serves a layer.
+// Between the caller's weights and our images of them, and from the sums of their gradients to the caller's.
 #pragma once
 
 #include <cstddef>
@@ -9,6 +8,7 @@
 #include "gpu/vendor/kernel.hpp"
 #include "math/cell_kind.hpp"
 #include "ops/rnn/views.hpp"
+#include "ops/rnn/weights.hpp"
 
 namespace caulk::gpu {
 
@@ -19,63 +19,80 @@ inline constexpr int kSummedColumns = 8;
 
 enum class RowOrder : std::uint8_t { kInputSlots, kRecurrentSlots, kPlain };
 
-// One matrix, to ours or from its gradient's sums. A gradient with no `from` is zero.
-struct MatrixMove {
-  const void* from;
-  void* to;
+// Ours is padded, and has its rows in the order of a gate row's columns.
+struct MatrixShape {
   RowOrder order;
-  int64_t units;  // the caller's rows, for each gate
-  int64_t columns;
-  int64_t padded_rows, padded_columns;
+  int32_t units;  // The caller's matrix has this many rows for each gate.
+  int32_t columns;
+  int32_t padded_rows, padded_columns;
 };
 
-// The grid's y axis takes the matrices, and then a bias for each direction.
-template <class BiasMove>
-struct WeightMoves {
+struct GateShape {
   CellKind cell;
   int64_t hidden;
   GateLayout gates;
-  int matrix_count;
-  MatrixMove matrices[3 * rnn::kMaxDirections];
-  BiasMove biases[rnn::kMaxDirections];
 };
 
-// to = input + recurrent, slot by slot, in Wide<T>.
-struct BiasMerge {
-  const void* input;
-  const void* recurrent;
-  void* to;
-};
-using WeightPacking = WeightMoves<BiasMerge>;
-
-struct BiasGradient {
-  const void* slot_sums;
-  void* input;
-  void* recurrent;
+enum class ImageKind : std::uint8_t {
+  kInput,
+  kRecurrent,
+  kProjection,
+  kBiases,  // The sum of both, by unit, in Wide<T>.
+  // The next two are the recurrent matrix with a padded row for each term of a pass's product.
+  kForwardTerms,   // [source][unit][slot], where slot s holds gate s or else zero.
+  kBackwardTerms,  // [gate][unit][source].
+  kFragments,      // A family's own order of the recurrent matrix.
 };
 
-struct GradientStore : WeightMoves<BiasGradient> {
+// One launch packs some images of several entries, each of which is a layer and direction. The grid's y axis
+// takes the entries, and its x axis the blocks of one image after another.
+struct WeightPacking : GateShape {
+  static constexpr int kMostEntries = 16;
+
+  struct Job {
+    ImageKind kind;
+    std::uint8_t order;  // For kFragments, which of the family's orders.
+    unsigned blocks;
+    int64_t offsets[2];  // From the start of a first layer's entry, and of a later one. Negative for none.
+  };
+
+  struct Entry {
+    caulk_rnn_weights from;
+    std::byte* to;
+  };
+
+  unsigned entries_of_first_layer;
+  MatrixShape inputs[2], recurrent, projection;
+  Job jobs[rnn::kMostImages];
+  Entry entries[kMostEntries];
+};
+
+// One launch serves a layer. The grid's y axis takes the matrices, and then the biases of each direction.
+struct GradientStore : GateShape {
+  struct Matrix {
+    MatrixShape shape;
+    const void* sums;  // Null stands for zero.
+    void* to;
+  };
+
+  struct Biases {
+    const void* slot_sums;
+    void* input;
+    void* recurrent;
+  };
+
   int64_t batch;
   bool accumulates;
-};
-
-// The recurrent matrix with a padded row for each term of a pass's product. Forward that is
-// [source][unit][slot], where slot s holds gate s or else zero, and backward [gate][unit][source]. The grid's
-// y axis takes the directions.
-struct TermPacking {
-  const void* from[rnn::kMaxDirections];
-  void* to[rnn::kMaxDirections];
-  CellKind cell;
-  int64_t hidden, padded_hidden;
-  bool is_forward;
+  int matrix_count;
+  Matrix matrices[3 * rnn::kMaxDirections];
+  Biases biases[rnn::kMaxDirections];
 };
 
 struct WeightKernels {
-  Kernel<WeightPacking> pack;
+  Kernel<WeightPacking> pack;  // It has no fragments.
   Kernel<GradientStore> store_gradients;
 };
 
 WeightKernels weight_kernels(Dtype dtype);
-Kernel<TermPacking> term_packing_kernel(Dtype dtype);
 
 }  // namespace caulk::gpu

@@ -12,7 +12,6 @@
 // n + 1, which between them hold what every owner sent after its own and its neighbours' products of n.
 #pragma once
 
-#include "gpu/nvidia/rnn/grid/cells.cuh"
 #include "gpu/nvidia/rnn/grid/product.cuh"
 
 namespace caulk::gpu::nvidia::grid {
@@ -21,11 +20,10 @@ template <Precision kPrecision, CellKind kKind>
 class BackwardThread {
   using Arithmetic = nvidia::Arithmetic<kPrecision>;
   using T = typename Arithmetic::T;
-  using Cell = gpu::Cell<kKind, typename Arithmetic::Math>;
-  using State = typename Cell::State;
-  using Slots = typename Cell::Slots;
-  // The one part of the previous state that the cell's slopes need, if any.
-  using Recorded = std::conditional_t<Cell::kHasC, float, T>;
+  using Step = gpu::Step<kKind, typename Arithmetic::Math>;
+  using State = typename Step::State;
+  using Slots = typename Step::Slots;
+  using Recorded = rnn::RecordLayout::State<T, Step>;
   static constexpr int kGates = gate_count(kKind);
   using Budget = RegisterBudget<Arithmetic, kGates, true>;
   using Recurrence = Product<Arithmetic, kGates, Budget>;
@@ -38,7 +36,7 @@ class BackwardThread {
     typename Recurrence::Shared product;
     typename Outbox<Arithmetic, kGates>::Shared outbox;
     State carried[kMostTiles][kThreads];
-    Pack<float, Cell::kSlots> sums[kThreads];
+    Pack<float, Step::kSlots> sums[kThreads];
   };
 
   CAULK_DEVICE BackwardThread(const Params<Sweep>& p, Shared& shared, uint4* shared_weights)
@@ -81,7 +79,7 @@ class BackwardThread {
   };
 
   struct Inputs {
-    Pack<T, Cell::kSlots> slots;
+    Pack<T, Step::kSlots> slots;
     Recorded recorded;
     T dy;
     Marks marks;
@@ -122,44 +120,39 @@ class BackwardThread {
   CAULK_DEVICE Inputs read_inputs(Place place) const {
     Inputs inputs{};
     if (step_of(place) < 0 || !job_.has_cell(place.tile) || crew_unit() >= shape_.hidden) return inputs;
-    inputs.marks = Marks::read(sweep_.time, step_of(place), job_.row(place.tile));
+    inputs.marks = sweep_.time.marks(static_cast<uint32_t>(step_of(place)), job_.row(place.tile));
     if (saved_slots_layout(shape_, kGateOrder).order == GateOrder::kByUnit) {
-      inputs.slots = read<Pack<T, Cell::kSlots>>(sweep_.slots, 0, place);
+      inputs.slots = read<Pack<T, Step::kSlots>>(sweep_.slots, 0, place);
     } else {
       CAULK_UNROLL
-      for (int s = 0; s < Cell::kSlots; ++s)
+      for (int s = 0; s < Step::kSlots; ++s)
         inputs.slots.at[s] = read<T>(sweep_.slots, s * shape_.padded_hidden * sizeof(T), place);
     }
-    if (Cell::kHasC || Cell::kReadsH)
-      inputs.recorded = read<Recorded>(sweep_.records,
-                                       Cell::kHasC ? shape_.record_c_offset : shape_.record_h_offset, place);
+    if (Step::kReadsState)
+      inputs.recorded = read<Recorded>(sweep_.records, shape_.record.template state_offset<Step>(), place);
     if (sweep_.dy) inputs.dy = read<T>(sweep_.dy, 0, place);
     return inputs;
   }
 
-  // A padded step's inputs may hold anything, so nothing that comes of them is kept.
   CAULK_DEVICE void retreat(Place place, const Inputs& inputs) {
     const int step = step_of(place);
-    const bool is_active = inputs.marks.is_active;
-    const float recorded = widen(inputs.recorded);
-    const auto slopes = Cell::slopes(Cell::unfolded(widen_slots<Cell>(inputs.slots)), {recorded, recorded});
+    const auto slopes = Step::slopes_of(widen_slots<Step>(inputs.slots), widen(inputs.recorded));
+    const float dy = widen(inputs.marks.is_active ? inputs.dy : T{});
     State incoming = carried(place.tile);
 
     if (place.turn > 0) incoming.h += shares_.receive(job_.message(place.turn - 1, place.tile));
-    const State passed = inputs.marks.passes ? incoming : State{};
-    const auto result = Cell::retreat(slopes, {passed.h + widen(inputs.dy), passed.c});
-    const Slots gradients = is_active ? result.slots : Slots{};
-    carried(place.tile) = is_active ? result.previous : incoming;
+    const auto [gradients, previous] = Step::backward(slopes, incoming, dy, inputs.marks);
+    carried(place.tile) = previous;
     if (step < 0) return;
     outbox_.send(job_.message(place.turn, place.tile), job_.has_cell(place.tile),
-                 gradients.at + first_recurrent_slot(kKind));
+                 gradients.at + Step::kFirstRecurrentSlot);
 
     if (!has_place(place.tile)) return;
-    store_slots<T, Cell>(gradients, sweep_.gradients.at(static_cast<uint32_t>(step), job_.row(place.tile)),
+    store_slots<T, Step>(gradients, sweep_.gradients.at(static_cast<uint32_t>(step), job_.row(place.tile)),
                          crew_unit(), {kGateOrder, shape_.padded_hidden});
     auto added = sums();
     CAULK_UNROLL
-    for (int s = 0; s < Cell::kSlots; ++s) added.at[s] += gradients.at[s];
+    for (int s = 0; s < Step::kSlots; ++s) added.at[s] += gradients.at[s];
     sums() = added;
   }
 
@@ -168,7 +161,7 @@ class BackwardThread {
     const uint32_t row = job_.row(tile);
     store_states<T>(sweep_.time.is_cut(0, row) ? State{} : carried(tile), sweep_.to, row, shape_.hidden,
                     crew_unit());
-    add_slot_sums<Cell>(tile == 0 ? widen_slots<Cell>(sums()) : Slots{}, sweep_,
+    add_slot_sums<Step>(tile == 0 ? widen_slots<Step>(sums()) : Slots{}, sweep_,
                         int64_t{row} * shape_.padded_hidden + crew_unit());
   }
 

@@ -11,9 +11,12 @@
 
 namespace caulk::gpu::nvidia::grid {
 
-// A thread's cell of a tile.
+// Where a thread's cell lies in a tile, and its unit among all of the crew's.
 CAULK_DEVICE int cell_row() { return static_cast<int>(threadIdx.x / kBlockUnits); }
 CAULK_DEVICE int cell_unit() { return static_cast<int>(threadIdx.x % kBlockUnits); }
+CAULK_DEVICE int crew_unit() {
+  return static_cast<int>(blockIdx.x * kBlockUnits + threadIdx.x % kBlockUnits);
+}
 
 // One turn's message for one tile.
 struct Message {
@@ -87,7 +90,7 @@ class Vote {
   const int blocks_;
 };
 
-// An operand is [span][row][4] words of 16 bytes.
+// An operand is [K tile][row][4] words of 16 bytes.
 CAULK_DEVICE int operand_offset(int word, int row) {
   return (word / 4 * kTileRows + row) * 64 + word % 4 * 16;
 }
@@ -108,9 +111,9 @@ class Outbox {
     const int part_words = crew.owners * kRowWords / kCount;
     const int word = static_cast<int>(blockIdx.x) * kRowWords + cell_unit();
     const bool sends = static_cast<int>(blockIdx.x) < crew.owners && cell_unit() < kRowWords;
-    offset_ = pinned(sends ? word / part_words * crew.operand_bytes() +
-                                 operand_offset(word % part_words, cell_row())
-                           : -1);
+    offset_ = in_register(sends ? word / part_words * crew.operand_bytes() +
+                                      operand_offset(word % part_words, cell_row())
+                                : -1);
   }
 
   // By the whole warp.

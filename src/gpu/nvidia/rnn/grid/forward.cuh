@@ -15,7 +15,6 @@
 // for both was up to 8% slower.
 #pragma once
 
-#include "gpu/nvidia/rnn/grid/cells.cuh"
 #include "gpu/nvidia/rnn/grid/product.cuh"
 
 namespace caulk::gpu::nvidia::grid {
@@ -29,9 +28,9 @@ template <Precision kPrecision, CellKind kKind, bool kTakesTwoTurns = false>
 class ForwardThread {
   using Arithmetic = nvidia::Arithmetic<kPrecision>;
   using T = typename Arithmetic::T;
-  using Cell = gpu::Cell<kKind, typename Arithmetic::Math>;
-  using State = typename Cell::State;
-  using Slots = typename Cell::Slots;
+  using Step = gpu::Step<kKind, typename Arithmetic::Math>;
+  using State = typename Step::State;
+  using Slots = typename Step::Slots;
   static constexpr int kGates = gate_count(kKind);
   using Recurrence = Product<Arithmetic, kGates, RegisterBudget<Arithmetic, kGates, false>>;
   using Results = typename Recurrence::Results;
@@ -44,7 +43,7 @@ class ForwardThread {
     typename Recurrence::Shared product;
     typename Outbox<Arithmetic, 1>::Shared outbox;
     State states[kMostTiles][kThreads];
-    Pack<float, Cell::kSlots> biases[kBlockUnits];
+    Pack<float, Step::kSlots> biases[kBlockUnits];
   };
 
   CAULK_DEVICE ForwardThread(const Params<Sweep>& p, Shared& shared, uint4* shared_weights)
@@ -57,7 +56,7 @@ class ForwardThread {
         vote_(p) {
     // The first product's barriers follow.
     if (cell_row() == 0)
-      shared.biases[cell_unit()] = rnn::as<Pack<float, Cell::kSlots>>(p.biases[job_.direction])[crew_unit()];
+      shared.biases[cell_unit()] = rnn::as<Pack<float, Step::kSlots>>(p.biases[job_.direction])[crew_unit()];
   }
 
   CAULK_DEVICE void run() {
@@ -136,7 +135,7 @@ class ForwardThread {
 
   CAULK_DEVICE Inputs read_inputs(uint32_t step, int tile) const {
     if (!is_real(tile)) return {};
-    const Marks marks = Marks::read(sweep_.time, step, job_.row(tile));
+    const Marks marks = sweep_.time.marks(step, job_.row(tile));
     const std::byte* first = sweep_.input.at(step, job_.row(tile)) + crew_unit() * sizeof(T);
     const GateLayout layout = input_layout(shape_, sweep_);
     // A thread for each gate.
@@ -148,28 +147,17 @@ class ForwardThread {
 
   CAULK_DEVICE void advance(uint32_t step, uint32_t next_turn, int tile, const Inputs& inputs,
                             const Results& recurrent) {
-    Slots slots = widen_slots<Cell>(shared_.biases[cell_unit()]);
-    CAULK_UNROLL
-    for (int gate = 0; gate < kGates; ++gate) {
-      slots.at[gate] += widen(inputs.gates.at[gate]);
-      slots.at[first_recurrent_slot(kKind) + gate] += recurrent.at[gate];
-    }
-    slots = Cell::activate(slots);
-    const bool is_active = inputs.marks.is_active;
-    const State previous = state(tile);
-    const State next = Cell::advance(slots, previous);
-    const State otherwise = is_active ? State{} : previous;
-    const State carried = inputs.marks.passes ? next : otherwise;
-    send(next_turn, tile, carried.h);
-    state(tile) = carried;
+    const Slots active =
+        Step::activate(Step::sum(widen_slots<Step>(shared_.biases[cell_unit()]),
+                                 widen_gates<Step>(inputs.gates), widen_gates<Step>(recurrent)));
+    const auto advanced = Step::forward(active, state(tile), inputs.marks);
+    send(next_turn, tile, advanced.carried.h);
+    state(tile) = advanced.carried;
 
-    if (is_real(tile))
-      rnn::as<T>(sweep_.y.at(step, job_.row(tile)))[crew_unit()] = narrow<T>(is_active ? next.h : 0);
+    if (is_real(tile)) rnn::as<T>(sweep_.y.at(step, job_.row(tile)))[crew_unit()] = narrow<T>(advanced.y);
     if (!sweep_.records || !job_.has_cell(tile)) return;
-    std::byte* record = sweep_.records.at(step, job_.row(tile));
-    if (shape_.records_slots) store_slots<T, Cell>(Cell::folded(slots), record, crew_unit());
-    if (Cell::kHasC) rnn::as<float>(record + shape_.record_c_offset)[crew_unit()] = previous.c;
-    rnn::as<T>(record + shape_.record_h_offset)[crew_unit()] = narrow<T>(is_active ? previous.h : 0);
+    store_record<T, Step>(active, advanced.recorded, shape_.record, sweep_.records.at(step, job_.row(tile)),
+                          crew_unit());
   }
 
   const Job job_;

@@ -6,8 +6,10 @@
 
 #include <cstddef>
 
+#include "gpu/nvidia/rnn/grid/tuning.hpp"
 #include "gpu/nvidia/rnn/precision.hpp"
-#include "gpu/portable/rnn/gate_order.hpp"
+#include "gpu/portable/rnn/layer_sweeps.hpp"
+#include "gpu/portable/rnn/weight_kernels.hpp"
 #include "gpu/vendor/kernel.hpp"
 #include "math/cell_kind.hpp"
 #include "ops/rnn/views.hpp"
@@ -15,39 +17,36 @@
 namespace caulk::gpu::nvidia::grid {
 
 inline constexpr GateOrder kGateOrder = GateOrder::kBySlot;
-inline constexpr int kWarps = 8;
 inline constexpr int kThreads = 32 * kWarps;
-inline constexpr int kBlockUnits = 16;
-inline constexpr int kTileRows = 16;
-inline constexpr int kMostTiles = 8;      // of a slice
-inline constexpr int kRegisterSpans = 4;  // of a warp's weights
-
-// At most, beside the weights.
-inline constexpr std::size_t kOwnSharedBytes = std::size_t{99} << 10;
+inline constexpr int kBlockUnits = 16;  // That is mma's M.
+inline constexpr int kTileRows = 16;    // That is twice its N.
+static_assert(kThreads == kBlockUnits * kTileRows, "a thread has one cell of each tile");
 
 // Each block has 16 results for each gate, and as many terms as the crew has units. Forward those are its own
 // units' gates, by all of h. Backward they are the h of `gates` neighbouring blocks, by one *part* of the
 // gates' gradients, which are [owner][gate][unit]; so there a crew is a multiple of `gates` blocks.
 struct Crew {
-  int owners;  // the blocks that have units
+  int owners;  // So many of the blocks have units.
   int blocks;
   int gates;
   int parts;
-  int spans;  // of a warp, which takes every kWarps-th
+  int k_tiles;  // Each warp has this many, and the warps take them in turns.
 
   static Crew of(Precision precision, CellKind cell, int64_t hidden, bool transposed) {
     const int parts = transposed ? gate_count(cell) : 1;
     const auto owners = static_cast<int>(ceil_div(hidden, kBlockUnits));
     return {owners, round_up(owners, parts), gate_count(cell), parts,
-            ceil_div(owners * kBlockUnits, kWarps * span_terms(precision))};
+            ceil_div(owners * kBlockUnits, kWarps * k_tile_terms(precision))};
   }
 
-  // The weights of one span of every warp of a block.
-  [[nodiscard]] CAULK_INLINE int span_bytes() const { return 2 * gates * kThreads * 16; }
-  [[nodiscard]] CAULK_INLINE int64_t fragment_bytes() const { return int64_t{span_bytes()} * spans * blocks; }
+  // The weights of one K tile of every warp of a block.
+  [[nodiscard]] CAULK_INLINE int k_tile_bytes() const { return 2 * gates * kThreads * 16; }
+  [[nodiscard]] CAULK_INLINE int64_t fragment_bytes() const {
+    return int64_t{k_tile_bytes()} * k_tiles * blocks;
+  }
 
   // What the crew exchanges for one tile: two buffers, each of every part's operand and then of the shares.
-  [[nodiscard]] CAULK_INLINE int operand_bytes() const { return spans * kWarps * kTileRows * 64; }
+  [[nodiscard]] CAULK_INLINE int operand_bytes() const { return k_tiles * kWarps * kTileRows * 64; }
   [[nodiscard]] CAULK_INLINE int message_bytes() const {
     return parts * operand_bytes() + (parts > 1 ? blocks * parts * kThreads * 4 : 0);
   }
@@ -58,16 +57,18 @@ struct Crew {
 // slice.
 template <class Sweep>
 struct Params {
+  // These are a LayerSweeps' fields. The compiler loads neighbours in pairs, and with that struct's order the
+  // 16-bit LSTM's kernels spill.
   Sweep sweeps[rnn::kMaxDirections];
-  const std::byte* fragments[rnn::kMaxDirections];
-  const std::byte* biases[rnn::kMaxDirections];  // forward only
+  const std::byte* weights[rnn::kMaxDirections];
+  const std::byte* biases[rnn::kMaxDirections];
   rnn::CellShape shape;
   Crew crew;
-  int shared_spans;  // the launch has room for these beyond its kernel's own shared memory
+  int shared_k_tiles;  // The launch has room for these beyond its kernel's own shared memory.
   int batch, slice_rows, slices;
   int first_job;
-  std::byte* exchange;  // zero at first: for each crew, each tile's bytes
-  uint32_t* votes;      // zero at first: a word for each block of each crew
+  std::byte* exchange;  // It has each tile's bytes for each crew, and starts as zero.
+  uint32_t* votes;      // It has a word for each block of each crew, and starts as zero.
 };
 
 struct Kernels {
@@ -79,16 +80,15 @@ struct Kernels {
 
 Kernels kernels(Precision precision, CellKind cell);
 
-// One item for each 32 bytes; the grid's y axis takes the directions.
-struct FragmentPacking {
-  const void* from[rnn::kMaxDirections];
-  std::byte* to[rnn::kMaxDirections];
-  Crew crew;
-  bool transposed;
-  int hidden;
+// Forward's fragments have order 0, and backward's, which are of the transpose, order 1.
+struct FragmentPacking : WeightPacking {
+  Crew crews[2];
+  Precision precision;
 };
 
-// To be launched straight after LayerKernels::load_weights, beside which it runs.
-Kernel<FragmentPacking> fragment_packing_kernel(Precision precision);
+// A thread packs one lane's part of two fragments.
+inline constexpr int kPackedBytes = 32;
+
+Kernel<FragmentPacking> packing_kernel(Precision precision);
 
 }  // namespace caulk::gpu::nvidia::grid

@@ -20,7 +20,7 @@ class GridSweeps final : public GangLayer {
       : GangLayer(device, problem, kGateOrder),
         precision_(precision),
         kernels_(kernels(precision, problem.cell)),
-        pack_(fragment_packing_kernel(precision)) {}
+        pack_(packing_kernel(precision)) {}
 
   Status prepare() {
     CAULK_TRY(prepare_pass(Pass::kForward, kernels_.forward));
@@ -34,43 +34,38 @@ class GridSweeps final : public GangLayer {
   }
 
  private:
-  [[nodiscard]] bool holds_a_gang(const Run& run) const override {
+  [[nodiscard]] bool holds_a_gang(const rnn::RunTraits& run) const override {
     return passes_[run.pass].crew.blocks <= multiprocessors_of(run);
   }
 
-  Status pack_fragments(const Run& run) const override {
-    const PassPlan& plan = passes_[run.pass];
-    FragmentPacking packing{.crew = plan.crew,
-                            .transposed = run.pass == Pass::kBackward,
-                            .hidden = static_cast<int>(problem().hidden)};
-    for (int d = 0; d < problem().directions; ++d) {
-      packing.from[d] = run.weights[d].recurrent;
-      packing.to[d] = run.scratch[plan.fragments[d]];
-    }
-    return launch(pack_, device().grid_for(pack_, plan.crew.fragment_bytes() / 32, problem().directions),
-                  run.stream, packing);
+  [[nodiscard]] rnn::Image fragments_for(const rnn::RunTraits& run) const override {
+    return passes_[run.pass].fragments;
   }
 
-  Status launch_gangs(const Run& run, std::span<const rnn::ForwardSweep> sweeps) const override {
+  Status launch_packing(const WeightPacking& common, Grid grid, caulk_stream stream) const override {
+    return launch(pack_, grid, stream, {common, {passes_.forward.crew, passes_.backward.crew}, precision_});
+  }
+
+  Status launch_gangs(const Run& run, const LayerSweeps<rnn::ForwardSweep>& layer) const override {
     const std::array both{kernels_.forward, kernels_.forward_in_two_turns};
     const bool has_h =
-        std::ranges::any_of(sweeps, [](const auto& sweep) { return sweep.from.h.data != nullptr; });
+        std::ranges::any_of(layer.sweeps, [](const auto& sweep) { return sweep.from.h.data != nullptr; });
     return launch_sweeps<rnn::ForwardSweep>(
-        run, std::span(both).first(has_h && both[1].function != nullptr ? 2 : 1), sweeps);
+        run, std::span(both).first(has_h && both[1].function != nullptr ? 2 : 1), layer);
   }
-  Status launch_gangs(const Run& run, std::span<const rnn::BackwardSweep> sweeps) const override {
-    return launch_sweeps<rnn::BackwardSweep>(run, {&kernels_.backward, 1}, sweeps);
+  Status launch_gangs(const Run& run, const LayerSweeps<rnn::BackwardSweep>& layer) const override {
+    return launch_sweeps<rnn::BackwardSweep>(run, {&kernels_.backward, 1}, layer);
   }
 
   struct PassPlan {
     Crew crew{};
-    int shared_spans = 0;
-    std::array<Slot<std::byte>, rnn::kMaxDirections> fragments;
-    Slot<std::byte> exchange;  // the votes come first, so that one launch clears both
+    int shared_k_tiles = 0;
+    rnn::Image fragments;
+    Area<std::byte> exchange;  // the votes come first, so that one launch clears both
   };
 
   [[nodiscard]] int64_t vote_bytes() const {
-    return round_up(device().facts().multiprocessors * int64_t{sizeof(uint32_t)}, kSlotAlignment);
+    return round_up(device().facts().multiprocessors * int64_t{sizeof(uint32_t)}, kAreaAlignment);
   }
 
   [[nodiscard]] Slices slices_of(const Crew& crew, int64_t batch) const {
@@ -93,12 +88,11 @@ class GridSweeps final : public GangLayer {
                          " multiprocessors, and the device has ", facts.multiprocessors);
     }
     CAULK_TRY(load_largest(kernel));
-    const auto room = static_cast<int>(facts.max_shared_bytes - kernel.shared_bytes) / crew.span_bytes();
-    plan.shared_spans = std::clamp(crew.spans - kRegisterSpans, 0, room);
-    kernel.shared_bytes += static_cast<std::size_t>(plan.shared_spans) * crew.span_bytes();
+    const auto room = static_cast<int>(facts.max_shared_bytes - kernel.shared_bytes) / crew.k_tile_bytes();
+    plan.shared_k_tiles = std::clamp(crew.k_tiles - kRegisterKTiles, 0, room);
+    kernel.shared_bytes += static_cast<std::size_t>(plan.shared_k_tiles) * crew.k_tile_bytes();
 
-    for (int d = 0; d < problem().directions; ++d)
-      plan.fragments[d] = growing_layout(pass).add(crew.fragment_bytes());
+    plan.fragments = add_fragments(pass, pass == Pass::kForward ? 0 : 1, crew.fragment_bytes(), kPackedBytes);
     plan.exchange = growing_layout(pass).add(
         vote_bytes() + slices_of(crew, problem().max_batch).most_tiles_at_once() * crew.tile_bytes());
     return {};
@@ -106,23 +100,21 @@ class GridSweeps final : public GangLayer {
 
   template <class Sweep>
   Status launch_sweeps(const Run& run, std::span<const Kernel<Params<Sweep>>> kernels,
-                       std::span<const Sweep> sweeps) const {
+                       const LayerSweeps<Sweep>& layer) const {
     const PassPlan& plan = passes_[run.pass];
     const Slices slices = slices_of(plan.crew, run.batch);
     std::byte* exchange = run.scratch[plan.exchange];
-    Params<Sweep> params{.shape = problem().cell_shape(),
+    Params<Sweep> params{.sweeps = {layer.sweeps[0], layer.sweeps[1]},
+                         .weights = {layer.weights[0], layer.weights[1]},
+                         .biases = {layer.biases[0], layer.biases[1]},
+                         .shape = layer.shape,
                          .crew = plan.crew,
-                         .shared_spans = plan.shared_spans,
-                         .batch = static_cast<int>(run.batch),
+                         .shared_k_tiles = plan.shared_k_tiles,
+                         .batch = layer.batch,
                          .slice_rows = static_cast<int>(slices.rows),
                          .slices = static_cast<int>(slices.count),
                          .exchange = exchange + vote_bytes(),
                          .votes = reinterpret_cast<uint32_t*>(exchange)};
-    for (int d = 0; d < problem().directions; ++d) {
-      params.sweeps[d] = sweeps[d];
-      params.fragments[d] = run.scratch[plan.fragments[d]];
-      params.biases[d] = merged_biases(run)[d];
-    }
     const int64_t most_crews = std::min<int64_t>(slices.crews, multiprocessors_of(run) / plan.crew.blocks);
     for (; params.first_job < slices.jobs(); params.first_job += static_cast<int>(most_crews)) {
       const int64_t crews = std::min(most_crews, slices.jobs() - params.first_job);

@@ -51,7 +51,7 @@ template <class Team>
 struct ClusterShares {
   static constexpr int kRows = Team::kRows;
   static constexpr int kWarps = Team::kBlockUnits / 8;
-  static constexpr int kBands = Team::kBlocks / 2;
+  static constexpr int kMTiles = Team::kBlocks / 2;
   // [how many blocks before the receiver the sender is][receiving thread]
   struct Shares {
     Pack<float, kRows> at[Team::kBlocks][kWarps * kLanes];
@@ -64,16 +64,16 @@ struct ClusterShares {
   // Nothing comes before the first turn, so its shares are zero.
   CAULK_DEVICE void open() {
     mailbox.open();
-    const float zeros[kBands][2][kRows] = {};
+    const float zeros[kMTiles][2][kRows] = {};
     send(zeros, 0, 0);
   }
 
-  // Two bands at a time, so that the first are on their way while the rest are computed.
+  // Two M tiles at a time, so that the first are on their way while the rest are computed.
   template <class Weights, class Operand>
   CAULK_DEVICE void multiply(const Weights& weights, const Operand& terms, int turn) {
     CAULK_UNROLL
-    for (int band = 0; band + 2 <= kBands; band += 2) multiply_some<2>(weights, terms, band, turn);
-    if constexpr (kBands % 2 == 1) multiply_some<1>(weights, terms, kBands - 1, turn);
+    for (int m_tile = 0; m_tile + 2 <= kMTiles; m_tile += 2) multiply_some<2>(weights, terms, m_tile, turn);
+    if constexpr (kMTiles % 2 == 1) multiply_some<1>(weights, terms, kMTiles - 1, turn);
     mailbox.reuse(turn);
   }
 
@@ -94,22 +94,22 @@ struct ClusterShares {
 
  private:
   template <int kCount, class Weights, class Operand>
-  CAULK_DEVICE void multiply_some(const Weights& weights, const Operand& terms, int first_band, int turn) {
+  CAULK_DEVICE void multiply_some(const Weights& weights, const Operand& terms, int first_m_tile, int turn) {
     float results[kCount][2][kRows] = {};
-    weights.multiply(terms, first_band, results);
-    send(results, first_band, turn + 1);
+    weights.multiply(terms, first_m_tile, results);
+    send(results, first_m_tile, turn + 1);
   }
 
-  // Half a band is the 8 units of one warp, whose lanes own them as this warp's lanes hold them.
+  // Half an M tile is the 8 units of one warp, whose lanes own them as this warp's lanes hold them.
   template <int kCount>
-  CAULK_DEVICE void send(const float (&results)[kCount][2][kRows], int first_band, int turn) {
+  CAULK_DEVICE void send(const float (&results)[kCount][2][kRows], int first_m_tile, int turn) {
     // So many owners in a row are always in one block, and one address serves them.
-    constexpr unsigned kRun = std::gcd(2 * kBands, kWarps);
+    constexpr unsigned kRun = std::gcd(2 * kMTiles, kWarps);
     CAULK_UNROLL
     for (int i = 0; i < 2 * kCount; ++i) {
-      const unsigned index = 2 * first_band + i;
+      const unsigned index = 2 * first_m_tile + i;
       const unsigned run =
-          warp_index() * 2 * kBands + index / kRun * kRun;  // in warps from this block's first
+          warp_index() * 2 * kMTiles + index / kRun * kRun;  // This counts warps from this block's first.
       const unsigned distance = run / kWarps;
       mailbox.send(
           turn, (Team::rank() + distance) % Team::kBlocks,
@@ -122,41 +122,35 @@ struct ClusterShares {
 template <class Team>
 class BackwardThread {
   using T = typename Team::T;
-  using Cell = typename Team::Cell;
-  using State = typename Cell::State;
-  using Slots = typename Cell::Slots;
+  using Step = typename Team::Step;
+  using State = typename Step::State;
+  using Slots = typename Step::Slots;
   using PackedSlots = typename Team::PackedSlots;
-  // The one part of the previous state that the cell's slopes need, if any.
-  using Recorded = std::conditional_t<Cell::kHasC, float, T>;
-  static constexpr bool kReadsState = Cell::kHasC || Cell::kReadsH;
+  using Recorded = rnn::RecordLayout::State<T, Step>;
   static constexpr int kRows = Team::kRows;
   static constexpr int kThreadUnits = Team::kIsCluster ? 1 : 2;
-  static constexpr int kCells = kThreadUnits * kRows;  // each row of the first unit, then of the second
+  static constexpr int kCells = kThreadUnits * kRows;  // The first unit's rows come first.
   static constexpr int kWarps = Team::kBlockUnits / (8 * kThreadUnits);
-  static constexpr int kBands = Team::kUnits / 16 / kWarps;
-  static constexpr int kSpans = Team::kBlockUnits * Cell::kSlots / span_terms(Team::kPrecision);
-  static constexpr int kDepth = Team::feed_depth(kWarps * kLanes * kCells);
-  // As many as fit without a spill.
-  static constexpr int kMostInRegisters = [] {
-    if (kCells == 4) return Team::Arithmetic::kIs16Bit ? 28 : (kSpans > 8 ? 20 : 12);
-    if (Team::Arithmetic::kIs16Bit) return kRows == 1 ? 42 : 40;
-    return Team::kIsLone ? 40 : 40 - 2 * kCells - (Team::Arithmetic::kIsSplit ? 4 : 0);
-  }();
-  using Weights = ResidentWeights<kBands, kSpans, kWarps * kLanes, kMostInRegisters>;
+  static constexpr int kMTiles = Team::kUnits / 16 / kWarps;
+  static constexpr int kKTiles = Team::kBlockUnits * Step::kSlots / k_tile_terms(Team::kPrecision);
+  static constexpr int kDepth = feed_depth(Team::kPrecision, kWarps * kLanes * kCells);
+  static constexpr int kMostInRegisters =
+      backward_register_fragments(Team::kPrecision, Team::kTileRows, kCells, kKTiles);
+  static_assert(kMTiles * 16 * kWarps == Team::kUnits, "a block's warps share all of h in whole M tiles");
+  static_assert(kKTiles * k_tile_terms(Team::kPrecision) == Team::kBlockUnits * Step::kSlots,
+                "a block's slots are a whole number of K tiles");
+  using Weights = ResidentWeights<kMTiles, kKTiles, kWarps * kLanes, kMostInRegisters>;
   using Shares = std::conditional_t<Team::kIsCluster, ClusterShares<Team>, BlockShares<Team>>;
-  using Gradients = typename Team::template Operand<kSpans>;
+  using Gradients = typename Team::template Operand<kKTiles>;
   // For each cell, an entry for its slots, and one for its recorded state and its dy.
   using Inputs = Feed<Team, kDepth, 2 * kCells, kWarps * kLanes>;
 
  public:
   using Sweep = rnn::BackwardSweep;
-  static constexpr FragmentOrder kOrder{Team::kPrecision,
-                                        Cell::kSlots == 1 ? Terms::kUnits : Terms::kSlots,
-                                        Team::kTileRows,
-                                        Team::kBlocks,
-                                        kWarps,
-                                        kBands,
-                                        kSpans};
+  static constexpr FragmentOrder kOrder{Team::kPrecision, Step::kSlots == 1 ? Terms::kUnits : Terms::kSlots,
+                                        Team::kTileRows,  Team::kBlocks,
+                                        kWarps,           kMTiles,
+                                        kKTiles};
 
   struct Shared {
     Gradients terms[2];
@@ -164,23 +158,23 @@ class BackwardThread {
     typename Weights::Shared weights;
     typename Inputs::Shared inputs;
     Schedule<Team, kDepth + 1> schedule;
-    alignas(16) Slots biases[Team::kBlockUnits];  // in the lean mode
+    alignas(16) Slots biases[Team::kBlockUnits];  // Only the lean mode has them.
   };
 
-  CAULK_DEVICE BackwardThread(const SweepParams<Sweep>& p, Shared& shared)
+  CAULK_DEVICE BackwardThread(const LayerSweeps<Sweep>& p, Shared& shared)
       : sweep_(p.sweeps[blockIdx.y]),
         shape_(p.shape),
         batch_(p.batch),
         shared_(shared),
-        steps_(pinned(static_cast<int>(sweep_.time.steps))),
+        steps_(in_register(static_cast<int>(sweep_.time.steps))),
         first_unit_(Team::rank() * Team::kBlockUnits + warp_index() * 8 * kThreadUnits + lane_group()),
-        weights_(p.fragments[blockIdx.y], Team::rank() * kWarps + warp_index(), shared.weights),
+        weights_(p.weights[blockIdx.y], Team::rank() * kWarps + warp_index(), shared.weights),
         shares_(shared.shares),
         inputs_(shared.inputs) {
     const int unit = Team::rank() * Team::kBlockUnits + static_cast<int>(threadIdx.x);
     if (is_lean() && threadIdx.x < Team::kBlockUnits)
       shared.biases[threadIdx.x] =
-          unit < shape_.hidden ? load_slots<float, Cell>(p.biases[blockIdx.y], unit) : Slots{};
+          unit < shape_.hidden ? load_slots<float, Step>(p.biases[blockIdx.y], unit) : Slots{};
   }
 
   CAULK_DEVICE void run() {
@@ -202,7 +196,7 @@ class BackwardThread {
   }
 
  private:
-  CAULK_DEVICE bool is_lean() const { return !shape_.records_slots; }
+  CAULK_DEVICE bool is_lean() const { return !shape_.record.has_slots(); }
   CAULK_DEVICE int unit_of(int cell) const { return first_unit_ + cell / kRows * 8; }
   CAULK_DEVICE bool has_row(int cell) const { return Team::row(cell % kRows) < batch_; }
   // Whether gate rows have a place for the cell. They are padded to 16 units, so a thread's two go together.
@@ -225,15 +219,15 @@ class BackwardThread {
     const StepFlags flags = shared_.schedule.of(turn);
     CAULK_UNROLL
     for (int cell = 0; cell < kCells; ++cell) {
-      const bool reads = flags.is_active(cell % kRows) && unit_of(cell) < shape_.hidden;
+      const bool reads = flags.of_row(cell % kRows).is_active && unit_of(cell) < shape_.hidden;
       inputs_.template request<PackedSlots>(2 * cell, 0, place_of<PackedSlots>(slots_, cell), reads);
-      if constexpr (kReadsState)
+      if constexpr (Step::kReadsState)
         inputs_.template request<Recorded>(2 * cell + 1, 0, place_of<Recorded>(recorded_, cell), reads);
       inputs_.template request<T>(2 * cell + 1, 1, place_of<T>(dy_, cell), reads && has_dy_);
     }
     inputs_.move_on();
     slots_.advance();
-    if constexpr (kReadsState) recorded_.advance();
+    if constexpr (Step::kReadsState) recorded_.advance();
     dy_.advance();
   }
 
@@ -244,22 +238,21 @@ class BackwardThread {
     CAULK_UNROLL
     for (int cell = 0; cell < kCells; ++cell) {
       PackedSlots& input = inputs_.template take<PackedSlots>(2 * cell, 0, first_unit_);
-      Slots slots = shared_.biases[unit_of(cell) - Team::rank() * Team::kBlockUnits];
-      CAULK_UNROLL
-      for (int s = 0; s < Cell::kSlots; ++s) slots.at[s] += widen(input.at[s]);
-      input = std::bit_cast<PackedSlots>(Team::pack_slots(Cell::folded(Cell::activate(slots))));
+      const Slots biases = shared_.biases[unit_of(cell) - Team::rank() * Team::kBlockUnits];
+      input =
+          std::bit_cast<PackedSlots>(Team::pack_slots(Step::recomputed(biases, widen_slots<Step>(input))));
     }
   }
 
-  // All of a turn that need not wait for the gradient.
+  // Does all of a turn that need not wait for the gradient.
   CAULK_DEVICE void prepare(int turn) {
     inputs_.wait();
     CAULK_UNROLL
     for (int cell = 0; cell < kCells; ++cell) {
-      const Slots slots = widen_slots<Cell>(inputs_.template take<PackedSlots>(2 * cell, 0, first_unit_));
+      const Slots slots = widen_slots<Step>(inputs_.template take<PackedSlots>(2 * cell, 0, first_unit_));
       const float recorded =
-          kReadsState ? widen(inputs_.template take<Recorded>(2 * cell + 1, 0, first_unit_)) : 0;
-      slopes_[cell] = Cell::slopes(Cell::unfolded(slots), {recorded, recorded});
+          Step::kReadsState ? widen(inputs_.template take<Recorded>(2 * cell + 1, 0, first_unit_)) : 0;
+      slopes_[cell] = Step::slopes_of(slots, recorded);
       dy_values_[cell] = widen(inputs_.template take<T>(2 * cell + 1, 1, first_unit_));
     }
     flags_ = shared_.schedule.of(turn);
@@ -282,10 +275,10 @@ class BackwardThread {
     CAULK_UNROLL
     for (int cell = 0; cell < kCells; ++cell) {
       const State incoming{carried_[cell].h + dh[cell], carried_[cell].c};
-      const State passed = flags_.passes(cell % kRows) ? incoming : State{};
-      const auto result = Cell::retreat(slopes_[cell], {passed.h + dy_values_[cell], passed.c});
+      const auto result =
+          Step::backward(slopes_[cell], incoming, dy_values_[cell], flags_.of_row(cell % kRows));
       gradients[cell] = result.slots;
-      carried_[cell] = flags_.is_active(cell % kRows) ? result.previous : incoming;
+      carried_[cell] = result.previous;
     }
 
     Gradients& terms = shared_.terms[turn & 1];
@@ -298,19 +291,19 @@ class BackwardThread {
       ptx::store_if(has_place(cell), place_of<PackedSlots>(gradients_, cell),
                     Team::pack_slots(gradients[cell]));
       CAULK_UNROLL
-      for (int s = 0; s < Cell::kSlots; ++s) sums_[cell / kRows].at[s] += gradients[cell].at[s];
+      for (int s = 0; s < Step::kSlots; ++s) sums_[cell / kRows].at[s] += gradients[cell].at[s];
     }
     gradients_.advance();
   }
 
-  // In 16-bit, slot s of a span's unit g is term `8 (s / 2) + g` of half `s % 2`. In fp32 a unit is four
+  // In 16-bit, slot s of a K tile's unit g is term `8 (s / 2) + g` of half `s % 2`. In fp32 a unit is four
   // terms.
   CAULK_DEVICE void write_terms(const Slots (&gradients)[kCells], Gradients& terms) const {
     CAULK_UNROLL
     for (int u = 0; u < kThreadUnits; ++u) {
       const auto slot = [&](int s, int j) { return gradients[u * kRows + j].at[s]; };
       const int group = warp_index() * kThreadUnits + u;
-      if constexpr (Cell::kSlots == 1) {
+      if constexpr (Step::kSlots == 1) {
         float values[kRows];
         CAULK_UNROLL
         for (int j = 0; j < kRows; ++j) values[j] = slot(0, j);
@@ -349,7 +342,7 @@ class BackwardThread {
       const State state{carried_[cell].h + dh[cell], carried_[cell].c};
       store_states<T>(sweep_.time.is_cut(0, Team::row(j)) ? State{} : state, sweep_.to, Team::row(j),
                       shape_.hidden, unit_of(cell));
-      add_slot_sums<Cell>(j == 0 ? sums_[cell / kRows] : Slots{}, sweep_,
+      add_slot_sums<Step>(j == 0 ? sums_[cell / kRows] : Slots{}, sweep_,
                           int64_t{Team::row(j)} * shape_.padded_hidden + unit_of(cell));
     }
   }
@@ -366,15 +359,15 @@ class BackwardThread {
   State carried_[kCells];
   Slots sums_[kThreadUnits] = {};
 
-  // For the coming turn.
-  typename Cell::Slopes slopes_[kCells];
+  // These are the coming turn's.
+  typename Step::Slopes slopes_[kCells];
   float dy_values_[kCells];
   StepFlags flags_;
 
-  const bool has_dy_ = pinned(sweep_.dy ? 1 : 0) != 0;
+  const bool has_dy_ = in_register(sweep_.dy ? 1 : 0) != 0;
   Walker<Team, const std::byte> slots_ = walk<PackedSlots>(sweep_.slots, 0);
   Walker<Team, const std::byte> recorded_ =
-      walk<Recorded>(sweep_.records, Cell::kHasC ? shape_.record_c_offset : shape_.record_h_offset);
+      walk<Recorded>(sweep_.records, shape_.record.template state_offset<Step>());
   Walker<Team, const std::byte> dy_ = walk<T>(sweep_.dy, 0);
   Walker<Team, std::byte> gradients_{sweep_.gradients, first_unit_ * static_cast<int>(sizeof(PackedSlots)),
                                      steps_ - 1, -1};

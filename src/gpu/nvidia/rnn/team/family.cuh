@@ -11,13 +11,13 @@ namespace caulk::gpu::nvidia::team {
 
 template <class Thread>
 __global__ __launch_bounds__(Thread::kOrder.warps* kLanes,
-                             1) void team_sweep(CAULK_PARAMS SweepParams<typename Thread::Sweep> p) {
+                             1) void team_sweep(CAULK_PARAMS LayerSweeps<typename Thread::Sweep> p) {
   Thread(p, shared_memory<typename Thread::Shared>()).run();
 }
 
 template <class Thread>
 SweepKernel<typename Thread::Sweep> sweep_kernel() {
-  return {kernel_of<SweepParams<typename Thread::Sweep>, team_sweep<Thread>>(
+  return {kernel_of<LayerSweeps<typename Thread::Sweep>, team_sweep<Thread>>(
               Thread::kOrder.warps * kLanes, sizeof(typename Thread::Shared), Thread::kOrder.blocks),
           Thread::kOrder};
 }
@@ -37,12 +37,11 @@ struct TeamSize {
     using Lone = Team<Precision::kSplitTf32, kKind, kUnits, kBlocks, 1>;
     using Short = Team<kPrecision, kKind, kUnits, kBlocks, 4>;
     using Tall = Team<kPrecision, kKind, kUnits, kBlocks, 8>;
-    // Past this, the weights leave room for no more than one row.
-    constexpr int kMostFp32UnitsForTiles = 384;
     if constexpr (is_16_bit(kPrecision)) {
       return kernels_of<Short, Tall>();
-    } else if constexpr (kPrecision == Precision::kSplitTf32 && kUnits / kBlocks > 64) {
-      return kernels_of<Lone, Tall>();  // in so many warps, a short tile's kernel would spill
+    } else if constexpr (kPrecision == Precision::kSplitTf32 &&
+                         kUnits / kBlocks > kMostBlockUnitsForAShortSplitTile) {
+      return kernels_of<Lone, Tall>();
     } else if constexpr (kUnits <= kMostFp32UnitsForTiles) {
       return kernels_of<Lone, Short, Tall>();
     } else {

@@ -20,12 +20,11 @@
 namespace caulk::gpu::nvidia::team {
 
 template <class Team>
-using OperandH = typename Team::template Operand<Team::kUnits / span_terms(Team::kPrecision)>;
+using OperandH = typename Team::template Operand<Team::kUnits / k_tile_terms(Team::kPrecision)>;
 
-// Of lanes. A lone row's large weights are spread over twice the warps, whose registers then hold most of
-// them.
+// How many groups of four lanes share the product of one unit.
 template <class Team>
-inline constexpr int kGroupsOfAUnit = Team::kIsLone && Team::kUnits > 192 ? 2 : 1;
+inline constexpr int kGroupsOfAUnit = Team::kIsLone && Team::kUnits > kMostUnitsForOneGroup ? 2 : 1;
 
 // Gives the h that a step reads to the whole of a single block.
 template <class Team>
@@ -49,9 +48,9 @@ struct BlockBroadcast {
 // The same for a cluster. Blocks start with different receivers, so that they do not queue at one.
 template <class Team>
 struct ClusterBroadcast : Mailbox<OperandH<Team>> {
-  // With one row a thread, a message holds two neighbouring units, whose two lanes share the sending. In fp32
-  // it always does, and with two rows each of those lanes sends one. A lone row's lanes all share the
-  // sending.
+  // A store carries two values. They are a thread's two 16-bit rows if it has those, and otherwise one row of
+  // two neighbouring units, whose lanes exchange them first. A lone row's store has one value. Lanes that
+  // hold the same store share out its receivers.
   CAULK_DEVICE void publish(int step, int unit, const float (&h)[Team::kRows]) {
     OperandH<Team>& operand = this->message(step);
     const bool is_second = unit % 2 == 1;
@@ -96,36 +95,34 @@ struct ClusterBroadcast : Mailbox<OperandH<Team>> {
 template <class Team>
 class ForwardThread {
   using T = typename Team::T;
-  using Cell = typename Team::Cell;
-  using State = typename Cell::State;
-  using Slots = typename Cell::Slots;
+  using Step = typename Team::Step;
+  using State = typename Step::State;
+  using Slots = typename Step::Slots;
   using PackedSlots = typename Team::PackedSlots;
   static constexpr int kRows = Team::kRows;
   static constexpr int kGroups = kGroupsOfAUnit<Team>;
   static constexpr int kWarps = Team::kBlockUnits * kGroups / 8;
-  static constexpr int kBands = ceil_div(Cell::kSlots, 2);
-  static constexpr int kSpans = Team::kUnits / kGroups / span_terms(Team::kPrecision);
-  static constexpr int kDepth = Team::feed_depth(kWarps * kLanes * kRows);
-  // As many as fit without a spill. With more than 8 warps, a thread has fewer registers.
-  static constexpr int kMostInRegisters = [] {
-    if (Team::kIsLone) return kWarps > 8 ? 24 : 50;
-    if (Team::Arithmetic::kIs16Bit) return kRows == 1 ? 44 : (kWarps > 8 ? 13 : 38);
-    return (kWarps > 8 ? 20 : 42) - 4 * (kRows - 1) - (Team::Arithmetic::kIsSplit ? 4 : 0);
-  }();
-  // Only in these tiles does one operand serve both halves of a span.
+  static constexpr int kMTiles = ceil_div(Step::kSlots, 2);
+  static constexpr int kKTiles = Team::kUnits / kGroups / k_tile_terms(Team::kPrecision);
+  static constexpr int kDepth = feed_depth(Team::kPrecision, kWarps * kLanes * kRows);
+  static constexpr int kMostInRegisters =
+      forward_register_fragments(Team::kPrecision, Team::kTileRows, kWarps);
+  static_assert(kKTiles * kGroups * k_tile_terms(Team::kPrecision) == Team::kUnits,
+                "a unit's groups share h evenly");
+  // Only in these tiles does one operand serve both halves of a K tile.
   static constexpr bool kCanFold = Team::kIsLone || (kRows == 1 && !Team::Arithmetic::kIsSplit);
   static constexpr Fold kFold = [] {
     if (!kCanFold || gate_count(Team::kKind) % 2 == 0) return Fold::kNone;
     return first_recurrent_slot(Team::kKind) == 0 ? Fold::kKeepsFirst : Fold::kKeepsSecond;
   }();
-  using Weights = ResidentWeights<kBands, kSpans, kWarps * kLanes, kMostInRegisters, kFold>;
+  using Weights = ResidentWeights<kMTiles, kKTiles, kWarps * kLanes, kMostInRegisters, kFold>;
   using Inputs = Feed<Team, kDepth, kRows, kWarps * kLanes>;
 
  public:
   using Sweep = rnn::ForwardSweep;
   static constexpr FragmentOrder kOrder{Team::kPrecision, Terms::kSources, Team::kTileRows,
-                                        Team::kBlocks,    kWarps,          kBands,
-                                        kSpans,           kGroups,         kFold};
+                                        Team::kBlocks,    kWarps,          kMTiles,
+                                        kKTiles,          kGroups,         kFold};
 
   struct Shared {
     std::conditional_t<Team::kIsCluster, ClusterBroadcast<Team>, BlockBroadcast<Team>> h;
@@ -134,14 +131,14 @@ class ForwardThread {
     Schedule<Team, kDepth> schedule;
   };
 
-  CAULK_DEVICE ForwardThread(const SweepParams<Sweep>& p, Shared& shared)
+  CAULK_DEVICE ForwardThread(const LayerSweeps<Sweep>& p, Shared& shared)
       : sweep_(p.sweeps[blockIdx.y]),
         shape_(p.shape),
         batch_(p.batch),
         shared_(shared),
         unit_(((Team::rank() * kWarps + warp_index()) * 8 + lane_group()) / kGroups),
-        weights_(p.fragments[blockIdx.y], Team::rank() * kWarps + warp_index(), shared.weights),
-        biases_(unit_ < shape_.hidden ? load_slots<float, Cell>(p.biases[blockIdx.y], unit_) : Slots{}),
+        weights_(p.weights[blockIdx.y], Team::rank() * kWarps + warp_index(), shared.weights),
+        biases_(unit_ < shape_.hidden ? load_slots<float, Step>(p.biases[blockIdx.y], unit_) : Slots{}),
         inputs_(shared.inputs) {}
 
   CAULK_DEVICE void run() {
@@ -150,8 +147,8 @@ class ForwardThread {
     for (int step = 0; step < kDepth; ++step) request_input(step);
     shared_.h.open();
     begin();
-    const int steps = pinned(static_cast<int>(sweep_.time.steps));
-    const bool records = pinned(sweep_.records ? 1 : 0) != 0;
+    const int steps = in_register(static_cast<int>(sweep_.time.steps));
+    const bool records = in_register(sweep_.records ? 1 : 0) != 0;
     CAULK_UNROLL_BY(1)
     for (int step = 0; step < steps; ++step) advance(step, records);
     shared_.h.receive(steps);
@@ -166,7 +163,8 @@ class ForwardThread {
     const StepFlags flags = shared_.schedule.of(step);
     CAULK_UNROLL
     for (int j = 0; j < kRows; ++j) {
-      inputs_.template request<PackedSlots>(j, 0, input_.row(j), flags.is_active(j) && unit_ < shape_.hidden);
+      inputs_.template request<PackedSlots>(j, 0, input_.row(j),
+                                            flags.of_row(j).is_active && unit_ < shape_.hidden);
     }
     inputs_.move_on();
     input_.advance();
@@ -198,9 +196,9 @@ class ForwardThread {
 
   CAULK_DEVICE void advance(int step, bool records) {
     const StepFlags flags = shared_.schedule.of(step);
-    float sums[kBands][2][kRows] = {};
+    float sums[kMTiles][2][kRows] = {};
     CAULK_UNROLL
-    for (int s = 0; s < Cell::kSlots; ++s) {
+    for (int s = 0; s < Step::kSlots; ++s) {
       CAULK_UNROLL
       for (float& sum : sums[s / 2][s % 2]) sum = biases_.at[s];
     }
@@ -211,43 +209,41 @@ class ForwardThread {
     weights_.multiply(shared_.h.receive(step), 0, sums);
     if constexpr (!Team::kIsCluster) take_input(step, input);
 
-    Slots slots[kRows];
-    State previous[kRows];
-    float y[kRows];
+    Slots active[kRows];
+    typename Step::Advanced advanced[kRows];
     CAULK_UNROLL
     for (int j = 0; j < kRows; ++j) {
+      // The product has added its results to the biases of the slots that it feeds.
+      Slots slots = biases_;
       CAULK_UNROLL
-      for (int s = 0; s < Cell::kSlots; ++s) {
-        slots[j].at[s] = recurrent_gate(Team::kKind, s) != kNoGate ? sums[s / 2][s % 2][j] : biases_.at[s];
-        if (input_gate(Team::kKind, s) != kNoGate) slots[j].at[s] += widen(input[j].at[s]);
-      }
-      slots[j] = Cell::activate(slots[j]);
-      previous[j] = states_[j];
-      const State next = Cell::advance(slots[j], previous[j]);
-      const State otherwise = flags.is_active(j) ? State{} : previous[j];
+      for (int s = Step::kFirstRecurrentSlot; s < Step::kSlots; ++s) slots.at[s] = sums[s / 2][s % 2][j];
+      active[j] = Step::activate(Step::with_input(slots, widen_gates<Step>(input[j])));
       // A unit that only pads the team stays zero. So are its weights, but 0 x infinity is NaN.
-      states_[j] = flags.passes(j) & (unit_ < shape_.hidden) ? next : otherwise;
-      y[j] = flags.is_active(j) ? next.h : 0;
+      Marks marks = flags.of_row(j);
+      marks.passes &= unit_ < shape_.hidden;
+      advanced[j] = Step::forward(active[j], states_[j], marks);
+      states_[j] = advanced[j].carried;
     }
     publish(step + 1);
     shared_.h.reuse(step);
 
     CAULK_UNROLL
     for (int j = 0; j < kRows; ++j)
-      ptx::store_if(owns_row(j) && unit_ < shape_.hidden, y_.row(j), narrow<T>(y[j]));
+      ptx::store_if(owns_row(j) && unit_ < shape_.hidden, y_.row(j), narrow<T>(advanced[j].y));
     y_.advance();
-    if (records) record(flags, slots, previous);
+    if (!records) return;
+    CAULK_UNROLL
+    for (int j = 0; j < kRows; ++j) record(j, active[j], advanced[j].recorded);
+    record_.advance();
   }
 
-  CAULK_DEVICE void record(StepFlags flags, const Slots (&slots)[kRows], const State (&previous)[kRows]) {
-    CAULK_UNROLL
-    for (int j = 0; j < kRows; ++j) {
-      const bool stores = owns_row(j) && unit_ < shape_.padded_hidden;
-      ptx::store_if(stores && shape_.records_slots, record_.row(j), Team::pack_slots(Cell::folded(slots[j])));
-      if constexpr (Cell::kHasC) ptx::store_if(stores, record_.row(j) + to_c_, previous[j].c);
-      ptx::store_if(stores, record_.row(j) + to_h_, narrow<T>(flags.is_active(j) ? previous[j].h : 0));
-    }
-    record_.advance();
+  // This is store_record with no branch and no address arithmetic.
+  CAULK_DEVICE void record(int j, const Slots& active, const State& found) const {
+    const bool stores = owns_row(j) && unit_ < shape_.padded_hidden;
+    ptx::store_if(stores && shape_.record.has_slots(), record_.row(j),
+                  Team::pack_slots(Step::encoded(active)));
+    if constexpr (Step::kHasC) ptx::store_if(stores, record_.row(j) + to_c_, found.c);
+    ptx::store_if(stores, record_.row(j) + to_h_, narrow<T>(found.h));
   }
 
   CAULK_DEVICE void end() const {
@@ -275,8 +271,8 @@ class ForwardThread {
                                        1};
   Walker<Team, std::byte> y_{sweep_.y, offset_of<T>(), 0, 1};
   Walker<Team, std::byte> record_{sweep_.records, offset_of<PackedSlots>(), 0, 1};
-  const int to_c_ = pinned(shape_.record_c_offset + offset_of<float>() - offset_of<PackedSlots>());
-  const int to_h_ = pinned(shape_.record_h_offset + offset_of<T>() - offset_of<PackedSlots>());
+  const int to_c_ = in_register(shape_.record.c_offset() + offset_of<float>() - offset_of<PackedSlots>());
+  const int to_h_ = in_register(shape_.record.h_offset() + offset_of<T>() - offset_of<PackedSlots>());
 };
 
 }  // namespace caulk::gpu::nvidia::team

@@ -4,6 +4,7 @@
 
 #include "gpu/nvidia/rnn/arithmetic.cuh"
 #include "gpu/nvidia/rnn/team/kernels.hpp"
+#include "gpu/portable/rnn/weight_packing.cuh"
 
 namespace caulk::gpu::nvidia::team {
 namespace {
@@ -14,22 +15,22 @@ struct Weight {
 };
 
 struct Fragment {
-  int block, warp, band, span, half;
+  int block, warp, m_tile, k_tile, half;
 };
 
 // Which of its product's terms a fragment's term is, as Operand::write numbers them.
 CAULK_DEVICE int written_term(const FragmentOrder& order, const Fragment& f, int term) {
-  if (order.tile_rows == 1) return f.span * 16 + term;
-  if (!is_16_bit(order.precision)) return f.span * 16 + (term / 4 * 2 + f.half) * 4 + term % 4;
-  return f.span * 32 + (order.tile_rows == 8 ? f.half * 16 + term : term * 2 + f.half);
+  if (order.tile_rows == 1) return f.k_tile * 16 + term;
+  if (!is_16_bit(order.precision)) return f.k_tile * 16 + (term / 4 * 2 + f.half) * 4 + term % 4;
+  return f.k_tile * 32 + (order.tile_rows == 8 ? f.half * 16 + term : term * 2 + f.half);
 }
 
-// A band's results are two slots for each of a warp's 8 groups, and the terms are all of h.
+// An M tile's results are two slots for each of a warp's 8 groups, and the terms are all of h.
 CAULK_DEVICE Weight forward_weight(const FragmentOrder& order, Fragment f, int result, int term) {
   const int group = (f.block * order.warps + f.warp) * 8 + result % 8;
-  f.span = f.span * order.groups_of_a_unit + group % order.groups_of_a_unit;
+  f.k_tile = f.k_tile * order.groups_of_a_unit + group % order.groups_of_a_unit;
   return {.unit = group / order.groups_of_a_unit,
-          .slot = f.band * 2 + result / 8,
+          .slot = f.m_tile * 2 + result / 8,
           .source = written_term(order, f, term)};
 }
 
@@ -37,23 +38,22 @@ CAULK_DEVICE Weight forward_weight(const FragmentOrder& order, Fragment f, int r
 // part so that the blocks of a cluster do not all send to the same one at once.
 CAULK_DEVICE Weight backward_weight(const FragmentOrder& order, const Fragment& f, int result, int term) {
   const int slots = order.terms == Terms::kSlots ? 4 : 1;
-  const int block_units = order.spans * span_terms(order.precision) / slots;
+  const int block_units = order.k_tiles * k_tile_terms(order.precision) / slots;
   const int first_unit = f.block * block_units;
   const int source =
-      (first_unit + (f.warp * order.bands + f.band) * 16 + result) % (order.blocks * block_units);
+      (first_unit + (f.warp * order.m_tiles + f.m_tile) * 16 + result) % (order.blocks * block_units);
   if (slots == 4 && is_16_bit(order.precision))
-    return {first_unit + f.span * 8 + term % 8, term / 8 * 2 + f.half, source};
+    return {first_unit + f.k_tile * 8 + term % 8, term / 8 * 2 + f.half, source};
   const int written = written_term(order, f, term);
   return {first_unit + written / slots, written % slots, source};
 }
 
-template <class Arithmetic>
-CAULK_KERNEL(kElementwiseThreads) pack_fragments(CAULK_PARAMS FragmentPacking p) {
-  const FragmentOrder& order = p.order;
-  using T = typename Arithmetic::T;
+template <class T>
+CAULK_DEVICE void pack_fragments(Sharers blocks, const GateShape& p, const FragmentOrder& order,
+                                 const T* from, std::byte* to) {
   constexpr int kInWord = 4 / sizeof(T);
-  const auto* from = static_cast<const T*>(p.from[blockIdx.y]);
-  for_each_element(1, order.lane_fragments(), [&](int64_t, int64_t item) {
+  const auto hidden = static_cast<int>(p.hidden);
+  for_each_element(blocks, 1, order.lane_fragments(), [&](int64_t, int64_t item) {
     int rest = static_cast<int>(item);
     const auto take = [&rest](int extent) {
       const int index = rest % extent;
@@ -63,10 +63,10 @@ CAULK_KERNEL(kElementwiseThreads) pack_fragments(CAULK_PARAMS FragmentPacking p)
     const int place = take(4);
     const int group = take(8);
     const int in_warp = take(order.warp_fragments());
-    const int unfolded = in_warp + (order.fold == Fold::kNone ? 0 : order.spans);
-    const bool is_folded = order.fold != Fold::kNone && in_warp < order.spans;
-    Fragment fragment{.band = unfolded / 2 / order.spans,
-                      .span = is_folded ? in_warp : unfolded / 2 % order.spans,
+    const int unfolded = in_warp + (order.fold == Fold::kNone ? 0 : order.k_tiles);
+    const bool is_folded = order.fold != Fold::kNone && in_warp < order.k_tiles;
+    Fragment fragment{.m_tile = unfolded / 2 / order.k_tiles,
+                      .k_tile = is_folded ? in_warp : unfolded / 2 % order.k_tiles,
                       .half = unfolded % 2};
     fragment.warp = take(order.warps);
     fragment.block = rest;
@@ -85,21 +85,27 @@ CAULK_KERNEL(kElementwiseThreads) pack_fragments(CAULK_PARAMS FragmentPacking p)
       const Weight w = order.terms == Terms::kSources ? forward_weight(order, fragment, result, term)
                                                       : backward_weight(order, fragment, result, term);
       const int gate = recurrent_gate(p.cell, w.slot);
-      const bool exists = gate != kNoGate && w.unit < p.hidden && w.source < p.hidden;
+      const bool exists = gate != kNoGate && w.unit < hidden && w.source < hidden;
       elements.at[i] =
-          Arithmetic::weight(exists ? from[(gate * p.hidden + w.unit) * p.hidden + w.source] : T{});
+          packed_weight(exists ? from[(gate * hidden + w.unit) * hidden + w.source] : T{}, order.precision);
     }
-    rnn::as<decltype(elements)>(p.to[blockIdx.y])[item] = elements;
+    static_assert(sizeof(elements) == kPackedBytes);
+    rnn::as<decltype(elements)>(to)[item] = elements;
   });
-  follow_stream();
+}
+
+template <class T>
+CAULK_KERNEL(kElementwiseThreads) pack(CAULK_PARAMS FragmentPacking p) {
+  pack_weights<T>(p, [&](Sharers blocks, int order, const T* from, std::byte* to) {
+    pack_fragments(blocks, p, p.orders[order], from, to);
+  });
 }
 
 }  // namespace
 
-Kernel<FragmentPacking> fragment_packing_kernel(Precision precision) {
-  return with_precision(precision, []<Precision kPrecision>() {
-    return early_kernel_of<FragmentPacking, pack_fragments<Arithmetic<kPrecision>>>(kElementwiseThreads);
-  });
+Kernel<FragmentPacking> packing_kernel(Precision precision) {
+  return with_element(
+      precision, []<class T>() { return early_kernel_of<FragmentPacking, pack<T>>(kElementwiseThreads); });
 }
 
 }  // namespace caulk::gpu::nvidia::team

@@ -7,7 +7,9 @@
 #include <cstddef>
 #include <vector>
 
-#include "gpu/nvidia/rnn/precision.hpp"
+#include "gpu/nvidia/rnn/team/tuning.hpp"
+#include "gpu/portable/rnn/layer_sweeps.hpp"
+#include "gpu/portable/rnn/weight_kernels.hpp"
 #include "gpu/vendor/kernel.hpp"
 #include "math/cell_kind.hpp"
 #include "ops/rnn/views.hpp"
@@ -17,51 +19,43 @@ namespace caulk::gpu::nvidia::team {
 // A sweep keeps its lengths and resets in shared memory, four bytes a step.
 inline constexpr int kMaxSweepSteps = 4096;
 
-// The grid's x axis takes the teams, and its y axis the directions.
-template <class Sweep>
-struct SweepParams {
-  Sweep sweeps[rnn::kMaxDirections];
-  const std::byte* fragments[rnn::kMaxDirections];
-  const std::byte* biases[rnn::kMaxDirections];
-  rnn::CellShape shape;
-  int batch;
-};
-
 // What a product sums over: forward all of h, and backward a block's own units or, if they have four, slots.
 enum class Terms : std::uint8_t { kSources, kUnits, kSlots };
 
-// Which 8 of the first band's 16 results are all that have weights.
+// Where only 8 of the first M tile's 16 results have weights, this says which 8.
 enum class Fold : std::uint8_t { kNone, kKeepsFirst, kKeepsSecond };
 
-// Of a warp's first `bands`.
-CAULK_INLINE constexpr int count_fragments(int bands, int spans, Fold fold) {
-  return (2 * bands - (fold == Fold::kNone ? 0 : 1)) * spans;
+// How many fragments a warp's first `m_tiles` M tiles have.
+CAULK_INLINE constexpr int count_fragments(int m_tiles, int k_tiles, Fold fold) {
+  return (2 * m_tiles - (fold == Fold::kNone ? 0 : 1)) * k_tiles;
 }
 
-// How a kernel wants the recurrent matrix cut into mma fragments; product.cuh explains the words.
+// How a kernel wants the recurrent matrix cut into mma fragments. product.cuh draws them.
 struct FragmentOrder {
   Precision precision;
   Terms terms;
   int tile_rows;
   int blocks, warps;
-  int bands, spans;  // of a warp
-  int groups_of_a_unit = 1;
+  int m_tiles, k_tiles;      // Each warp has this many.
+  int groups_of_a_unit = 1;  // So many groups of four lanes share a unit's product.
   Fold fold = Fold::kNone;
 
-  [[nodiscard]] CAULK_INLINE int warp_fragments() const { return count_fragments(bands, spans, fold); }
+  [[nodiscard]] CAULK_INLINE int warp_fragments() const { return count_fragments(m_tiles, k_tiles, fold); }
   [[nodiscard]] CAULK_INLINE int lane_fragments() const { return blocks * warps * warp_fragments() * 32; }
   [[nodiscard]] int64_t bytes() const { return int64_t{16} * lane_fragments(); }
 };
 
+// The grid's x axis takes the teams, and its y axis the directions.
 template <class Sweep>
 struct SweepKernel {
-  Kernel<SweepParams<Sweep>> kernel;
+  Kernel<LayerSweeps<Sweep>> kernel;
   FragmentOrder order;
 
   [[nodiscard]] int64_t teams_for(int64_t batch) const { return ceil_div(batch, order.tile_rows); }
 };
 
-// From the shortest tile, which has the least to do in a step, to the tallest, which needs the fewest teams.
+// They go from the shortest tile, which has the least to do in a step, to the tallest, which needs the fewest
+// teams.
 template <class Sweep>
 using SweepKernels = std::vector<SweepKernel<Sweep>>;
 
@@ -70,26 +64,20 @@ struct Kernels {
   SweepKernels<rnn::BackwardSweep> backward;
 };
 
-// The largest hidden size that each family holds.
-constexpr int most_block_units(Precision precision) { return is_16_bit(precision) ? 128 : 96; }
-constexpr int most_cluster_units(Precision precision) { return is_16_bit(precision) ? 512 : 0; }
-constexpr int most_wide_cluster_units(Precision /*precision*/) { return 512; }
-
-// Each gives the smallest of its family that holds `hidden` units.
+// Each gives the smallest team of its kind that holds `hidden` units. A cluster's blocks have 8 warps, and a
+// wide cluster has twice the blocks, of 4.
 Kernels block_kernels(Precision precision, CellKind cell, int64_t hidden);
-Kernels cluster_kernels(Precision precision, CellKind cell, int64_t hidden);       // 8 warps a block
-Kernels wide_cluster_kernels(Precision precision, CellKind cell, int64_t hidden);  // 4, in twice the blocks
+Kernels cluster_kernels(Precision precision, CellKind cell, int64_t hidden);
+Kernels wide_cluster_kernels(Precision precision, CellKind cell, int64_t hidden);
 
-// One item for each lane's part of each fragment; the grid's y axis takes the directions.
-struct FragmentPacking {
-  const void* from[rnn::kMaxDirections];
-  std::byte* to[rnn::kMaxDirections];
-  FragmentOrder order;
-  CellKind cell;
-  int hidden;
+// Each pass has up to three tiles, and each of those an order.
+struct FragmentPacking : WeightPacking {
+  FragmentOrder orders[6];
 };
 
-// To be launched straight after LayerKernels::load_weights, beside which it runs.
-Kernel<FragmentPacking> fragment_packing_kernel(Precision precision);
+// A thread packs one lane's part of one fragment.
+inline constexpr int kPackedBytes = 16;
+
+Kernel<FragmentPacking> packing_kernel(Precision precision);
 
 }  // namespace caulk::gpu::nvidia::team

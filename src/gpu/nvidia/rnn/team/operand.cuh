@@ -1,7 +1,7 @@
 // The operand of a team's product in shared memory: the rows of the batch are mma's 8 columns.
 //
 // A lane ends up with columns 2q and 2q + 1. In a tile of 8 rows those are rows q and q + 4. In a tile of 4
-// both are row q, and hold the terms of a span's first and second half, so that one load feeds both
+// both are row q, and hold the terms of a K tile's first and second half, so that one load feeds both
 // fragments; or, where factors are split, the terms and their remainders, so that one product takes both.
 #pragma once
 
@@ -9,16 +9,16 @@
 
 namespace caulk::gpu::nvidia::team {
 
-// In 16-bit [span][half, if kRows is 2][term][place], and each word holds a place's two columns.
-// In fp32 [four terms][place][row of the thread][term], and a span's halves take its fours in turns.
-template <class Arithmetic, int kSpans, int kRows>
+// In 16-bit [K tile][half, if kRows is 2][term][place], and each word holds a place's two columns.
+// In fp32 [four terms][place][row of the thread][term], and a K tile's halves take its fours in turns.
+template <class Arithmetic, int kKTiles, int kRows>
 struct alignas(128) Operand {
   using T = typename Arithmetic::T;
   static constexpr bool kPairsHalves = kRows == 1 && !Arithmetic::kIsSplit;
   static constexpr bool kPairsRemainders = kRows == 1 && Arithmetic::kIsSplit;
-  static constexpr int kSpanLines = 16 * kRows;
+  static constexpr int kKTileLines = 16 * kRows;
 
-  uint32_t words[kSpans * kSpanLines][4];
+  uint32_t words[kKTiles * kKTileLines][4];
 
   // In fp32, four neighbouring terms of the thread's row j.
   CAULK_DEVICE uint32_t* line_of(int term, int j) { return words[(term / 4 * 4 + lane_place()) * kRows + j]; }
@@ -36,9 +36,9 @@ struct alignas(128) Operand {
     }
   }
 
-  // By the whole warp: mma's operand for each half of a span.
-  CAULK_DEVICE void read(int span, uint2 (&b)[2]) const {
-    const uint32_t line = ptx::address_of(words[line_to_read()]) + span * kSpanLines * 16;
+  // By the whole warp: mma's operand for each half of a K tile.
+  CAULK_DEVICE void read(int k_tile, uint2 (&b)[2]) const {
+    const uint32_t line = ptx::address_of(words[line_to_read()]) + k_tile * kKTileLines * 16;
     if constexpr (kPairsHalves) {
       ptx::load_b_operand<T>(line, b[0]);
       b[1] = b[0];
@@ -52,7 +52,7 @@ struct alignas(128) Operand {
 
  private:
   static CAULK_DEVICE int line_to_read() {
-    if constexpr (Arithmetic::kIs16Bit) return lane_index() % kSpanLines;
+    if constexpr (Arithmetic::kIs16Bit) return lane_index() % kKTileLines;
     const int column = lane_index() % 8;
     const int four = lane_index() / 8 % 2 * 2 + (kPairsHalves ? column % 2 : lane_index() / 16);
     return four * 4 * kRows + column * kRows / 2;
@@ -60,10 +60,10 @@ struct alignas(128) Operand {
 };
 
 // A tile of one fp32 row would leave tensor cores nearly idle, so the ordinary units multiply it. A group's
-// four lanes all follow that row, and each takes a quarter of every span.
-template <int kSpans>
+// four lanes all follow that row, and each takes a quarter of every K tile.
+template <int kKTiles>
 struct alignas(128) LoneOperand {
-  float4 quarters[4 * kSpans];
+  float4 quarters[4 * kKTiles];
 
   CAULK_DEVICE float* place_of(int term) { return reinterpret_cast<float*>(quarters) + term; }
 

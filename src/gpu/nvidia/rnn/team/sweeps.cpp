@@ -1,8 +1,8 @@
 #include "gpu/nvidia/rnn/team/sweeps.hpp"
 
 #include <algorithm>
-#include <span>
 #include <utility>
+#include <vector>
 
 #include "gpu/nvidia/rnn/gang_layer.hpp"
 
@@ -26,7 +26,6 @@ class Teams {
       kernels_.pop_back();
     int teams = device.facts().multiprocessors;
     for (const SweepKernel<Sweep>& sweep : kernels_) {
-      CAULK_TRY(device.load(fragment_packing_kernel(sweep.order.precision)));
       KernelEntry kernel = sweep.kernel;
       const bool is_cluster = kernel.cluster_blocks > 1;
       // Asking about blocks too large to share a multiprocessor gives the number of clusters that need not.
@@ -46,14 +45,19 @@ class Teams {
     return kernels_.back().teams_for(batch) > uncrowded_teams_;
   }
 
-  [[nodiscard]] const SweepKernel<Sweep>& for_batch(int64_t batch) const {
+  // The shortest tile that leaves every block a multiprocessor, or else the tallest.
+  [[nodiscard]] int tile_for(int64_t batch) const {
     const auto fits = [&](const SweepKernel<Sweep>& kernel) {
       return kernel.teams_for(batch) <= uncrowded_teams_;
     };
-    return *std::find_if(kernels_.begin(), kernels_.end() - 1, fits);
+    return static_cast<int>(std::find_if(kernels_.begin(), kernels_.end() - 1, fits) - kernels_.begin());
   }
 
-  [[nodiscard]] int64_t fragment_bytes() const { return kernels_.back().order.bytes(); }
+  [[nodiscard]] const SweepKernel<Sweep>& of_tile(int tile) const { return kernels_[tile]; }
+  [[nodiscard]] const SweepKernel<Sweep>& for_batch(int64_t batch) const { return kernels_[tile_for(batch)]; }
+
+  // The image of each tile that the plan's batches can take.
+  std::vector<rnn::Image> fragments;
 
  private:
   SweepKernels<Sweep> kernels_;
@@ -65,7 +69,8 @@ class TeamSweeps final : public GangLayer {
   TeamSweeps(const GpuDevice& device, const rnn::Problem& problem, const team::Kernels& kernels)
       : GangLayer(device, problem, GateOrder::kByUnit),
         forward_(kernels.forward),
-        backward_(kernels.backward) {}
+        backward_(kernels.backward),
+        pack_(packing_kernel(kernels.forward[0].order.precision)) {}
 
   Status prepare(bool yields_when_crowded) {
     CAULK_TRY(prepare_pass(Pass::kForward, forward_));
@@ -73,11 +78,12 @@ class TeamSweeps final : public GangLayer {
       return unsupported("fewer, larger blocks are faster for a batch of ", problem().max_batch);
     }
     if (problem().training) CAULK_TRY(prepare_pass(Pass::kBackward, backward_));
-    return prepare_gangs(forward_.for_batch(1).kernel.cluster_blocks > 1);
+    CAULK_TRY(device().load(pack_));
+    return prepare_gangs(forward_.of_tile(0).kernel.cluster_blocks > 1);
   }
 
  private:
-  [[nodiscard]] bool holds_a_gang(const Run& run) const override {
+  [[nodiscard]] bool holds_a_gang(const rnn::RunTraits& run) const override {
     const KernelEntry& kernel = run.pass == Pass::kForward
                                     ? KernelEntry{forward_.for_batch(run.batch).kernel}
                                     : KernelEntry{backward_.for_batch(run.batch).kernel};
@@ -87,52 +93,49 @@ class TeamSweeps final : public GangLayer {
     return vendor::count_resident_clusters(kernel, run.stream, &clusters).ok() && clusters > 0;
   }
 
-  [[nodiscard]] bool activates_recomputed(const Run& run) const override { return holds_a_gang(run); }
+  [[nodiscard]] bool activates_recomputed(const Run& run) const override { return runs_gangs(run); }
 
-  Status pack_fragments(const Run& run) const override {
-    FragmentPacking packing{.order = run.pass == Pass::kForward ? forward_.for_batch(run.batch).order
-                                                                : backward_.for_batch(run.batch).order,
-                            .cell = problem().cell,
-                            .hidden = static_cast<int>(problem().hidden)};
-    for (int d = 0; d < problem().directions; ++d) {
-      packing.from[d] = run.weights[d].recurrent;
-      packing.to[d] = run.scratch[fragments_[run.pass][d]];
-    }
-    const Kernel<FragmentPacking> pack = fragment_packing_kernel(packing.order.precision);
-    const Grid grid = device().grid_for(pack, packing.order.lane_fragments(), problem().directions);
-    return launch(pack, grid, run.stream, packing);
+  [[nodiscard]] rnn::Image fragments_for(const rnn::RunTraits& run) const override {
+    return run.pass == Pass::kForward ? forward_.fragments[forward_.tile_for(run.batch)]
+                                      : backward_.fragments[backward_.tile_for(run.batch)];
   }
 
-  Status launch_gangs(const Run& run, std::span<const rnn::ForwardSweep> sweeps) const override {
+  Status launch_packing(const WeightPacking& common, Grid grid, caulk_stream stream) const override {
+    FragmentPacking packing{common};
+    std::ranges::copy(orders_, packing.orders);
+    return launch(pack_, grid, stream, packing);
+  }
+
+  Status launch_gangs(const Run& run, const LayerSweeps<rnn::ForwardSweep>& sweeps) const override {
     return launch_sweeps(run, forward_, sweeps);
   }
-  Status launch_gangs(const Run& run, std::span<const rnn::BackwardSweep> sweeps) const override {
+  Status launch_gangs(const Run& run, const LayerSweeps<rnn::BackwardSweep>& sweeps) const override {
     return launch_sweeps(run, backward_, sweeps);
   }
 
   template <class Sweep>
   Status prepare_pass(Pass pass, Teams<Sweep>& teams) {
-    for (int d = 0; d < problem().directions; ++d)
-      fragments_[pass][d] = growing_layout(pass).add(teams.fragment_bytes());
-    return teams.load(device(), problem().directions);
+    CAULK_TRY(teams.load(device(), problem().directions));
+    for (int tile = 0; tile <= teams.tile_for(problem().max_batch); ++tile) {
+      const FragmentOrder& order = teams.of_tile(tile).order;
+      teams.fragments.push_back(
+          add_fragments(pass, static_cast<int>(orders_.size()), order.bytes(), kPackedBytes));
+      orders_.push_back(order);
+    }
+    return {};
   }
 
   template <class Sweep>
-  Status launch_sweeps(const Run& run, const Teams<Sweep>& teams, std::span<const Sweep> sweeps) const {
+  Status launch_sweeps(const Run& run, const Teams<Sweep>& teams, const LayerSweeps<Sweep>& sweeps) const {
     const SweepKernel<Sweep>& chosen = teams.for_batch(run.batch);
-    SweepParams<Sweep> params{.shape = problem().cell_shape(), .batch = static_cast<int>(run.batch)};
-    for (int d = 0; d < problem().directions; ++d) {
-      params.sweeps[d] = sweeps[d];
-      params.fragments[d] = run.scratch[fragments_[run.pass][d]];
-      params.biases[d] = merged_biases(run)[d];
-    }
     const Grid grid{chosen.teams_for(run.batch) * chosen.kernel.cluster_blocks, problem().directions};
-    return launch(chosen.kernel, grid, run.stream, params);
+    return launch(chosen.kernel, grid, run.stream, sweeps);
   }
 
   Teams<rnn::ForwardSweep> forward_;
   Teams<rnn::BackwardSweep> backward_;
-  rnn::PerPass<std::array<Slot<std::byte>, rnn::kMaxDirections>> fragments_;
+  Kernel<FragmentPacking> pack_;
+  std::vector<FragmentOrder> orders_;
 };
 
 }  // namespace

@@ -21,19 +21,28 @@ struct Team {
   static constexpr Precision kPrecision = kPrecisionOfProduct;
   using Arithmetic = nvidia::Arithmetic<kPrecision>;
   using T = typename Arithmetic::T;
-  using Cell = gpu::Cell<kCellKind, typename Arithmetic::Math>;
-  using PackedSlots = Pack<T, Cell::kSlots>;
+  using Step = gpu::Step<kCellKind, typename Arithmetic::Math>;
+  using PackedSlots = Pack<T, Step::kSlots>;
   static constexpr CellKind kKind = kCellKind;
   static constexpr int kUnits = kUnitCount;
   static constexpr int kBlocks = kBlockCount;
   static constexpr int kBlockUnits = kUnits / kBlocks;
   static constexpr int kTileRows = kTileRowCount;
-  static constexpr int kRows = ceil_div(kTileRows, 4);  // of a thread
+  static constexpr int kRows = ceil_div(kTileRows, 4);  // A thread has this many of them.
   static constexpr bool kIsLone = kTileRows == 1;
   static constexpr bool kIsCluster = kBlocks > 1;
 
-  template <int kSpans>
-  using Operand = std::conditional_t<kIsLone, LoneOperand<kSpans>, team::Operand<Arithmetic, kSpans, kRows>>;
+  static_assert(kTileRows == 1 || kTileRows == 4 || kTileRows == 8,
+                "a tile is one row, or half or all of mma's N");
+  static_assert(!kIsLone || !Arithmetic::kIs16Bit, "only fp32 rows go without tensor cores");
+  static_assert(kUnits % k_tile_terms(kPrecision) == 0, "h is a whole number of K tiles");
+  static_assert(kBlockUnits * kBlocks == kUnits && kBlockUnits % 16 == 0,
+                "a block has whole M tiles of units");
+  static_assert(!kIsCluster || kBlocks % 2 == 0, "a cluster's blocks send and receive in pairs");
+
+  template <int kKTiles>
+  using Operand =
+      std::conditional_t<kIsLone, LoneOperand<kKTiles>, team::Operand<Arithmetic, kKTiles, kRows>>;
 
   static CAULK_DEVICE int rank() { return static_cast<int>(blockIdx.x % kBlocks); }
 
@@ -45,16 +54,11 @@ struct Team {
   // Whether this thread is the one that stores the row's results.
   static CAULK_DEVICE bool owns_row(int j, int batch) { return kIsLone ? lane_place() == 0 : row(j) < batch; }
 
-  // Deep enough to cover the latency of memory. A step takes longer in fp32, and the more cells a block has.
-  static constexpr int feed_depth(int block_cells) {
-    return Arithmetic::kIs16Bit && block_cells <= 256 ? 8 : 4;
-  }
-
-  // As they lie in a gate row, rounded two at a time.
-  static CAULK_DEVICE auto pack_slots(const typename Cell::Slots& slots) {
-    if constexpr (Cell::kSlots == 4 && !Arithmetic::kIs16Bit) {
+  // Gives the slots as they lie in a gate row. 16-bit ones are rounded two at a time.
+  static CAULK_DEVICE auto pack_slots(const typename Step::Slots& slots) {
+    if constexpr (Step::kSlots == 4 && !Arithmetic::kIs16Bit) {
       return float4{slots.at[0], slots.at[1], slots.at[2], slots.at[3]};
-    } else if constexpr (Cell::kSlots == 4) {
+    } else if constexpr (Step::kSlots == 4) {
       return uint2{ptx::pack_pair<T>(slots.at[0], slots.at[1]), ptx::pack_pair<T>(slots.at[2], slots.at[3])};
     } else {
       return narrow<T>(slots.at[0]);
@@ -62,14 +66,17 @@ struct Team {
   }
 };
 
-// What a step does to each of a thread's rows.
+// The Marks of each of a thread's rows, in one register.
 struct StepFlags {
   static constexpr uint32_t kActive = 1, kPasses = 2;
   uint32_t bits;
 
-  CAULK_DEVICE bool is_active(int j) const { return (bits & kActive << 2 * j) != 0; }
-  // Active, and no cut follows.
-  CAULK_DEVICE bool passes(int j) const { return (bits & kPasses << 2 * j) != 0; }
+  static CAULK_DEVICE uint32_t bits_of(Marks marks, int j) {
+    return ((marks.is_active ? kActive : 0) | (marks.passes ? kPasses : 0)) << 2 * j;
+  }
+  CAULK_DEVICE Marks of_row(int j) const {
+    return {(bits & kActive << 2 * j) != 0, (bits & kPasses << 2 * j) != 0};
+  }
 };
 
 // Lengths and resets for each turn: the steps in the order that a pass takes them, and then kExtra in which
@@ -81,16 +88,15 @@ struct Schedule {
   // By the whole block, which it synchronises.
   CAULK_DEVICE void fill(const rnn::Timeline& time, int batch, bool descends) {
     const auto steps = static_cast<int>(time.steps);
-    CAULK_UNROLL_BY(2)
+    CAULK_UNROLL_BY(1)
     for (int turn = static_cast<int>(threadIdx.x) / 4; turn < steps + kExtra;
          turn += static_cast<int>(blockDim.x) / 4) {
       const int step = descends ? steps - 1 - turn : turn;
       uint32_t flags = 0;
       CAULK_UNROLL
       for (int j = 0; j < Team::kRows; ++j) {
-        if (turn >= steps || Team::row(j) >= batch || !time.is_active(step, Team::row(j))) continue;
-        flags |= (StepFlags::kActive | (time.is_cut(step + 1, Team::row(j)) ? 0 : StepFlags::kPasses))
-                 << 2 * j;
+        if (turn < steps && Team::row(j) < batch)
+          flags |= StepFlags::bits_of(time.marks(step, Team::row(j)), j);
       }
       bits[turn][lane_place()] = flags;
     }
@@ -105,16 +111,17 @@ template <class Team, class Byte>
 class Walker {
  public:
   CAULK_DEVICE Walker(const rnn::BasicSequence<Byte>& sequence, int offset, int first_step, int step_change)
-      : stride_(pinned(step_change * sequence.step_stride)) {
+      : stride_(in_register(step_change * sequence.step_stride)) {
     CAULK_UNROLL
-    for (int j = 0; j < Team::kRows; ++j) rows_[j] = pinned(sequence.at(first_step, Team::row(j)) + offset);
+    for (int j = 0; j < Team::kRows; ++j)
+      rows_[j] = in_register(sequence.at(first_step, Team::row(j)) + offset);
   }
 
   CAULK_DEVICE Byte* row(int j) const { return rows_[j]; }
 
   CAULK_DEVICE void advance() {
     CAULK_UNROLL
-    for (Byte*& row : rows_) row = pinned(row + stride_);
+    for (Byte*& row : rows_) row = in_register(row + stride_);
   }
 
  private:

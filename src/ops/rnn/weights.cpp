@@ -1,0 +1,56 @@
+#include "ops/rnn/weights.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "base/layout.hpp"
+
+namespace caulk::rnn {
+
+Image WeightLayout::add(const ImageShape& shape) {
+  if (count() == kMostImages) throw std::logic_error("a variant has too many images");
+  images.push_back(shape);
+  return {count() - 1};
+}
+
+Weights::Weights(const Network& network, const WeightLayout& layout, ImageSet images, Lifetime lifetime)
+    : network_(&network), layout_(&layout), images_(images), lifetime_(lifetime) {
+  for (const int64_t layer : {0, 1}) {
+    offsets_[layer].fill(kNotPacked);
+    for (int index = 0; index < layout.count() && layer < network.layers; ++index) {
+      const ImageShape& shape = layout.images[index];
+      const bool is_borrowed = shape.is_source[layer] && lifetime != Lifetime::kLasting;
+      if (!has({index}) || is_borrowed || shape.bytes[layer] == 0) continue;
+      offsets_[layer][index] = entry_bytes_[layer];
+      entry_bytes_[layer] = checked_sum(entry_bytes_[layer], in_whole_areas(shape.bytes[layer]));
+    }
+  }
+}
+
+Weights Weights::of_run(const Network& network, const WeightLayout& layout, ImageSet images) {
+  Weights weights(network, layout, images, Lifetime::kRun);
+  if (weights.bytes() > layout.most_bytes_at_once) weights.lifetime_ = Lifetime::kLayer;
+  return weights;
+}
+
+int64_t Weights::bytes() const {
+  const auto [first, later] = entry_bytes_;
+  return checked_product(network_->directions,
+                         lifetime_ == Lifetime::kLayer
+                             ? std::max(first, later)
+                             : checked_sum(first, checked_product(network_->layers - 1, later)));
+}
+
+std::byte* Weights::start(int64_t layer, int direction) const {
+  const bool follows_others = layer > 0 && lifetime_ != Lifetime::kLayer;
+  const int64_t before = follows_others ? entry_bytes_.first + (layer - 1) * entry_bytes_.later : 0;
+  return memory_ + before * network_->directions + direction * entry_bytes_[layer];
+}
+
+const std::byte* Weights::find(Image image, int64_t layer, int direction) const {
+  if (offset(image, layer) != kNotPacked) return start(layer, direction) + offset(image, layer);
+  if (!has(image) || layout_->images[image.index].bytes[layer] == 0) return nullptr;
+  return static_cast<const std::byte*>(member(given(layer, direction), layout_->images[image.index].source));
+}
+
+}  // namespace caulk::rnn
