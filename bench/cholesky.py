@@ -7,18 +7,20 @@ import math
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from caulk import _core
-from caulk._plans import CholeskyProblem, Site, cholesky_plan
+from caulk._shapes import CHOLESKY_TYPES
+from caulk._sites import BACKEND_CPU, BACKEND_CUDA, Site
 
 Work = Callable[[], object]
 Row = dict[str, float | str]
 
-TYPES = {"fp32": (torch.float32, _core.F32), "fp64": (torch.float64, _core.F64)}
+TYPES = {"fp32": "float32", "fp64": "float64"}
 GPU_ORDERS = [3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 100, 128, 256, 512, 1024]
 FEW = [(n, batch) for n in (8, 32, 64, 128, 256, 512, 1024) for batch in (1, 8, 64)]
 CPU_SHAPES = [(4, 65536), (8, 32768), (16, 8192), (32, 2048), (64, 512), (128, 128), (512, 8)]
@@ -63,12 +65,13 @@ class Problem:
     """Dense row-major matrices, as a framework holds them."""
 
     def __init__(self, device: str, type_name: str, n: int, batch: int) -> None:
-        dtype, self.code = TYPES[type_name]
+        self.name = TYPES[type_name]
+        dtype = getattr(torch, self.name)
         self.n, self.batch = n, batch
         root = torch.randn(batch, n, n, device=device, dtype=dtype)
         self.a = root @ root.mT / n + torch.eye(n, device=device, dtype=dtype)
         self.b = torch.randn(batch, n, 1, device=device, dtype=dtype)
-        self.factor, self.x = torch.empty_like(self.a), torch.empty_like(self.b)
+        self.factor = torch.empty_like(self.a)
         self.statuses = torch.empty(batch, device=device, dtype=torch.int32)
         self.time: Callable[[Work], float] = on_gpu if self.a.is_cuda else on_cpu
 
@@ -92,26 +95,33 @@ class Problem:
 
     def caulk(self, variant: str | None, solves: bool) -> Row:
         """Out of place, with statuses and the other triangle zeroed: all that `cholesky_ex` gives."""
-        backend = _core.BACKEND_CUDA if self.a.is_cuda else _core.BACKEND_CPU
-        plan = cholesky_plan(Site(backend, 0), CholeskyProblem(self.code, self.n, self.batch, variant or ""))
-        scratch = self.a.new_empty(plan.workspace_bytes, dtype=torch.uint8)
-        workspace = (scratch.data_ptr(), len(scratch))
-        a, factor, b, x = (
-            (t.data_ptr(), t.stride(0), t.stride(1), t.stride(2))
-            for t in (self.a, self.factor, self.b, self.x)
+        site = Site(BACKEND_CUDA if self.a.is_cuda else BACKEND_CPU, 0)
+        # Its arrays are made once, so that no allocation is timed.
+        made: dict[object, Tensor] = {(self.a.shape, self.a.dtype): self.factor}
+
+        def empty(shape: tuple[int, ...], _: object, dtype: torch.dtype) -> Tensor:
+            if (shape, dtype) not in made:
+                made[shape, dtype] = self.a.new_empty(shape, dtype=dtype)
+            return made[shape, dtype]
+
+        exchange, name = Tensor.__dlpack_c_exchange_api__, variant or ""
+        library = _core.Library(
+            exchange, lambda _: (site, self.stream(), empty), Tensor.expand, partial(getattr, torch)
         )
+        attributes = {
+            "dtype": CHOLESKY_TYPES[self.name],
+            "n": self.n,
+            "max_batch": self.batch,
+            "variant": name,
+        }
         self.factor.fill_(math.nan)
-        statuses = self.statuses.data_ptr()
-        row: Row = {"variant": plan.variant}
-        row["caulk"] = self.time(
-            lambda: plan.factor(self.stream(), self.batch, a, factor, statuses, workspace)
-        )
+        row: Row = {"variant": _core.plan("cholesky", site, attributes)[0]}
+        row["caulk"] = self.time(lambda: _core.cholesky(library, (self.a, None, None), False, False, name))
         self.check_factor("caulk", self.factor)
         if solves:
-            row["caulk solve"] = self.time(
-                lambda: plan.solve(self.stream(), self.batch, factor, 1, b, x, workspace)
-            )
-            self.check("caulk's solve", self.a.double() @ self.x.double(), self.b.double())
+            row["caulk solve"] = self.time(lambda: _core.cholesky_solve(library, (self.factor, self.b), name))
+            x = _core.cholesky_solve(library, (self.factor, self.b), name)
+            self.check("caulk's solve", self.a.double() @ x.double(), self.b.double())
         return row
 
     def pytorch(self, solves: bool) -> Row:

@@ -3,9 +3,11 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
+caulk_optimise_for_a_quick_build()
+
 # It keeps to the stable ABI only where the wheel asks for that.
-nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
-  native/linalg.cpp native/module.cpp native/plans.cpp native/rnn.cpp native/torch_threads.cpp)
+nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
+  native/arrays.cpp native/linalg.cpp native/module.cpp native/plans.cpp native/rnn.cpp native/torch_threads.cpp)
 target_link_libraries(_core PRIVATE caulk::caulk ${CMAKE_DL_LIBS})
 
 # Only jaxlib's headers are used. The handlers work with its release and later ones.

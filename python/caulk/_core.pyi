@@ -1,113 +1,61 @@
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
 
-from ._network import RnnCall
+from ._network import Network
+from ._sites import Site
 
-_Sequence: TypeAlias = tuple[int, int, int]  # address, step stride, batch stride
-_Matrices: TypeAlias = tuple[int, int, int, int]  # address, and batch, row and column strides
-_Pair: TypeAlias = tuple[int, int]
-_Fields: TypeAlias = dict[str, int | str]
+_Arrays: TypeAlias = tuple[Any, ...]  # None stands for one that a call lacks.
 
 version: str
-BACKEND_CPU: int
-BACKEND_CUDA: int
-BACKEND_HIP: int
 MAX_THREADS: int
-F32: int
-F16: int
-BF16: int
-F64: int
-C64: int
-C128: int
-RNN_LSTM: int
-RNN_GRU: int
-RNN_TANH: int
-RNN_RELU: int
-RNN_INFERENCE: int
-RNN_TRAINING: int
-RNN_TRAINING_LEAN: int
-ACTIVATION_NONE: int
-ACTIVATION_RELU: int
-ACTIVATION_GELU_TANH: int
-ACTIVATION_SILU: int
-ACTIVATION_SIGMOID: int
-ACTIVATION_TANH: int
+KEPT_PLANS: int
 
 class Error(RuntimeError): ...
 
+class Library:
+    """An array library.
+
+    Args:
+        exchange: DLPack's table of C functions, or else a function from an array to a buffer or a capsule.
+        place: Gives the site and the stream for an array, and a function that makes another beside it from a
+            shape, its row-major strides and a type.
+        dense: Gives an array broadcast to a shape, and row-major.
+        type_of: Gives the library's own type for a name.
+    """
+
+    def __init__(
+        self,
+        exchange: object,
+        place: Callable[[Any], tuple[Site, int, Callable[..., Any]]],
+        dense: Callable[[Any, tuple[int, ...]], Any],
+        type_of: Callable[[str], object],
+        /,
+    ) -> None: ...
+    def are_plain(self, classes: tuple[type, ...], tensors: _Arrays, /) -> bool: ...
+
 def device_count(backend: int, /) -> int: ...
-def address_and_strides(array: object, /) -> tuple[int, tuple[int, ...]]: ...
+def count_plans() -> int: ...
 def xla_handlers() -> dict[tuple[str, str], dict[str, object]]: ...
+def plan(
+    operation: Literal["rnn", "gemm", "cholesky"], site: Site, attributes: Mapping[str, Any], /
+) -> tuple[str, int, int, int]:
+    """From native/attributes.hpp's fields to the variant, both workspaces, and a saved row's bytes."""
 
-class RnnPlan:
-    def __init__(self, backend: int, device: int, threads: int, owner: str, fields: _Fields, /) -> None: ...
-    @property
-    def forward_workspace_bytes(self) -> int: ...
-    @property
-    def backward_workspace_bytes(self) -> int: ...
-    @property
-    def saved_row_bytes(self) -> int: ...
-    def forward(self, call: RnnCall, y: _Sequence, initial: _Pair, final: _Pair, /) -> None: ...
-    def backward(
-        self,
-        call: RnnCall,
-        dy: _Sequence,
-        d_final: _Pair,
-        dx: _Sequence,
-        d_initial: _Pair,
-        d_weights: Sequence[int],
-        /,
-    ) -> None: ...
+def rnn_forward(
+    library: Library, network: Network, tf32: bool, arrays: _Arrays, zeroes_saved: bool, /
+) -> _Arrays:
+    """From x, h, c, lengths, resets, step_starts, row_keys and the weights to y, h, c and the saved array."""
 
-class CholeskyPlan:
-    def __init__(self, backend: int, device: int, threads: int, owner: str, fields: _Fields, /) -> None: ...
-    @property
-    def variant(self) -> str: ...
-    @property
-    def workspace_bytes(self) -> int: ...
-    def factor(
-        self,
-        stream: int,
-        batch: int,
-        a: _Matrices,
-        lower: _Matrices,
-        statuses: int,
-        workspace: _Pair,
-        symmetrize: bool = ...,
-        jitters: int = ...,
-        log_determinants: int = ...,
-        right_sides: int = ...,
-        b: _Matrices = ...,
-        x: _Matrices = ...,
-    ) -> None: ...
-    def solve(
-        self,
-        stream: int,
-        batch: int,
-        lower: _Matrices,
-        right_sides: int,
-        b: _Matrices,
-        x: _Matrices,
-        workspace: _Pair,
-        /,
-    ) -> None: ...
+def rnn_backward(
+    library: Library, network: _Arrays, tf32: bool, arrays: _Arrays, wanted: Sequence[int], /
+) -> list[Any]:
+    """The saved array, dy, dh and dc come before the weights. `wanted` has positions in forward's arrays."""
 
-class GemmPlan:
-    def __init__(self, backend: int, device: int, threads: int, owner: str, fields: _Fields, /) -> None: ...
-    @property
-    def variant(self) -> str: ...
-    @property
-    def workspace_bytes(self) -> int: ...
-    def run(
-        self,
-        stream: int,
-        alpha: float,
-        beta: float,
-        a: int,
-        b: int,
-        c: int,
-        d: int,
-        bias: int,
-        workspace: _Pair,
-        /,
-    ) -> None: ...
+def gemm(library: Library, arrays: _Arrays, alpha: float, beta: float, activation: int, tf32: bool, /) -> Any:
+    """From a, b, c and bias to d."""
+
+def cholesky(library: Library, arrays: _Arrays, symmetrize: bool, upper: bool, variant: str, /) -> _Arrays:
+    """From a, jitter and b to the factor, x, the log determinant and the status."""
+
+def cholesky_solve(library: Library, arrays: _Arrays, variant: str, /) -> Any:
+    """From the lower factor and b to x."""

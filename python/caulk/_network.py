@@ -1,20 +1,23 @@
 """A recurrent network's shapes and options, whichever framework holds its arrays."""
 
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from . import _core
-from ._plans import CPU, KEPT_PLANS, REAL_TYPES, RnnProblem, rnn_plan
+from ._shapes import REAL_TYPES
+from ._sites import CPU
 
 Memory: TypeAlias = Literal["fast", "lean"]
 
-CELLS = {"lstm": _core.RNN_LSTM, "gru": _core.RNN_GRU, "tanh": _core.RNN_TANH, "relu": _core.RNN_RELU}
+# The codes are those of caulk.h.
+CELLS = {"lstm": 0, "gru": 1, "tanh": 2, "relu": 3}
+MODES = {"inference": 0, "fast": 1, "lean": 2}
 GATES = {"lstm": 4, "gru": 3, "tanh": 1, "relu": 1}
-MODES = {"inference": _core.RNN_INFERENCE, "fast": _core.RNN_TRAINING, "lean": _core.RNN_TRAINING_LEAN}
 
 
 class Network(NamedTuple):
+    """All of a call but its arrays. The PyTorch operator's schema, and native/rnn.cpp, have this order."""
+
     cell: str
     input_size: int
     hidden_size: int
@@ -22,6 +25,12 @@ class Network(NamedTuple):
     layers: int
     bidirectional: bool
     bias: bool
+    batch_first: bool = False
+    dropout: float = 0.0
+    mode: str = "inference"  # Or else it says what to save: "fast" or "lean".
+    max_scratch_bytes: int = 0
+    variant: str = ""
+    strict: bool = False  # This rules out TF32, whatever the settings have become since forward ran.
 
     @property
     def directions(self) -> int:
@@ -37,28 +46,22 @@ class Network(NamedTuple):
         h = (entries, *rows, self.projection_size or self.hidden_size)
         return [h, (entries, *rows, self.hidden_size)] if self.cell == "lstm" else [h]
 
-    def problem(
-        self,
-        dtype: str,
-        state_dtype: str,
-        mode: str,
-        allow_tf32: bool,
-        steps: int,
-        rows: int,
-        cap: int = 0,
-        variant: str = "",
-    ) -> RnnProblem:
-        types = REAL_TYPES[dtype], REAL_TYPES[state_dtype]
-        return RnnProblem(
-            CELLS[self.cell], *self[1:], *types, MODES[mode], allow_tf32, steps, rows, cap, variant
-        )
+    def attributes(self, dtype: str, state_dtype: str, steps: int, rows: int) -> dict[str, Any]:
+        """For an XLA call, or to plan without arrays."""
+        codes = {"cell": CELLS[self.cell], "mode": MODES[self.mode], "allow_tf32": not self.strict}
+        types = {"dtype": REAL_TYPES[dtype], "state_dtype": REAL_TYPES[state_dtype]}
+        fields = {
+            name: value for name, value in self._asdict().items() if name not in ("batch_first", "strict")
+        }
+        return {**fields, **codes, **types, "max_steps": steps, "max_batch": rows}
 
-    def saved_row_bytes(self, dtype: str, mode: str) -> int:
+    def saved_row_bytes(self, dtype: str) -> int:
         """The same on every back end, so that it can be known without a device."""
-        return rnn_plan(CPU, self.problem(dtype, dtype, mode, False, 1, 1)).saved_row_bytes
+        return _core.plan(
+            "rnn", CPU, self._replace(max_scratch_bytes=0, variant="").attributes(dtype, dtype, 1, 1)
+        )[3]
 
 
-@lru_cache(KEPT_PLANS)
 def weight_shapes(network: Network) -> dict[str, tuple[int, ...]]:
     """By the names, and in the order, of a `torch.nn` module's parameters."""
     rows = GATES[network.cell] * network.hidden_size
@@ -101,20 +104,3 @@ def plain_cell(nonlinearity: object) -> str:
     if nonlinearity not in ("tanh", "relu"):
         raise ValueError(f"nonlinearity must be 'tanh' or 'relu', got {nonlinearity!r}")
     return str(nonlinearity)
-
-
-class RnnCall(NamedTuple):
-    """What forward and backward are both given. An array that is absent has address 0."""
-
-    stream: int
-    steps: int
-    rows: int
-    weights: list[int]
-    x: tuple[int, int, int]  # address, step stride, row stride
-    lengths: int
-    resets: tuple[int, int, int]
-    packing: tuple[int, int]  # the address of the steps' starts, and the rows of x; or both 0
-    dropout: float
-    row_keys: int
-    saved: tuple[int, int]  # address, bytes
-    workspace: tuple[int, int]

@@ -6,9 +6,7 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from . import _core
-from ._gpus import gpu_site
-from ._plans import CPU, Site, threads_from_environment
-from ._shapes import Shape
+from ._sites import CPU, Site, gpu_site, threads_from_environment
 
 Array: TypeAlias = Any  # of NumPy or of CuPy
 
@@ -18,24 +16,20 @@ _HOST = CPU._replace(threads=threads_from_environment("OMP_NUM_THREADS"))
 class PlainLibrary:
     def __init__(self, module: Any, site: Site, stream: int) -> None:
         self.module, self.site, self.stream = module, site, stream
+        self.native = _core.Library(
+            # The work goes on CuPy's own stream, so the exchange needs no waiting.
+            lambda array: array if site == _HOST else array.__dlpack__(stream=-1),
+            lambda _: (site, stream, lambda shape, _, dtype: module.empty(shape, dtype)),
+            lambda array, shape: module.broadcast_to(array, shape).copy(order="C"),
+            str,
+        )
 
-    def locate(self, array: Array) -> tuple[int, Shape]:
-        if array.size == 0:
-            return 0, (0,) * array.ndim
-        # The work goes on CuPy's own stream, so the exchange needs no waiting.
-        return _core.address_and_strides(array if self.site == _HOST else array.__dlpack__(stream=-1))
-
-    def dense(self, array: Array, shape: Shape) -> Array:
-        return self.module.ascontiguousarray(self.module.broadcast_to(array, shape))
-
-    def empty(self, shape: Shape, dtype: str) -> Array:
-        return self.module.empty(shape, dtype)
-
-    def usable(self, array: Array, dtype: str) -> Array:
+    def usable(self, array: Array, dtype: str | None = None) -> Array:
         """Of the type, in native byte order, and with strides that kernels can follow."""
         if array is None:
             return None
         array = self.module.asarray(array, dtype)
+        array = array.astype(array.dtype.newbyteorder("="), copy=False)
         is_awkward = any(stride < 0 or stride % array.itemsize for stride in array.strides)
         return array.copy() if is_awkward or not getattr(array.flags, "aligned", True) else array
 

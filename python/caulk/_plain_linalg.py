@@ -1,9 +1,18 @@
 """Products and factorisations of NumPy and CuPy arrays."""
 
-from . import _core, _strided
+from . import _core
 from ._plain_arrays import Array, PlainLibrary, library_of, refuse_masks
-from ._plans import CHOLESKY_TYPES, REAL_PART, REAL_TYPES, Site
-from ._shapes import Activation, cholesky_batch, gemm_scalars, gemm_shape
+from ._shapes import (
+    ACTIVATIONS,
+    CHOLESKY_TYPES,
+    REAL_PART,
+    REAL_TYPES,
+    Activation,
+    cholesky_batch,
+    gemm_scalars,
+    gemm_shape,
+)
+from ._sites import BACKEND_CUDA, BACKEND_HIP, Site
 from ._warm_up import load_kernels
 
 
@@ -21,16 +30,14 @@ def gemm(
 
     a is [..., m, k], b is [..., k, n], c broadcasts to [..., m, n], and bias is [..., n].
     """
-    options = _strided.GemmOptions(*gemm_scalars(c is not None, alpha, beta, activation), activation)
+    alpha, beta = gemm_scalars(c is not None, alpha, beta, activation)
     with library_of({"a": a, "b": b, "c": c, "bias": bias}, optional=("c", "bias")) as library:
         dtype = library.common_type(REAL_TYPES, a=a, b=b, c=c, bias=bias)
         if dtype == "float64":
             _check_integers(library, a, b, c, bias)
         a, b, c, bias = (library.usable(array, dtype) for array in (a, b, c, bias))
-        shapes = (None if array is None else array.shape for array in (c, bias))
-        d = library.empty(gemm_shape(ValueError, a.shape, b.shape, *shapes), dtype)
-        _strided.gemm(library, dtype, a, b, c, bias, options, False, d=d)
-        return d
+        gemm_shape(ValueError, a.shape, b.shape, *(None if x is None else x.shape for x in (c, bias)))
+        return _core.gemm(library.native, (a, b, c, bias), alpha, beta, ACTIVATIONS[activation], False)
 
 
 def cholesky(a: Array, /, *, upper: bool = False) -> Array:
@@ -39,20 +46,7 @@ def cholesky(a: Array, /, *, upper: bool = False) -> Array:
         dtype = library.common_type(CHOLESKY_TYPES, a=a)
         a = library.usable(a, dtype)
         batch = cholesky_batch(_linalg_error(), "a", a.shape)
-        factor, status = library.empty(a.shape, dtype), library.empty(batch, "int32")
-        given, written = (_transposed(matrices) if upper else matrices for matrices in (a, factor))
-        _strided.cholesky(
-            library,
-            dtype,
-            given,
-            None,
-            None,
-            False,
-            factor=written,
-            x=None,
-            log_determinant=None,
-            status=status,
-        )
+        factor, _, _, status = _core.cholesky(library.native, (a, None, None), False, bool(upper), "")
         if status.any():
             first = int(library.module.flatnonzero(status)[0])
             which = f"matrix {first} of a" if batch else "a"
@@ -67,10 +61,8 @@ def cholesky_solve(b: Array, factor: Array, /, upper: bool = False) -> Array:
     with library_of({"b": b, "factor": factor}) as library:
         dtype = library.common_type(CHOLESKY_TYPES, b=b, factor=factor)
         factor, (b, is_vector) = library.usable(factor, dtype), _as_columns(library, b, dtype)
-        x = library.empty(
-            (*cholesky_batch(ValueError, "factor", factor.shape, b.shape), *b.shape[-2:]), dtype
-        )
-        _strided.cholesky_solve(library, dtype, _transposed(factor).conj() if upper else factor, b, x=x)
+        cholesky_batch(ValueError, "factor", factor.shape, b.shape)
+        x = _core.cholesky_solve(library.native, (factor.swapaxes(-1, -2).conj() if upper else factor, b), "")
         return x[..., 0] if is_vector else x
 
 
@@ -86,27 +78,14 @@ def spd_solve(a: Array, b: Array, *, jitter: Array = 0) -> tuple[Array, Array, A
         a, (b, is_vector) = library.usable(a, dtype), _as_columns(library, b, dtype)
         library.common_type(REAL_TYPES, jitter=jitter)
         jitter = library.usable(jitter, REAL_PART[dtype])
-        batch = cholesky_batch(_linalg_error(), "a", a.shape, b.shape, jitter.shape)
-        factor, x = (library.empty((*batch, *like.shape[-2:]), dtype) for like in (a, b))
-        log_determinant, status = library.empty(batch, REAL_PART[dtype]), library.empty(batch, "int32")
-        _strided.cholesky(
-            library,
-            dtype,
-            a,
-            jitter,
-            b,
-            True,
-            factor=factor,
-            x=x,
-            log_determinant=log_determinant,
-            status=status,
-        )
+        cholesky_batch(_linalg_error(), "a", a.shape, b.shape, jitter.shape)
+        _, x, log_determinant, status = _core.cholesky(library.native, (a, jitter, b), True, False, "")
         return x[..., 0] if is_vector else x, log_determinant, status
 
 
 def warm_up(device: int = 0) -> None:
     """Makes the vendor's handle and loads caulk's kernels on a GPU. Does nothing where there is no GPU."""
-    for backend in (_core.BACKEND_CUDA, _core.BACKEND_HIP):
+    for backend in (BACKEND_CUDA, BACKEND_HIP):
         if _core.device_count(backend) > 0:
             load_kernels(Site(backend, device))
 
@@ -132,10 +111,6 @@ def _check_integers(library: PlainLibrary, *given: Array) -> None:
 def _as_columns(library: PlainLibrary, b: Array, dtype: str) -> tuple[Array, bool]:
     b = library.usable(b, dtype)
     return (b[:, None], True) if b.ndim == 1 else (b, False)
-
-
-def _transposed(matrices: Array) -> Array:
-    return matrices.swapaxes(-1, -2)
 
 
 def _linalg_error() -> type[Exception]:

@@ -4,19 +4,14 @@ import numbers
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-from . import _core
-
 Shape: TypeAlias = tuple[int, ...]
 Activation: TypeAlias = Literal["relu", "gelu_tanh", "silu", "sigmoid", "tanh"] | None
 
-ACTIVATIONS: dict[str | None, int] = {
-    None: _core.ACTIVATION_NONE,
-    "relu": _core.ACTIVATION_RELU,
-    "gelu_tanh": _core.ACTIVATION_GELU_TANH,
-    "silu": _core.ACTIVATION_SILU,
-    "sigmoid": _core.ACTIVATION_SIGMOID,
-    "tanh": _core.ACTIVATION_TANH,
-}
+# The codes are those of caulk.h, and types go by the names that NumPy, PyTorch and JAX share.
+ACTIVATIONS: dict[str | None, int] = {None: 0, "relu": 1, "gelu_tanh": 2, "silu": 3, "sigmoid": 4, "tanh": 5}
+REAL_TYPES = {"float32": 1, "float16": 2, "bfloat16": 3, "float64": 4}
+CHOLESKY_TYPES = {"float32": 1, "float64": 4, "complex64": 5, "complex128": 6}
+REAL_PART = {"float32": "float32", "float64": "float64", "complex64": "float32", "complex128": "float64"}
 
 
 def broadcast(error: type[Exception], **batches: Sequence[int]) -> Shape:
@@ -80,9 +75,10 @@ def gemm_scalars(
     """Alpha and beta, with beta's default filled in."""
     if beta is None:
         beta = 1 if has_c else 0
-    for name, value in (("alpha", alpha), ("beta", beta)):
-        if not isinstance(value, (float, int, numbers.Real)):
-            raise TypeError(f"{name} must be a real number, got {type(value).__name__}")
+    if type(alpha) not in (int, float) or type(beta) not in (int, float):
+        for name, value in (("alpha", alpha), ("beta", beta)):
+            if not isinstance(value, numbers.Real):
+                raise TypeError(f"{name} must be a real number, got {type(value).__name__}")
     if not has_c and beta != 0:
         raise ValueError(f"beta is {beta}, but there is no c")
     if activation is not None and not (isinstance(activation, str) and activation in ACTIVATIONS):

@@ -1,44 +1,38 @@
-#include <nanobind/ndarray.h>
-
-#include "bindings.hpp"
+#include "arrays.hpp"
+#include "attributes.hpp"
+#include "threads.hpp"
 
 namespace caulk::python {
-namespace {
 
-void bind_constants(nb::module_& m) {
-  m.attr("version") = caulk_version();
-#define CAULK_EXPORT(name) (m.attr(#name) = +CAULK_##name)
-  CAULK_EXPORT(BACKEND_CPU);
-  CAULK_EXPORT(BACKEND_CUDA);
-  CAULK_EXPORT(BACKEND_HIP);
-  CAULK_EXPORT(MAX_THREADS);
-  CAULK_EXPORT(F32);
-  CAULK_EXPORT(F16);
-  CAULK_EXPORT(BF16);
-  CAULK_EXPORT(F64);
-  CAULK_EXPORT(C64);
-  CAULK_EXPORT(C128);
-  CAULK_EXPORT(RNN_LSTM);
-  CAULK_EXPORT(RNN_GRU);
-  CAULK_EXPORT(RNN_TANH);
-  CAULK_EXPORT(RNN_RELU);
-  CAULK_EXPORT(RNN_INFERENCE);
-  CAULK_EXPORT(RNN_TRAINING);
-  CAULK_EXPORT(RNN_TRAINING_LEAN);
-  CAULK_EXPORT(ACTIVATION_NONE);
-  CAULK_EXPORT(ACTIVATION_RELU);
-  CAULK_EXPORT(ACTIVATION_GELU_TANH);
-  CAULK_EXPORT(ACTIVATION_SILU);
-  CAULK_EXPORT(ACTIVATION_SIGMOID);
-  CAULK_EXPORT(ACTIVATION_TANH);
-#undef CAULK_EXPORT
+Site site_of(nb::handle site) {
+  const nb::tuple fields(site);
+  const auto count = nb::cast<std::int64_t>(fields[2]);
+  const auto owner = nb::cast<std::string_view>(fields[3]);
+  Threads threads = owner == "torch" ? torch_threads(count) : Threads{count};
+#if CAULK_WITH_XLA
+  if (owner == "xla") threads = xla_threads(count);
+#endif
+  return {nb::cast<caulk_backend>(fields[0]), nb::cast<int>(fields[1]), threads};
 }
 
-// From a DLPack capsule, or anything that gives one.
-nb::tuple address_and_strides(const nb::ndarray<nb::ro>& array) {
-  nb::list strides;
-  for (std::size_t axis = 0; axis < array.ndim(); ++axis) strides.append(array.stride(axis));
-  return nb::make_tuple(reinterpret_cast<Address>(array.data()), nb::tuple(strides));
+namespace {
+
+// caulk/_core.pyi says what it gives.
+nb::object plan(std::string_view operation, nb::handle where, const nb::dict& attributes) {
+  const Site site = site_of(where);
+  const auto get = [&](const char* name) { return nb::cast<std::int64_t>(attributes[name]); };
+  const auto variant =
+      attributes.contains("variant") ? nb::cast<std::string_view>(attributes["variant"]) : "";
+  if (operation == "rnn") {
+    const caulk_rnn_plan_info info = find_plan(site, rnn_desc(get), variant)->info();
+    return nb::make_tuple(info.variant, info.forward_workspace_bytes, info.backward_workspace_bytes,
+                          info.saved_row_bytes);
+  }
+  const auto summary = [](const auto& found) {
+    return nb::make_tuple(found->info().variant, found->info().workspace_bytes, 0, 0);
+  };
+  if (operation == "gemm") return summary(find_plan(site, gemm_desc(get), variant));
+  return summary(find_plan(site, cholesky_desc(get), variant));
 }
 
 }  // namespace
@@ -46,14 +40,18 @@ nb::tuple address_and_strides(const nb::ndarray<nb::ro>& array) {
 
 NB_MODULE(_core, m) {
   using namespace caulk::python;
-  // Cached plans live until exit, and the interpreter need not collect them.
+  // The libraries live until exit, and the interpreter need not collect them.
   nb::set_leak_warnings(false);
   const nb::exception<caulk::Error> error(m, "Error", PyExc_RuntimeError);
-  bind_constants(m);
+  m.attr("version") = caulk_version();
+  m.attr("MAX_THREADS") = CAULK_MAX_THREADS;
+  m.attr("KEPT_PLANS") = kKeptPlans;
+  nb::class_<Library>(m, "Library")
+      .def(nb::init<nb::object, nb::object, nb::object, const nb::callable&>())
+      .def("are_plain", &Library::are_plain);
   bind_rnn(m);
   bind_linalg(m);
-  m.def("device_count", caulk::device_count);
-  m.def("address_and_strides", address_and_strides, nb::arg().noconvert());
+  m.def("device_count", caulk::device_count).def("plan", plan).def("count_plans", count_plans);
 #if CAULK_WITH_XLA
   m.def("xla_handlers", xla_handlers);
 #else

@@ -1,10 +1,9 @@
-// Plans for the Python classes and the XLA handlers alike, from descriptions given as named fields.
-// caulk/_plans.py lists the names.
+// The one cache of plans, behind every framework.
 #pragma once
 
 #include <cstdint>
 #include <memory>
-#include <string>
+#include <string_view>
 
 #include "caulk/caulk.hpp"
 
@@ -13,26 +12,21 @@ namespace caulk::python {
 struct Site {
   caulk_backend backend;
   int device;
-  Threads threads{};  // on the CPU
+  Threads threads{};  // Only the CPU has them.
 };
 
-class Fields {
- public:
-  Fields() = default;
-  Fields(const Fields&) = delete;
-  Fields& operator=(const Fields&) = delete;
-  virtual ~Fields() = default;
+// It keeps this many plans of each operation, those last asked for, and one context for each site.
+inline constexpr std::size_t kKeptPlans = 256;
+std::size_t count_plans();
 
-  [[nodiscard]] virtual std::int64_t integer(const char* name) const = 0;
-  [[nodiscard]] virtual std::string text(const char* name) const = 0;
-};
+// Any thread may call these. An empty `variant` leaves the choice to the library.
+std::shared_ptr<const RnnPlan> find_plan(Site site, const caulk_rnn_desc& desc, std::string_view variant);
+std::shared_ptr<const CholeskyPlan> find_plan(Site site, const caulk_cholesky_desc& desc,
+                                              std::string_view variant);
+// D is dense and row-major, and is left out of the description.
+std::shared_ptr<const GemmPlan> find_plan(Site site, caulk_gemm_desc desc, std::string_view variant = {});
 
-caulk_rnn_desc rnn_desc(const Fields& fields);
-
-// Each keeps the plans most recently asked for, and one context for each site. Safe from any thread.
-// A `cap` that is not 0 replaces the field max_scratch_bytes.
-std::shared_ptr<const RnnPlan> rnn_plan(Site site, const Fields& fields, std::int64_t cap = 0);
-std::shared_ptr<const GemmPlan> gemm_plan(Site site, const Fields& fields, std::int64_t cap = 0);
-std::shared_ptr<const CholeskyPlan> cholesky_plan(Site site, const Fields& fields);
+// Rounds up to four significant bits, so that nearby sizes share a plan that is at most an eighth too large.
+std::int64_t planned_size(std::int64_t size);
 
 }  // namespace caulk::python

@@ -1,108 +1,237 @@
-// caulk._core.RnnPlan
-#include <nanobind/stl/tuple.h>
+// A network's passes. Each checks its arrays, finds its plan, makes its outputs and runs.
 #include <nanobind/stl/vector.h>
 
-#include <memory>
-#include <tuple>
-#include <vector>
+#include <algorithm>
+#include <stdexcept>
 
-#include "bindings.hpp"
+#include "arrays.hpp"
 
 namespace caulk::python {
 namespace {
 
-using Sequence = std::array<std::int64_t, 3>;  // address, step stride, batch stride
-using States = std::array<Address, 2>;         // h, c
-using Tensors = std::vector<Address>;          // in the order of a torch.nn module's parameters
+using std::int64_t;
 
-// What forward and backward are both given: caulk._network.RnnCall.
-using Call = std::tuple<Address, std::int64_t, std::int64_t, Tensors, Sequence, Address, Sequence, Sized,
-                        double, Address, Sized, Sized>;
+// The positions of what both passes take first. Backward's own four follow, and then the weights.
+constexpr std::size_t kX = 0, kH = 1, kC = 2, kLengths = 3, kResets = 4, kStepStarts = 5, kRowKeys = 6,
+                      kCommon = 7;
 
-template <class View>
-View view(const Sequence& sequence) {
-  return {pointer(sequence[0]), sequence[1], sequence[2]};
+std::int32_t index_among(std::initializer_list<std::string_view> names, nb::handle name) {
+  return static_cast<std::int32_t>(std::ranges::find(names, nb::cast<std::string_view>(name)) -
+                                   names.begin());
 }
 
-template <class Args>
-Args completed(Args args, const Call& call) {
-  const auto& [stream, steps, batch, weights, x, lengths, resets, packing, dropout, row_keys, saved,
-               workspace] = call;
-  args.stream = pointer(stream);
-  args.steps = steps;
-  args.batch = batch;
-  args.x = view<caulk_const_sequence>(x);
-  args.lengths = pointer<std::int32_t>(lengths);
-  args.resets = view<caulk_const_sequence>(resets);
-  args.packing = {pointer<std::int64_t>(packing[0]), packing[1]};
-  args.dropout = {.probability = dropout, .row_keys = pointer<std::uint64_t>(row_keys)};
-  args.saved = pointer(saved[0]);
-  args.saved_bytes = saved[1];
-  args.workspace = pointer(workspace[0]);
-  args.workspace_bytes = workspace[1];
-  return args;
-}
+// From a caulk._network.Network.
+struct Network {
+  explicit Network(const nb::tuple& fields)
+      : desc{.cell = index_among({"lstm", "gru", "tanh", "relu"}, fields[0]),
+             .mode = index_among({"inference", "fast", "lean"}, fields[9]),
+             .direction = nb::cast<bool>(fields[5]) ? CAULK_RNN_BIDIRECTIONAL : CAULK_RNN_FORWARD,
+             .input_size = nb::cast<int64_t>(fields[1]),
+             .hidden_size = nb::cast<int64_t>(fields[2]),
+             .projection_size = nb::cast<int64_t>(fields[3]),
+             .layers = nb::cast<int64_t>(fields[4]),
+             .bias = nb::cast<bool>(fields[6]) ? CAULK_RNN_WITH_BIAS : CAULK_RNN_NO_BIAS,
+             .max_scratch_bytes = nb::cast<int64_t>(fields[10])},
+        batch_first(nb::cast<bool>(fields[7])),
+        dropout(nb::cast<double>(fields[8])),
+        variant(nb::cast<std::string_view>(fields[11])) {}
 
-class Rnn {
+  caulk_rnn_desc desc;
+  bool batch_first;
+  double dropout;
+  std::string_view variant;
+};
+
+class Pass : Network {
  public:
-  Rnn(const Site& site, const Fields& fields) : desc_(rnn_desc(fields)), plan_(rnn_plan(site, fields)) {}
+  Pass(const Library& library, const nb::tuple& network, bool allows_tf32, const nb::tuple& arrays,
+       std::size_t first_weight)
+      : Network(network), call_(library, {"x"}, arrays[kX]), x_(call_.first), type_(*x_.type) {
+    step_starts_ = call_.read({"step_starts"}, arrays[kStepStarts]);
+    lengths_ = call_.read({"lengths"}, arrays[kLengths]);
+    const bool is_packed = step_starts_ && lengths_;
+    if (x_.shape.size() != (step_starts_ ? 2 : 3) || x_.size(0) != desc.input_size ||
+        (step_starts_ && !lengths_)) {
+      throw std::invalid_argument("x must have 3 dimensions, the last of size " +
+                                  std::to_string(desc.input_size) + ", got shape " + text_of(x_.shape));
+    }
+    if (type_.code == CAULK_DTYPE_DEFAULT || type_.code > CAULK_F64) throw nb::type_error("x must be real");
+    steps_ = is_packed ? step_starts_.size(0) : x_.size(batch_first ? 1 : 2);
+    rows_ = is_packed ? lengths_.size(0) : x_.size(batch_first ? 2 : 1);
+    call_.read({"step_starts"}, arrays[kStepStarts], type_named("int64"), {&steps_, 1});
+    call_.read({"lengths"}, arrays[kLengths], type_named("int32"), {&rows_, 1});
+    resets_ = call_.read({"resets"}, arrays[kResets], type_named("bool"), std::array{steps_, rows_});
+    row_keys_ = call_.read({"row_keys"}, arrays[kRowKeys], type_named("int64"), {&rows_, 1});
 
-  [[nodiscard]] const caulk_rnn_plan_info& info() const { return plan_->info(); }
+    // A 16-bit network may be given its states in fp32.
+    const Array state = arrays[kH].is_none() ? call_.read({"c"}, arrays[kC]) : call_.read({"h"}, arrays[kH]);
+    state_type_ = state && state.type->code == CAULK_F32 && type_.dlpack.bits == 16 ? state.type : &type_;
+    desc.dtype = type_.code;
+    desc.state_dtype = state_type_->code;
+    desc.math = allows_tf32 ? CAULK_MATH_ALLOW_TF32 : CAULK_MATH_STRICT;
+    desc.max_steps = planned_size(steps_);
+    desc.max_batch = planned_size(rows_);
+    plan_ = find_plan(call_.site, desc, variant);
 
-  void forward(const Call& call, Sequence y, States initial, States final) const {
-    const auto weights = entries<caulk_rnn_weights>(std::get<Tensors>(call));
-    plan_->forward(completed(caulk_rnn_forward_args{.weights = weights.data(),
-                                                    .y = view<caulk_sequence>(y),
-                                                    .h_initial = pointer(initial[0]),
-                                                    .c_initial = pointer(initial[1]),
-                                                    .h_final = pointer(final[0]),
-                                                    .c_final = pointer(final[1])},
-                             call));
+    read_weights(arrays, first_weight);
+    h_ = call_.read({"h"}, arrays[kH], *state_type_, state_shape(output()));
+    c_ = call_.read({"c"}, arrays[kC], *state_type_, state_shape(desc.hidden_size));
   }
 
-  void backward(const Call& call, Sequence dy, States d_final, Sequence dx, States d_initial,
-                const Tensors& d_weights) const {
-    const auto weights = entries<caulk_rnn_weights>(std::get<Tensors>(call));
-    const auto gradients = entries<caulk_rnn_weight_gradients>(d_weights);
-    plan_->backward(completed(caulk_rnn_backward_args{.weights = weights.data(),
-                                                      .dy = view<caulk_const_sequence>(dy),
-                                                      .dh_final = pointer(d_final[0]),
-                                                      .dc_final = pointer(d_final[1]),
-                                                      .dx = view<caulk_sequence>(dx),
-                                                      .dh_initial = pointer(d_initial[0]),
-                                                      .dc_initial = pointer(d_initial[1]),
-                                                      .weight_gradients = gradients.data()},
-                              call));
+  // Gives y, h, c and the saved array. Forward does not write all of that last.
+  nb::object forward(bool zeroes_saved) {
+    const Array y = call_.empty(y_shape(), type_);
+    const Array h = call_.empty(state_shape(output()), *state_type_);
+    const Array c =
+        desc.cell == CAULK_RNN_LSTM ? call_.empty(state_shape(desc.hidden_size), *state_type_) : Array{};
+    const Array saved =
+        desc.mode != CAULK_RNN_INFERENCE ? call_.empty(saved_shape(), type_named("uint8")) : Array{};
+    if (saved && zeroes_saved) saved.object.attr("zero_")();
+    run(&RnnPlan::forward, plan_->info().forward_workspace_bytes, saved,
+        caulk_rnn_forward_args{.y = sequence<caulk_sequence>(y),
+                               .h_initial = call_.dense_data(h_),
+                               .c_initial = call_.dense_data(c_),
+                               .h_final = h.data,
+                               .c_final = c.data});
+    return nb::make_tuple(y.object, h.object, c.or_none(), saved.or_none());
+  }
+
+  // Gives the gradients of the arrays that have those positions in forward.
+  nb::list backward(const nb::tuple& arrays, const std::vector<std::size_t>& wanted) {
+    const Array saved = call_.read({"saved"}, arrays[kCommon], type_named("uint8"), saved_shape());
+    const Array dy = call_.read({"dy"}, arrays[kCommon + 1], type_, y_shape());
+    const Array dh = call_.read({"dh"}, arrays[kCommon + 2], *state_type_, state_shape(output()));
+    const Array dc = call_.read({"dc"}, arrays[kCommon + 3], *state_type_, state_shape(desc.hidden_size));
+
+    std::vector<Array> primals{x_, h_, c_, {}, {}, {}, {}};
+    primals.insert(primals.end(), weights_.begin(), weights_.end());
+    std::vector<Array> gradients(primals.size());
+    nb::list results;
+    for (const std::size_t position : wanted) {
+      const Array& like = primals.at(position);
+      if (!like) throw std::invalid_argument("there is no gradient at position " + std::to_string(position));
+      if (!gradients[position]) gradients[position] = call_.empty(like.shape, *like.type);
+      results.append(gradients[position].object);
+    }
+    const auto weight_gradients = entries<caulk_rnn_weight_gradients>(std::span(gradients).subspan(kCommon));
+    run(&RnnPlan::backward, plan_->info().backward_workspace_bytes, saved,
+        caulk_rnn_backward_args{.dy = sequence<caulk_const_sequence>(dy),
+                                .dh_final = call_.dense_data(dh),
+                                .dc_final = call_.dense_data(dc),
+                                .dx = sequence<caulk_sequence>(gradients[kX]),
+                                .dh_initial = gradients[kH].data,
+                                .dc_initial = gradients[kC].data,
+                                .weight_gradients = weight_gradients.data()});
+    return results;
   }
 
  private:
+  [[nodiscard]] int64_t directions() const { return desc.direction == CAULK_RNN_BIDIRECTIONAL ? 2 : 1; }
+  [[nodiscard]] int64_t output() const {
+    return desc.projection_size != 0 ? desc.projection_size : desc.hidden_size;
+  }
+  [[nodiscard]] std::array<int64_t, 3> state_shape(int64_t width) const {
+    return {desc.layers * directions(), rows_, width};
+  }
+  [[nodiscard]] std::array<int64_t, 3> saved_shape() const {
+    return {steps_, rows_, plan_->info().saved_row_bytes};
+  }
+  [[nodiscard]] Shape y_shape() const {
+    Shape shape(x_.shape.begin(), x_.shape.end());
+    shape.back() = directions() * output();
+    return shape;
+  }
+
+  // They come in the order of a torch.nn module's parameters.
+  void read_weights(const nb::tuple& arrays, std::size_t next) {
+    const int64_t rows =
+        (desc.cell == CAULK_RNN_LSTM ? 4 : (desc.cell == CAULK_RNN_GRU ? 3 : 1)) * desc.hidden_size;
+    weights_.reserve(arrays.size());
+    for (int64_t entry = 0; entry < desc.layers * directions(); ++entry) {
+      const int64_t layer = entry / directions();
+      const auto take = [&](const char* stem, std::initializer_list<int64_t> shape) {
+        const Name name{stem, layer, entry % directions() == 1};
+        if (next >= arrays.size() || arrays[next].is_none())
+          throw nb::type_error((name.text() + " is missing").c_str());
+        weights_.push_back(call_.read(name, arrays[next++], type_, shape));
+      };
+      take("weight_ih", {rows, layer == 0 ? desc.input_size : directions() * output()});
+      take("weight_hh", {rows, output()});
+      for (const char* stem : {"bias_ih", "bias_hh"}) {
+        if (desc.bias == CAULK_RNN_WITH_BIAS) take(stem, {rows});
+      }
+      if (desc.projection_size != 0) take("weight_hr", {desc.projection_size, desc.hidden_size});
+    }
+    if (next != arrays.size()) throw std::invalid_argument("there are too many weights");
+  }
+
   template <class Entry>
-  [[nodiscard]] std::vector<Entry> entries(const Tensors& addresses) const {
-    std::vector<Entry> all(desc_.layers * (desc_.direction == CAULK_RNN_BIDIRECTIONAL ? 2 : 1));
-    const bool is_biased = desc_.bias == CAULK_RNN_WITH_BIAS;
+  std::vector<Entry> entries(std::span<const Array> arrays) {
+    std::vector<Entry> all(desc.layers * directions());
+    const bool is_biased = desc.bias == CAULK_RNN_WITH_BIAS;
     std::size_t taken = 0;
-    const auto next = [&](bool exists) { return exists ? pointer(addresses.at(taken++)) : nullptr; };
+    const auto take = [&](bool exists) { return exists ? call_.dense_data(arrays[taken++]) : nullptr; };
     for (Entry& entry : all)
-      entry = {next(true), next(true), next(is_biased), next(is_biased), next(desc_.projection_size != 0)};
+      entry = {take(true), take(true), take(is_biased), take(is_biased), take(desc.projection_size != 0)};
     return all;
   }
 
-  caulk_rnn_desc desc_;
+  // Of an array that is laid out like x. All but its last axis may have any strides.
+  template <class View>
+  View sequence(const Array& given) {
+    const Array array = given.size(0) > 1 && given.stride(0) != 1 ? call_.copy(given, given.shape) : given;
+    const bool steps_are_inner = batch_first && !step_starts_;
+    // The stride of an axis with one entry is free, and one that fits lets products take the rows where they
+    // lie.
+    const int64_t inner =
+        array.size(1) != 1 ? array.stride(1) : (array.size(2) != 1 ? array.stride(2) : array.size(0));
+    const int64_t outer = array.size(2) != 1 ? array.stride(2) : inner * array.size(1);
+    return {array.data, steps_are_inner ? inner : outer, steps_are_inner ? outer : inner};
+  }
+
+  template <class Args>
+  void run(void (RnnPlan::*pass)(Args) const, int64_t workspace_bytes, const Array& saved, Args args) {
+    const auto weights = entries<caulk_rnn_weights>(weights_);
+    args.stream = call_.stream;
+    args.steps = steps_;
+    args.batch = rows_;
+    args.weights = weights.data();
+    args.x = sequence<caulk_const_sequence>(x_);
+    args.lengths = static_cast<const std::int32_t*>(call_.dense_data(lengths_));
+    args.resets = {resets_.data, resets_.stride(1), resets_.stride(0)};
+    if (step_starts_)
+      args.packing = {static_cast<const int64_t*>(call_.dense_data(step_starts_)), x_.size(1)};
+    args.dropout = {.probability = dropout,
+                    .row_keys = static_cast<const std::uint64_t*>(call_.dense_data(row_keys_))};
+    args.saved = call_.dense_data(saved);
+    args.saved_bytes = saved ? plan_->saved_bytes(steps_, rows_) : 0;
+    args.workspace = call_.workspace(workspace_bytes);
+    args.workspace_bytes = workspace_bytes;
+    const WithoutGil without_gil;
+    ((*plan_).*pass)(args);
+  }
+
+  Call call_;
+  const Array x_;
+  const Type& type_;
+  const Type* state_type_;
+  Array h_, c_, lengths_, resets_, step_starts_, row_keys_;
+  std::vector<Array> weights_;
+  int64_t steps_, rows_;
   std::shared_ptr<const RnnPlan> plan_;
 };
 
 }  // namespace
 
 void bind_rnn(nb::module_& module) {
-  const nb::call_guard<WithoutGil> without_gil;
-  plan_class<Rnn>(module, "RnnPlan")
-      .def_prop_ro("forward_workspace_bytes",
-                   [](const Rnn& rnn) { return rnn.info().forward_workspace_bytes; })
-      .def_prop_ro("backward_workspace_bytes",
-                   [](const Rnn& rnn) { return rnn.info().backward_workspace_bytes; })
-      .def_prop_ro("saved_row_bytes", [](const Rnn& rnn) { return rnn.info().saved_row_bytes; })
-      .def("forward", &Rnn::forward, without_gil)
-      .def("backward", &Rnn::backward, without_gil);
+  module.def("rnn_forward", [](const Library& library, const nb::tuple& network, bool allows_tf32,
+                               const nb::tuple& arrays, bool zeroes_saved) {
+    return Pass(library, network, allows_tf32, arrays, kCommon).forward(zeroes_saved);
+  });
+  module.def("rnn_backward", [](const Library& library, const nb::tuple& network, bool allows_tf32,
+                                const nb::tuple& arrays, const std::vector<std::size_t>& wanted) {
+    return Pass(library, network, allows_tf32, arrays, kCommon + 4).backward(arrays, wanted);
+  });
 }
 
 }  // namespace caulk::python

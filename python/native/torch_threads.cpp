@@ -29,8 +29,10 @@ void parallel_for(void* torch_function, std::int64_t count, caulk_task task, voi
 }  // namespace
 
 Threads torch_threads(std::int64_t count) {
-  void* library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);  // stays open
-  void* function = library != nullptr ? dlsym(library, "torch_parallel_for") : nullptr;
+  static void* const function = [] {
+    void* library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);  // It stays open.
+    return library != nullptr ? dlsym(library, "torch_parallel_for") : nullptr;
+  }();
   return {count, function != nullptr ? parallel_for : nullptr, function};
 }
 

@@ -41,7 +41,7 @@ struct XlaArray {
   }
 };
 
-class XlaCall final : public Fields {
+class XlaCall {
  public:
   XlaCall(Site on, caulk_stream in_stream, ffi::RemainingArgs operands, ffi::RemainingRets results,
           ffi::Dictionary attributes)
@@ -56,11 +56,11 @@ class XlaCall final : public Fields {
   [[nodiscard]] XlaArray workspace() const { return result(results_.size() - 1); }
 
   [[nodiscard]] double real(const char* name) const { return checked(attributes_.get<double>(name)); }
-  [[nodiscard]] std::int64_t integer(const char* name) const override {
+  [[nodiscard]] std::int64_t operator()(const char* name) const {
     return checked(attributes_.get<std::int64_t>(name));
   }
-  [[nodiscard]] std::string text(const char* name) const override {
-    return std::string(checked(attributes_.get<std::string_view>(name)));
+  [[nodiscard]] std::string_view variant() const {
+    return attributes_.contains("variant") ? checked(attributes_.get<std::string_view>("variant")) : "";
   }
 
   const Site site;

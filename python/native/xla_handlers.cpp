@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "attributes.hpp"
 #include "bindings.hpp"
 #include "xla_call.hpp"
 
@@ -9,18 +10,27 @@ namespace caulk::python {
 namespace {
 
 // An exported program has the workspace that an earlier release, or another device, asked for.
-template <auto kPlan, auto kBytes>
-auto fitting_plan(const XlaCall& call) {
+template <auto kBytes, class Desc>
+auto fitting_plan(const XlaCall& call, Desc desc) {
   const std::int64_t given = call.workspace().bytes();
-  const auto plan = kPlan(call.site, call, 0);
-  return plan->info().*kBytes <= given ? plan : kPlan(call.site, call, std::max<std::int64_t>(given, 1));
+  const auto plan = find_plan(call.site, desc, call.variant());
+  desc.max_scratch_bytes = std::max<std::int64_t>(given, 1);
+  return plan->info().*kBytes <= given ? plan : find_plan(call.site, desc, call.variant());
 }
 
-constexpr auto kForwardPlan = fitting_plan<rnn_plan, &caulk_rnn_plan_info::forward_workspace_bytes>;
-constexpr auto kBackwardPlan = fitting_plan<rnn_plan, &caulk_rnn_plan_info::backward_workspace_bytes>;
-constexpr auto kGemmPlan = fitting_plan<gemm_plan, &caulk_gemm_plan_info::workspace_bytes>;
+constexpr auto kForwardBytes = &caulk_rnn_plan_info::forward_workspace_bytes;
+constexpr auto kBackwardBytes = &caulk_rnn_plan_info::backward_workspace_bytes;
 
-auto plan_of_cholesky(const XlaCall& call) { return cholesky_plan(call.site, call); }
+template <auto kBytes>
+auto plan_of_network(const XlaCall& call) {
+  return fitting_plan<kBytes>(call, rnn_desc(call));
+}
+auto plan_of_gemm(const XlaCall& call) {
+  return fitting_plan<&caulk_gemm_plan_info::workspace_bytes>(call, gemm_desc(call));
+}
+auto plan_of_cholesky(const XlaCall& call) {
+  return find_plan(call.site, cholesky_desc(call), call.variant());
+}
 
 // Of a [B, T, width] array, whose B may be several axes.
 template <class Sequence>
@@ -49,17 +59,20 @@ Args with_shared_arguments(const XlaCall& call, const std::vector<caulk_rnn_weig
 }
 
 void rnn_forward(const XlaCall& call) {
-  const auto weights = RnnFlatLayout(rnn_desc(call)).weights(call.operand(1).data());
+  const caulk_rnn_desc desc = rnn_desc(call);
+  const auto weights = RnnFlatLayout(desc).weights(call.operand(1).data());
   const caulk_rnn_forward_args args{.y = batch_major<caulk_sequence>(call.result(0)),
                                     .h_initial = call.operand(5).data(),
                                     .c_initial = call.operand(6).data(),
                                     .h_final = call.result(1).data(),
                                     .c_final = call.result(2).data()};
-  kForwardPlan(call)->forward(with_shared_arguments(call, weights, call.result(3), args));
+  fitting_plan<kForwardBytes>(call, desc)
+      ->forward(with_shared_arguments(call, weights, call.result(3), args));
 }
 
 void rnn_backward(const XlaCall& call) {
-  const RnnFlatLayout flat(rnn_desc(call));
+  const caulk_rnn_desc desc = rnn_desc(call);
+  const RnnFlatLayout flat(desc);
   const auto weights = flat.weights(call.operand(1).data());
   void* flat_gradients = call.result(1).data();
   std::vector<caulk_rnn_weight_gradients> gradients(weights.size());
@@ -71,7 +84,8 @@ void rnn_backward(const XlaCall& call) {
                                      .dh_initial = call.result(2).data(),
                                      .dc_initial = call.result(3).data(),
                                      .weight_gradients = gradients.data()};
-  kBackwardPlan(call)->backward(with_shared_arguments(call, weights, call.operand(5), args));
+  fitting_plan<kBackwardBytes>(call, desc)
+      ->backward(with_shared_arguments(call, weights, call.operand(5), args));
 }
 
 // An array of two axes serves the whole batch.
@@ -83,9 +97,9 @@ Matrices matrices(const XlaArray& array) {
 
 void cholesky(const XlaCall& call) {
   caulk_cholesky_options options = CAULK_CHOLESKY_ZERO_OTHER_TRIANGLE | CAULK_CHOLESKY_NAN_ON_FAILURE;
-  if (call.integer("symmetrize") != 0) options |= CAULK_CHOLESKY_SYMMETRIZE;
+  if (call("symmetrize") != 0) options |= CAULK_CHOLESKY_SYMMETRIZE;
   plan_of_cholesky(call)->factor({.stream = call.stream,
-                                  .batch = call.integer("max_batch"),
+                                  .batch = call("max_batch"),
                                   .a = matrices<caulk_const_matrices>(call.operand(0)),
                                   .factor = matrices<caulk_matrices>(call.result(0)),
                                   .options = options,
@@ -101,7 +115,7 @@ void cholesky(const XlaCall& call) {
 
 void cholesky_solve(const XlaCall& call) {
   plan_of_cholesky(call)->solve({.stream = call.stream,
-                                 .batch = call.integer("max_batch"),
+                                 .batch = call("max_batch"),
                                  .factor = matrices<caulk_const_matrices>(call.operand(0)),
                                  .right_sides = call.operand(1).size_from_end(0),
                                  .b = matrices<caulk_const_matrices>(call.operand(1)),
@@ -111,16 +125,16 @@ void cholesky_solve(const XlaCall& call) {
 }
 
 void gemm(const XlaCall& call) {
-  kGemmPlan(call)->run({.stream = call.stream,
-                        .alpha = call.real("alpha"),
-                        .beta = call.real("beta"),
-                        .a = call.operand(0).data(),
-                        .b = call.operand(1).data(),
-                        .c = call.operand(2).data(),
-                        .d = call.result(0).data(),
-                        .bias = call.operand(3).data(),
-                        .workspace = call.workspace().data(),
-                        .workspace_bytes = call.workspace().bytes()});
+  plan_of_gemm(call)->run({.stream = call.stream,
+                           .alpha = call.real("alpha"),
+                           .beta = call.real("beta"),
+                           .a = call.operand(0).data(),
+                           .b = call.operand(1).data(),
+                           .c = call.operand(2).data(),
+                           .d = call.result(0).data(),
+                           .bias = call.operand(3).data(),
+                           .workspace = call.workspace().data(),
+                           .workspace_bytes = call.workspace().bytes()});
 }
 
 template <auto kPlan>
@@ -153,11 +167,11 @@ void add(nb::dict& handlers, const char* name) {
 
 nb::dict xla_handlers() {
   nb::dict handlers;
-  add<rnn_forward, kForwardPlan>(handlers, "caulk_rnn");
-  add<rnn_backward, kBackwardPlan>(handlers, "caulk_rnn_backward");
+  add<rnn_forward, plan_of_network<kForwardBytes>>(handlers, "caulk_rnn");
+  add<rnn_backward, plan_of_network<kBackwardBytes>>(handlers, "caulk_rnn_backward");
   add<cholesky, plan_of_cholesky>(handlers, "caulk_cholesky");
   add<cholesky_solve, plan_of_cholesky>(handlers, "caulk_cholesky_solve");
-  add<gemm, kGemmPlan>(handlers, "caulk_gemm");
+  add<gemm, plan_of_gemm>(handlers, "caulk_gemm");
   return handlers;
 }
 

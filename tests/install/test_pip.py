@@ -184,12 +184,7 @@ def test_the_loader_tries_the_frameworks_cublaslt_first(installed, frameworks_cu
 
 
 def test_a_gpu_plan_loads_the_frameworks_cublaslt(installed, frameworks_cublaslt):
-    if (
-        installed.run(
-            "python", "-c", "from caulk import _core; print(_core.device_count(_core.BACKEND_CUDA))"
-        )
-        == "0\n"
-    ):
+    if installed.run("python", "-c", "from caulk import _core; print(_core.device_count(1))") == "0\n":
         pytest.skip("needs an NVIDIA GPU")
     loaded = installed.run(
         "python", "-c", "import caulk; caulk.warm_up(); print(open('/proc/self/maps').read())"

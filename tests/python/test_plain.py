@@ -14,7 +14,7 @@ from shapes import gemm_shapes, system_shapes
 
 import caulk
 import caulk.torch
-from caulk import _plans
+from caulk import _core
 
 LAYOUTS = [
     lambda xp, a: a,
@@ -133,9 +133,14 @@ def test_types_promote_as_in_numpy():
 
 
 def test_plans_are_kept_under_a_bound():
-    for n in range(1, 2 * _plans.KEPT_PLANS):
-        assert caulk.gemm([[1]], [[2] * n]).sum() == 2 * n
-    assert _plans.gemm_plan.cache_info().currsize == _plans.KEPT_PLANS
+    def count_after(sizes):
+        for n in sizes:
+            assert caulk.gemm([[1]], [[2] * n]).sum() == 2 * n
+        return _core.count_plans()
+
+    full = count_after(range(1, _core.KEPT_PLANS + 1))
+    assert full >= _core.KEPT_PLANS
+    assert count_after(range(_core.KEPT_PLANS, 2 * _core.KEPT_PLANS)) == full
 
 
 def test_a_run_releases_the_gil():
@@ -158,7 +163,7 @@ def test_a_run_releases_the_gil():
         watcher.join()
     finally:
         sys.setswitchinterval(interval)
-    assert seen[0].endswith("_strided.py")
+    assert seen[0].endswith("_plain_linalg.py")
 
 
 A, X = np.eye(3), np.zeros((5, 2, 3))

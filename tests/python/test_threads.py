@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import caulk.torch
-from caulk._plans import threads_from_environment
+from caulk._sites import threads_from_environment
 
 # Prints how many threads were started by `work`, and how many did a fair part of it.
 PROBE = """

@@ -8,7 +8,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 from caulk.torch import GRU, LSTM, RNN, cholesky_ex, cholesky_solve, gemm, spd_solve
-from caulk.torch._rnn_call import allows_tf32
+from caulk.torch._tensors import allows_tf32
 
 ONE_FAILS = [[[2.0, 0], [0, 2]], [[1, 3], [3, 1]]]
 
@@ -228,7 +228,7 @@ def test_a_tensor_whose_storage_was_freed_is_named(device):
     gru.bias_hh_l0.untyped_storage().resize_(0)
     for cause, call in (
         ("bias_hh_l0", lambda: gru(x)),
-        (r"weights\[3\]", loss.backward),
+        ("bias_hh_l0", loss.backward),
         ("h", lambda: GRU(3, 4, device=device)(x, freed(1, 2, 4))),
         ("bias", lambda: gemm(x, x.mT, bias=freed(2))),
         ("jitter", lambda: spd_solve(x @ x.mT, x, jitter=freed(5))),
@@ -239,9 +239,9 @@ def test_a_tensor_whose_storage_was_freed_is_named(device):
 
 def test_without_cudnn_tf32_follows_the_setting_for_products(matmul_settings):
     with torch.backends.cudnn.flags(enabled=False, allow_tf32=True):
-        assert not allows_tf32()
+        assert not allows_tf32(of_networks=True)
         matmul_settings.fp32_precision = "tf32"
-        assert allows_tf32()
+        assert allows_tf32(of_networks=True)
 
 
 @pytest.mark.usefixtures("nvidia_gpu")

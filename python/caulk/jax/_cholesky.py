@@ -13,8 +13,9 @@ from jax import Array
 from jax.interpreters import ad
 from jax.typing import ArrayLike
 
-from .._plans import CHOLESKY_TYPES, REAL_PART, REAL_TYPES, CholeskyProblem, Site, cholesky_plan
-from .._shapes import check_square, cholesky_batch
+from .. import _core
+from .._shapes import CHOLESKY_TYPES, REAL_PART, REAL_TYPES, check_square, cholesky_batch
+from .._sites import Site
 from ._batches import (
     axes_of,
     batch_axes,
@@ -31,8 +32,9 @@ from ._zeros import finite_part, scaled, spoiled
 
 def _plan(operands: Arrays, site: Site | None) -> tuple[dict[str, Any], int]:
     batch = max((operand.shape[:-2] for operand in operands), key=len)
-    problem = CholeskyProblem(CHOLESKY_TYPES[operands[0].dtype.name], operands[0].shape[-1], math.prod(batch))
-    return problem._asdict(), 0 if site is None else cholesky_plan(site, problem).workspace_bytes
+    dtype, n = CHOLESKY_TYPES[operands[0].dtype.name], operands[0].shape[-1]
+    attributes = {"dtype": dtype, "n": n, "max_batch": math.prod(batch)}
+    return attributes, 0 if site is None else _core.plan("cholesky", site, attributes)[1]
 
 
 def _adjoint(a: Any) -> Any:

@@ -13,8 +13,9 @@ from jax import Array
 from jax.interpreters import ad
 from jax.typing import ArrayLike
 
-from .._plans import REAL_TYPES, GemmProblem, Site, gemm_plan
-from .._shapes import ACTIVATIONS, Activation, gemm_scalars, gemm_shape
+from .. import _core
+from .._shapes import ACTIVATIONS, REAL_TYPES, Activation, gemm_scalars, gemm_shape
+from .._sites import Site
 from ._batches import (
     axes_of,
     batch_axes,
@@ -102,28 +103,23 @@ class _Gemm(Operation):
         strides = [
             size if batch else 0 for size, batch in zip((m * k, k * n, m * n, n), batches, strict=True)
         ]
-        problem = GemmProblem(
-            dtype=REAL_TYPES[a.dtype.name],
-            m=m,
-            n=n,
-            k=k,
-            batch=math.prod(max(batches, key=len)),
-            transpose_a=self.transpose_a,
-            a_pitch=a.shape[-1],
-            a_stride=strides[0],
-            transpose_b=self.transpose_b,
-            b_pitch=b.shape[-1],
-            b_stride=strides[1],
-            c_pitch=0 if is_absent(c) else n,
-            c_stride=strides[2],
-            bias=not is_absent(bias),
-            bias_stride=strides[3],
-            activation=ACTIVATIONS[self.activation],
-            allow_tf32=self.allow_tf32,
-            max_scratch_bytes=BLIND_WORKSPACE_BYTES if site is None else 0,
-        ).merged()
-        size = problem.max_scratch_bytes if site is None else gemm_plan(site, problem).workspace_bytes
-        return {**problem._asdict(), "alpha": self.alpha, "beta": self.beta}, size
+        attributes = {
+            **{
+                "dtype": REAL_TYPES[a.dtype.name],
+                "m": m,
+                "n": n,
+                "k": k,
+                "batch": math.prod(max(batches, key=len)),
+            },
+            **{"transpose_a": self.transpose_a, "a_pitch": a.shape[-1], "a_stride": strides[0]},
+            **{"transpose_b": self.transpose_b, "b_pitch": b.shape[-1], "b_stride": strides[1]},
+            **{"c_pitch": 0 if is_absent(c) else n, "c_stride": strides[2]},
+            **{"bias": not is_absent(bias), "bias_stride": strides[3]},
+            **{"alpha": self.alpha, "beta": self.beta, "activation": ACTIVATIONS[self.activation]},
+            "allow_tf32": self.allow_tf32,
+            "max_scratch_bytes": BLIND_WORKSPACE_BYTES if site is None else 0,
+        }
+        return attributes, BLIND_WORKSPACE_BYTES if site is None else _core.plan("gemm", site, attributes)[1]
 
     def mapped(self, size: int, operands: Arrays, dims: Dims) -> tuple[Arrays, Dims]:
         (d,) = replace(self, sums_batch=False)(*with_leading_batch(size, operands, dims, _RANKS))

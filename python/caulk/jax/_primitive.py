@@ -12,8 +12,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from .. import _core
-from .._gpus import gpu_site
-from .._plans import Site, threads_from_environment
+from .._sites import BACKEND_CPU, Site, gpu_site, threads_from_environment
 from ._signature import Arrays, Signature, absent, is_absent, partitioned, result_shapes, result_types
 
 Dims: TypeAlias = Sequence[int | None]
@@ -22,7 +21,7 @@ Dims: TypeAlias = Sequence[int | None]
 BLIND_WORKSPACE_BYTES = 64 << 20
 
 # XLA does not tell the size of its pool until a call runs, so this reads what it reads.
-_CPU = Site(_core.BACKEND_CPU, 0, threads_from_environment("PJRT_NPROC", "NPROC"), "xla")
+_CPU = Site(BACKEND_CPU, 0, threads_from_environment("PJRT_NPROC", "NPROC"), "xla")
 
 
 class Operation(ABC):

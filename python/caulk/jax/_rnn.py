@@ -9,9 +9,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .._network import Memory, Network, check_keywords, check_lengths, plain_cell, state_types
-from .._plans import REAL_TYPES
+from .._shapes import REAL_TYPES
 from ._precision import allows_tf32
-from ._rnn_operations import Forward, Settings
+from ._rnn_operations import Forward
 from ._signature import absent
 from ._weights import check_flat, network_of
 
@@ -49,19 +49,8 @@ def lstm(
         variant: The name of the kernels to use, in place of the library's choice.
     """
     network = network_of("lstm", input_size, hidden_size, num_layers, bidirectional)
-    return _run(
-        network,
-        x,
-        h_0,
-        c_0,
-        weights,
-        seq_lengths,
-        dropout,
-        precision,
-        key,
-        resets,
-        (memory, max_scratch_bytes, variant),
-    )
+    keywords = memory, max_scratch_bytes, variant
+    return _run(network, x, h_0, c_0, weights, seq_lengths, dropout, precision, key, resets, keywords)
 
 
 def gru(
@@ -84,19 +73,8 @@ def gru(
 ) -> tuple[Array, Array]:
     """As `lstm`, with one state. It is PyTorch's GRU, with gates r, z and n."""
     network = network_of("gru", input_size, hidden_size, num_layers, bidirectional)
-    return _run(
-        network,
-        x,
-        h_0,
-        None,
-        weights,
-        seq_lengths,
-        dropout,
-        precision,
-        key,
-        resets,
-        (memory, max_scratch_bytes, variant),
-    )[:2]
+    keywords = memory, max_scratch_bytes, variant
+    return _run(network, x, h_0, None, weights, seq_lengths, dropout, precision, key, resets, keywords)[:2]
 
 
 def rnn(
@@ -120,19 +98,8 @@ def rnn(
 ) -> tuple[Array, Array]:
     """As `lstm`, with one state."""
     network = network_of(plain_cell(nonlinearity), input_size, hidden_size, num_layers, bidirectional)
-    return _run(
-        network,
-        x,
-        h_0,
-        None,
-        weights,
-        seq_lengths,
-        dropout,
-        precision,
-        key,
-        resets,
-        (memory, max_scratch_bytes, variant),
-    )[:2]
+    keywords = memory, max_scratch_bytes, variant
+    return _run(network, x, h_0, None, weights, seq_lengths, dropout, precision, key, resets, keywords)[:2]
 
 
 def _checked(name: str, given: ArrayLike | None, shape: tuple[int, ...], *dtypes: str) -> Any:
@@ -201,10 +168,14 @@ def _run(
         states.append(_checked(name, state, network.state_shapes(rows)[0], *allowed))
         allowed = allowed if state is None else (states[-1].dtype.name,)
     memory, cap, variant = keywords
-    settings = Settings(
-        network, allowed[0], allows_tf32(precision), float(dropout), memory, cap or 0, variant or ""
+    network = network._replace(
+        dropout=float(dropout),
+        mode=memory,
+        max_scratch_bytes=cap or 0,
+        variant=variant or "",
+        strict=not allows_tf32(precision),
     )
-    y, h, c, _ = Forward(settings)(
+    y, h, c, _ = Forward(network, allowed[0])(
         x,
         flat,
         _lengths(seq_lengths, rows, steps),

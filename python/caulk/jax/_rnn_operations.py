@@ -16,8 +16,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import NamedSharding, PartitionSpec
 
+from .. import _core
 from .._network import Network
-from .._plans import CPU, Site, rnn_plan
+from .._sites import CPU, Site
 from ._primitive import BLIND_WORKSPACE_BYTES, Dims, Operation, result_types_of, transposed, unmapped
 from ._signature import Arrays, Axes, Signature, absent, is_absent, result_axes
 
@@ -37,46 +38,29 @@ class _Axes:
 
 
 @dataclass(frozen=True)
-class Settings:
-    network: Network
+class _Recurrent(Operation):
+    network: Network  # Its mode is the one for training, which forward takes up only under differentiation.
     state_dtype: str
-    allow_tf32: bool
-    dropout: float
-    memory: str
-    max_scratch_bytes: int
-    variant: str
 
-    def plan(self, x: Any, mode: str, site: Site | None, size_name: str) -> tuple[dict[str, Any], int]:
-        rows, steps = max(math.prod(x.shape[:-2]), 1), max(x.shape[-2], 1)
-        problem = self.network.problem(
-            x.dtype.name,
-            self.state_dtype,
-            mode,
-            self.allow_tf32,
-            steps,
-            rows,
-            self.max_scratch_bytes,
-            self.variant,
-        )
+    def plan_pass(
+        self, network: Network, x: Any, site: Site | None, is_backward: bool
+    ) -> tuple[dict[str, Any], int]:
+        sizes = max(x.shape[-2], 1), max(math.prod(x.shape[:-2]), 1)
+        attributes = network.attributes(x.dtype.name, self.state_dtype, *sizes)
         if site is not None:
-            size = getattr(rnn_plan(site, problem), size_name)
-        else:
-            # What does not shrink with the chunks is of much the same size on every back end.
-            plan = rnn_plan(CPU, problem._replace(variant="", max_scratch_bytes=0))
-            size = (
-                self.max_scratch_bytes
-                or 2 * max(plan.forward_workspace_bytes, plan.backward_workspace_bytes)
-                + BLIND_WORKSPACE_BYTES
-            )
-            problem = problem._replace(max_scratch_bytes=size)
-        return {**problem._asdict(), "dropout": self.dropout}, size
+            _, forward, backward, _ = _core.plan("rnn", site, attributes)
+            return attributes, backward if is_backward else forward
+        # What does not shrink with the chunks is of much the same size on every back end.
+        _, forward, backward, _ = _core.plan(
+            "rnn", CPU, {**attributes, "variant": "", "max_scratch_bytes": 0}
+        )
+        size = network.max_scratch_bytes or 2 * max(forward, backward) + BLIND_WORKSPACE_BYTES
+        return {**attributes, "max_scratch_bytes": size}, size
 
     def sizes(self) -> list[tuple[str, int]]:
         entries, units = self.network.state_shapes()[0]
         return [("output", self.network.output_size), ("entry", entries), ("unit", units)]
 
-
-class _Recurrent(Operation):
     def mapped(self, size: int, operands: Arrays, dims: Dims) -> tuple[Arrays, Dims]:
         """As one call with more rows, unless each call has weights, or their gradient, of its own."""
         signature = self.signature(unmapped(operands, dims))
@@ -125,16 +109,15 @@ class Forward(_Recurrent):
 
     target = "caulk_rnn"
 
-    settings: Settings
     trains: bool = False
 
     @property
-    def _mode(self) -> str:
-        return self.settings.memory if self.trains else "inference"
+    def _as_run(self) -> Network:
+        return self.network if self.trains else self.network._replace(mode="inference")
 
     def signature(self, operands: Arrays) -> Signature:
-        network, dtype, axes = self.settings.network, operands[0].dtype, _Axes(operands[0])
-        state = axes.state, jnp.dtype(self.settings.state_dtype)
+        network, dtype, axes = self._as_run, operands[0].dtype, _Axes(operands[0])
+        state = axes.state, jnp.dtype(self.state_dtype)
         return Signature(
             _present((*axes.common, axes.state, axes.state), operands),
             [
@@ -144,11 +127,11 @@ class Forward(_Recurrent):
                 (axes.saved, np.uint8) if self.trains else None,
             ],
             splittable=axes.rows,
-            other_sizes=[*self.settings.sizes(), ("byte", network.saved_row_bytes(dtype.name, self._mode))],
+            other_sizes=[*self.sizes(), ("byte", network.saved_row_bytes(dtype.name))],
         )
 
     def plan(self, operands: Arrays, site: Site | None) -> tuple[dict[str, Any], int]:
-        return self.settings.plan(operands[0], self._mode, site, "forward_workspace_bytes")
+        return self.plan_pass(self._as_run, operands[0], site, is_backward=False)
 
     def jvp(self, operands: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         if self.trains:
@@ -165,22 +148,21 @@ class _Backward(_Recurrent):
 
     target = "caulk_rnn_backward"
 
-    settings: Settings
     wanted: tuple[bool, ...]
 
     def signature(self, operands: Arrays) -> Signature:
         dtype, axes = operands[0].dtype, _Axes(operands[0])
-        state = axes.state, jnp.dtype(self.settings.state_dtype)
+        state = axes.state, jnp.dtype(self.state_dtype)
         results = zip([(axes.x, dtype), (_WEIGHTS, dtype), state, state], self.wanted, strict=True)
         return Signature(
             _present((*axes.common, axes.saved, axes.y, axes.state, axes.state), operands),
             [result if is_wanted else None for result, is_wanted in results],
             splittable=axes.rows,
-            other_sizes=self.settings.sizes(),
+            other_sizes=self.sizes(),
         )
 
     def plan(self, operands: Arrays, site: Site | None) -> tuple[dict[str, Any], int]:
-        return self.settings.plan(operands[0], self.settings.memory, site, "backward_workspace_bytes")
+        return self.plan_pass(self.network, operands[0], site, is_backward=True)
 
 
 def _like_absent(array: Any) -> Any:
@@ -188,10 +170,10 @@ def _like_absent(array: Any) -> Any:
     return jnp.zeros_like(array, np.float32, (0,))
 
 
-def _run_backward(settings: Settings, cotangents: Arrays, operands: Arrays) -> Arrays:
+def _run_backward(forward: Forward, cotangents: Arrays, operands: Arrays) -> Arrays:
     *common, _, _, saved = operands[:-4]
-    backward = _Backward(settings, tuple(ad.is_undefined_primal(tangent) for tangent in operands[-4:]))
-    gradients = backward(
+    wanted = tuple(ad.is_undefined_primal(tangent) for tangent in operands[-4:])
+    gradients = _Backward(forward.network, forward.state_dtype, wanted)(
         *common, saved, *(absent() if cotangent is None else cotangent for cotangent in cotangents)
     )
     return [*[None] * (len(operands) - 4), *gradients]
@@ -211,5 +193,5 @@ _tangents.def_impl(_refuse_forward_mode)
 mlir.register_lowering(_tangents, _refuse_forward_mode)
 batching.fancy_primitive_batchers[_tangents] = _refuse_forward_mode
 ad.primitive_transposes[_tangents] = lambda cotangents, *operands, operation: transposed(
-    partial(_run_backward, operation.settings), cotangents, operands
+    partial(_run_backward, operation), cotangents, operands
 )

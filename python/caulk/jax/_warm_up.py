@@ -1,7 +1,7 @@
 import jax
 import jax.numpy as jnp
 
-from .._plans import REAL_TYPES
+from .._shapes import REAL_TYPES
 from .._warm_up import load_kernels
 from ._gemm import gemm
 from ._primitive import site_of_gpu

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from .._network import check_lengths
-from ._operator import are_plain
+from ._operator import is_direct
 from ._tensors import check_tensors
 
 _INT32 = torch.iinfo(torch.int32)
@@ -16,9 +16,7 @@ _INT32 = torch.iinfo(torch.int32)
 class Batch(NamedTuple):
     """Its tensors are on the input's device."""
 
-    steps: int
     rows: int
-    batch_first: bool = False
     lengths: Tensor | None = None  # [B] of int32
     resets: Tensor | None = None  # [T, B] of bool
     step_starts: Tensor | None = None  # [T] of int64, for packed input
@@ -46,7 +44,7 @@ def padded_batch(x: Tensor, batch_first: bool, lengths: Tensor | None, resets: T
     if resets is not None:
         resets = _resets_on(x, resets)
         resets = resets.t() if batch_first else resets
-    return Batch(steps, rows, batch_first, lengths, resets)
+    return Batch(rows, lengths, resets)
 
 
 def packed_batch(packed: PackedSequence, resets: Tensor | None) -> Batch:
@@ -64,14 +62,14 @@ def packed_batch(packed: PackedSequence, resets: Tensor | None) -> Batch:
         raise RuntimeError(
             f"packed input's batch_sizes must not increase, and must add up to its {len(x)} rows"
         )
-    steps, rows = len(sizes), int(sizes[0])
+    rows = int(sizes[0])
     row_numbers = torch.arange(rows, device=sizes.device)
     lengths = _sent(torch.searchsorted(-sizes, -row_numbers, out_int32=True), x.device)
     starts = _sent(sizes.cumsum(0) - sizes, x.device)
     if resets is not None:
         # Past a row's length this picks another row's flag, which is ignored.
         resets = _resets_on(x, resets)[(starts[:, None] + _sent(row_numbers, x.device)).clamp(max=len(x) - 1)]
-    return Batch(steps, rows, False, lengths, resets, starts)
+    return Batch(rows, lengths, resets, starts)
 
 
 def _lengths_on(device: torch.device, lengths: Tensor, steps: int, rows: int) -> Tensor:
@@ -79,7 +77,7 @@ def _lengths_on(device: torch.device, lengths: Tensor, steps: int, rows: int) ->
         raise RuntimeError(f"lengths must hold integers, got {lengths.dtype}")
     if lengths.shape != (rows,):
         raise RuntimeError(f"lengths must have shape ({rows},), got {tuple(lengths.shape)}")
-    if not torch.compiler.is_compiling() and lengths.is_cpu and are_plain([lengths]):
+    if is_direct((lengths,), despite_transforms=True) and lengths.is_cpu:
         check_lengths(RuntimeError, "lengths", lengths.tolist(), steps)
     if lengths.dtype != torch.int32:  # What is out of range stays so.
         lengths = lengths.long().clamp(_INT32.min, _INT32.max).int()

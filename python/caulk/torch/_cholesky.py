@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _strided
-from .._plans import CHOLESKY_TYPES, REAL_PART
-from .._shapes import check_square, cholesky_batch
+from .. import _core
+from .._shapes import CHOLESKY_TYPES, REAL_PART, check_square, cholesky_batch
 from ._operator import Call, Dims, Forms, Operator, Tensors, with_leading_batch
-from ._tensors import TYPE_NAMES, TorchLibrary, check_alike, check_tensors
+from ._tensors import TENSORS, TYPE_NAMES, check_alike, check_tensors
 from ._zeros import spoiled, where_used
 
 
@@ -36,21 +35,8 @@ class _Factor(Operator[_FactorOptions]):
         )
         return [((*batch, *a.shape[-2:]), a.dtype), *solved, (batch, torch.int32)]
 
-    def launch(self, options: _FactorOptions, tensors: Tensors, outputs: Tensors) -> None:
-        a, jitter, b = tensors
-        factor, x, log_determinant, status = outputs
-        _strided.cholesky(
-            TorchLibrary(factor),
-            TYPE_NAMES[factor.dtype],
-            a,
-            jitter,
-            b,
-            options.symmetrize,
-            factor=factor,
-            x=x,
-            log_determinant=log_determinant,
-            status=status,
-        )
+    def launch(self, options: _FactorOptions, tensors: tuple[Any, ...], fills_gaps: bool) -> Tensors:
+        return _core.cholesky(TENSORS, tensors, options.symmetrize, False, "")
 
     def reference(self, options: _FactorOptions, tensors: Tensors) -> Tensors:
         a, jitter, b = tensors
@@ -122,9 +108,8 @@ class _Solve(Operator[tuple[()]]):
         check_alike(CHOLESKY_TYPES, factor=factor, b=b)
         return [((*cholesky_batch(RuntimeError, "factor", factor.shape, b.shape), *b.shape[-2:]), b.dtype)]
 
-    def launch(self, options: tuple[()], tensors: Tensors, outputs: Tensors) -> None:
-        (factor, b), (x,) = tensors, outputs
-        _strided.cholesky_solve(TorchLibrary(x), TYPE_NAMES[x.dtype], factor, b, x=x)
+    def launch(self, options: tuple[()], tensors: tuple[Any, ...], fills_gaps: bool) -> Tensors:
+        return (_core.cholesky_solve(TENSORS, tensors, ""),)
 
     def reference(self, options: tuple[()], tensors: Tensors) -> Tensors:
         lower, has_failed = _usable(tensors[0])
@@ -215,6 +200,8 @@ def _delivered(result: Tensor, out: Tensor | None) -> Tensor:
 
 
 _factor, _solve = _Factor(), _Solve()
+_AS_GIVEN, _SYMMETRIZED = _FactorOptions(False), _FactorOptions(True)
+_TYPES = {getattr(torch, name) for name in CHOLESKY_TYPES}
 
 
 class CholeskyResult(NamedTuple):
@@ -230,16 +217,25 @@ def cholesky_ex(
     out: tuple[Tensor, Tensor] | None = None,
 ) -> CholeskyResult:
     """As `torch.linalg.cholesky_ex`."""
-    check_tensors(input=input)
-    input = _widened(input)
-    check_square(RuntimeError, "input", input.shape)
-    check_alike(CHOLESKY_TYPES, input=input)
+    if (
+        not isinstance(input, Tensor)
+        or input.dtype not in _TYPES
+        or len(shape := input.shape) < 2
+        or shape[-1] != shape[-2]
+    ):
+        check_tensors(input=input)
+        input = _widened(input)
+        check_square(RuntimeError, "input", input.shape)
+        check_alike(CHOLESKY_TYPES, input=input)
     # The transpose of a Hermitian matrix is its conjugate, whose lower factor is the transpose of U.
-    factor, _, _, info = _factor(_FactorOptions(False), input.mT if upper else input, None, None)
+    factor, _, _, info = _factor(_AS_GIVEN, input.mT if upper else input, None, None)
     if check_errors:
         torch.ops.aten._linalg_check_errors(info, "linalg.cholesky", is_matrix=input.dim() == 2)
-    factor_out, info_out = out or (None, None)
-    return CholeskyResult(_delivered(factor.mT if upper else factor, factor_out), _delivered(info, info_out))
+    factor = factor.mT if upper else factor
+    if out is not None:
+        factor_out, info_out = out
+        factor, info = _delivered(factor, factor_out), _delivered(info, info_out)
+    return CholeskyResult(factor, info)
 
 
 def cholesky(input: Tensor, *, upper: bool = False, out: Tensor | None = None) -> Tensor:
@@ -268,7 +264,5 @@ def spd_solve(a: Tensor, b: Tensor, *, jitter: float | Tensor = 0) -> tuple[Tens
     jitters = jitter if isinstance(jitter, Tensor) else None
     if not isinstance(jitter, Tensor) and jitter != 0:
         jitters = a.new_full((), jitter, dtype=_real_type(a))
-    _, x, log_determinant, status = _factor(
-        _FactorOptions(True), a, jitters, b[:, None] if b.dim() == 1 else b
-    )
+    _, x, log_determinant, status = _factor(_SYMMETRIZED, a, jitters, b[:, None] if b.dim() == 1 else b)
     return x[..., 0] if b.dim() == 1 else x, log_determinant, status

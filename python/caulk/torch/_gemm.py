@@ -1,14 +1,12 @@
 """The product."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
-from .. import _strided
-from .._plans import REAL_TYPES
-from .._shapes import ACTIVATIONS, Activation, gemm_scalars, gemm_shape
-from .._strided import GemmOptions
+from .. import _core
+from .._shapes import ACTIVATIONS, REAL_TYPES, Activation, gemm_scalars, gemm_shape
 from ._activations import BY_VALUE, KeptArgument, activated, by_argument
 from ._operator import (
     Call,
@@ -21,8 +19,14 @@ from ._operator import (
     needs_gradients,
     with_leading_batch,
 )
-from ._tensors import TYPE_NAMES, TorchLibrary, autocast, check_alike, check_tensors
+from ._tensors import TENSORS, allows_tf32, autocast, check_alike, check_tensors
 from ._zeros import where_used
+
+
+class GemmOptions(NamedTuple):
+    alpha: float = 1.0
+    beta: float = 0.0
+    activation: str | None = None
 
 
 class _Gemm(Operator[GemmOptions]):
@@ -36,11 +40,10 @@ class _Gemm(Operator[GemmOptions]):
     def output_forms(self, options: GemmOptions, tensors: Tensors) -> Forms:
         return [(_checked_shape(options, *tensors), tensors[0].dtype)]
 
-    def launch(self, options: GemmOptions, tensors: Tensors, outputs: Tensors) -> None:
-        a, b, c, bias = tensors
-        (d,) = outputs
-        allow_tf32 = d.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32"
-        _strided.gemm(TorchLibrary(d), TYPE_NAMES[d.dtype], a, b, c, bias, options, allow_tf32, d=d)
+    def launch(self, options: GemmOptions, tensors: tuple[Any, ...], fills_gaps: bool) -> Tensors:
+        alpha, beta, activation = options
+        tf32 = tensors[0].is_cuda and allows_tf32(of_networks=False)
+        return (_core.gemm(TENSORS, tensors, alpha, beta, ACTIVATIONS[activation], tf32),)
 
     def reference(self, options: GemmOptions, tensors: Tensors) -> Tensors:
         a, b, c, bias = tensors
@@ -124,13 +127,13 @@ def gemm(
 
     a is [..., m, k], b is [..., k, n], c broadcasts to [..., m, n], and bias is [..., n].
     """
-    check_tensors(a=a, b=b, c=a if c is None else c, bias=a if bias is None else bias)
     alpha, beta = gemm_scalars(c is not None, alpha, beta, activation)
     tensors = autocast(a, b, c, bias)
     # Keeping the argument of such an activation costs less than another product in backward.
-    is_apart = activation is not None and activation not in BY_VALUE and needs_gradients(tensors)
-    if is_apart and not is_forward_mode() and not is_tracing():
-        z = _gemm(GemmOptions(alpha, beta), *tensors)[0]
-        return KeptArgument.apply(activation, z)  # type: ignore[no-any-return, no-untyped-call]
+    if activation is not None and activation not in BY_VALUE:
+        check_tensors(a=a, b=b, c=a if c is None else c, bias=a if bias is None else bias)
+        if needs_gradients(tensors) and not is_forward_mode() and not is_tracing():
+            z = _gemm(GemmOptions(alpha, beta), *tensors)[0]
+            return KeptArgument.apply(activation, z)  # type: ignore[no-any-return, no-untyped-call]
     d: Tensor = _gemm(GemmOptions(alpha, beta, activation), *tensors)[0]
     return d

@@ -13,16 +13,15 @@ from .._network import Memory, Network, check_keywords
 from ._batch import Batch, lengths_as_tensor, packed_batch, padded_batch
 from ._dynamo import admit
 from ._fallback import is_exporting_onnx, reason_to_fall_back
-from ._operator import is_forward_mode, is_tracing, needs_gradients
+from ._operator import is_direct, is_forward_mode, is_tracing, needs_gradients
 from ._rnn import recurrence
-from ._rnn_call import RnnOptions
 from ._tensors import autocast, check_tensors
 
 _CELLS = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
 
 _Input = Tensor | PackedSequence
 _Lengths = Tensor | Sequence[int] | None
-_States = tuple[Tensor, ...]  # h, and an LSTM's c
+_States = tuple[Tensor, ...]  # They are h and an LSTM's c, or none.
 _Model = TypeVar("_Model", bound=nn.Module)
 
 
@@ -54,16 +53,72 @@ class _Recurrent(nn.RNNBase):
             keywords = {"lengths": lengths, "resets": resets}
             given = {name: value for name, value in keywords.items() if value is not None}
             return input.tracer.create_proxy("call_module", path, (input, hx), given)
-        states = self._as_states(hx)
-        weights = [getattr(self, name) for name in self._flat_weights_names]
+        states, weights = () if hx is None else self._as_states(hx), self._weights()
+        h, c = (*states, None, None)[:2]
+        tensors = input, h, c, None, None, None, None, *weights
+        if lengths is None and resets is None and self._is_ordinary(tensors, states):
+            network = self._network(bool(self.batch_first), needs_gradients(tensors))
+            if states:
+                _check_state_shapes(network, states, input.shape[0 if network.batch_first else 1])
+            y, h, c, _ = recurrence.directly(network, tensors)
+            return y, h if c is None else (h, c)
         if self._falls_back(input, states, weights, lengths, resets):
             return super().forward(input, hx)
-        y, final = self._run(input, states, weights, lengths, resets)
+
+        is_packed = isinstance(input, PackedSequence)
+        x = input.data if is_packed else input
+        check_tensors(input=x, resets=x if resets is None else resets)
+        for state in states:
+            check_tensors(hx=state)
+        # A trace must be the same with and without gradients, so there backward runs forward again.
+        saves = needs_gradients((x, *weights, *states)) and not is_tracing() and not is_forward_mode()
+        network = self._network(x.dim() == 3 and bool(self.batch_first), saves)
+        if is_packed:
+            y, final = _run_packed(network, input, states, weights, lengths, resets)
+        elif x.dim() in (2, 3):
+            y, final = _run_padded(network, x, states, weights, lengths, resets)
+        else:
+            raise ValueError(f"{type(self).__name__}: Expected input to be 2D or 3D, got {x.dim()}D instead")
         return y, final if self.mode == "LSTM" else final[0]
 
-    def _as_states(self, hx: Any) -> _States | None:
-        if hx is None:
-            return None
+    def _is_ordinary(self, tensors: tuple[Any, ...], states: _States) -> bool:
+        """Whether the kernels take the call as it stands, with nothing to cast, draw or rearrange."""
+        x = tensors[0]
+        return (
+            is_direct(tensors)
+            and x is not None
+            and x.dim() == 3
+            and x.is_floating_point()
+            and x.numel() > 0
+            and not (states and (states[0] is None or states[-1] is None))
+            and not (self.training and self.dropout)
+            and not torch._C._is_any_autocast_enabled()
+        )
+
+    def _weights(self) -> list[Any]:
+        """Those that are parameters are looked up directly, which is ten times as fast as `getattr`."""
+        names, stored = self._flat_weights_names, self._parameters
+        if torch.compiler.is_compiling() or not vars(self).keys().isdisjoint(names):
+            return [getattr(self, name) for name in names]
+        return [stored[name] if name in stored else getattr(self, name) for name in names]
+
+    def _network(self, batch_first: bool, saves: bool) -> Network:
+        return Network(
+            _CELLS[self.mode],
+            int(self.input_size),
+            self.hidden_size,
+            int(self.proj_size),
+            int(self.num_layers),
+            bool(self.bidirectional),
+            bool(self.bias),
+            batch_first,
+            float(self.dropout) if self.training and self.num_layers > 1 else 0.0,
+            self.memory if saves else "inference",
+            self.max_scratch_bytes or 0,
+            self.variant or "",
+        )
+
+    def _as_states(self, hx: Any) -> _States:
         if self.mode == "LSTM":
             if isinstance(hx, Tensor) or len(hx) != 2:
                 raise RuntimeError("hx must be a pair of tensors, h and c")
@@ -73,17 +128,17 @@ class _Recurrent(nn.RNNBase):
         return (hx,)
 
     def _falls_back(
-        self,
-        input: _Input,
-        states: _States | None,
-        weights: list[Tensor],
-        lengths: _Lengths,
-        resets: Tensor | None,
+        self, input: _Input, states: _States, weights: list[Tensor], lengths: _Lengths, resets: Any
     ) -> bool:
         """Whether `torch.nn` runs the call. It cannot if the call uses what only our kernels have."""
         is_packed = isinstance(input, PackedSequence)
         x = input.data if is_packed else input
-        reason = reason_to_fall_back((x, *(states or ()), *weights))
+        tensors = x, *states, *weights
+        reason = (
+            None
+            if is_direct(tensors) and x is not None and not x.is_complex()
+            else reason_to_fall_back(tensors)
+        )
         if reason is None:
             return False
         keywords = {
@@ -100,92 +155,63 @@ class _Recurrent(nn.RNNBase):
             raise RuntimeError(f"{needs[0]} needs caulk's kernels, which cannot take {reason} here")
         return not needs
 
-    def _run(
-        self,
-        input: _Input,
-        states: _States | None,
-        weights: list[Tensor],
-        lengths: _Lengths,
-        resets: Tensor | None,
-    ) -> tuple[_Input, _States]:
-        network = Network(
-            _CELLS[self.mode],
-            int(self.input_size),
-            self.hidden_size,
-            int(self.proj_size),
-            int(self.num_layers),
-            bool(self.bidirectional),
-            bool(self.bias),
-        )
-        if isinstance(input, PackedSequence):
-            if lengths is not None:
-                raise ValueError("lengths cannot be given with a PackedSequence, which has its own")
-            batch = packed_batch(input, resets)
-            _check_state_shapes(network, states, batch.rows)
-            states = _select_rows(states, input.sorted_indices)
-            _check_state_shapes(network, states, batch.rows)
-            y, final = self._run_batch(network, input.data, batch, states, weights)
-            return input._replace(data=y), _select_rows(final, input.unsorted_indices) or ()
 
-        check_tensors(input=input, resets=input if resets is None else resets)
-        if input.dim() not in (2, 3):
-            raise ValueError(
-                f"{type(self).__name__}: Expected input to be 2D or 3D, got {input.dim()}D instead"
-            )
-        lengths = None if lengths is None else lengths_as_tensor(lengths)
-        if input.dim() == 3:
-            batch = padded_batch(input, self.batch_first, lengths, resets)
-            _check_state_shapes(network, states, batch.rows)
-            return self._run_batch(network, input, batch, states, weights)
+def _run_packed(
+    network: Network,
+    input: PackedSequence,
+    states: _States,
+    weights: list[Tensor],
+    lengths: _Lengths,
+    resets: Any,
+) -> tuple[_Input, _States]:
+    if lengths is not None:
+        raise ValueError("lengths cannot be given with a PackedSequence, which has its own")
+    batch = packed_batch(input, resets)
+    _check_state_shapes(network, states, batch.rows)
+    y, final = _run(network, input.data, batch, _select_rows(states, input.sorted_indices), weights)
+    return input._replace(data=y), _select_rows(final, input.unsorted_indices)
 
-        _check_state_shapes(network, states)
-        x = input.unsqueeze(1)
-        batch = padded_batch(
-            x,
-            False,
-            None if lengths is None else lengths.reshape(-1),
-            None if resets is None else resets.unsqueeze(-1),
-        )
-        y, final = self._run_batch(
-            network, x, batch, states and tuple(state.unsqueeze(1) for state in states), weights
-        )
-        return y.squeeze(1), tuple(state.squeeze(1) for state in final)
 
-    def _run_batch(
-        self, network: Network, x: Tensor, batch: Batch, states: _States | None, weights: list[Tensor]
-    ) -> tuple[Tensor, _States]:
+def _run_padded(
+    network: Network, x: Tensor, states: _States, weights: list[Tensor], lengths: Any, resets: Any
+) -> tuple[_Input, _States]:
+    lengths = None if lengths is None else lengths_as_tensor(lengths)
+    if x.dim() == 3:
+        return _run(network, x, padded_batch(x, network.batch_first, lengths, resets), states, weights)
+    _check_state_shapes(network, states)
+    x, states = x.unsqueeze(1), tuple(state.unsqueeze(1) for state in states)
+    lengths, resets = (
+        None if lengths is None else lengths.reshape(-1),
+        None if resets is None else resets[..., None],
+    )
+    y, final = _run(network, x, padded_batch(x, False, lengths, resets), states, weights)
+    return y.squeeze(1), tuple(state.squeeze(1) for state in final)
+
+
+def _run(
+    network: Network, x: Tensor, batch: Batch, states: _States, weights: list[Tensor]
+) -> tuple[Tensor, _States]:
+    rows, lengths, resets, step_starts = batch
+    _check_state_shapes(network, states, rows)
+    if torch._C._is_any_autocast_enabled():
         x, *weights = autocast(x, *weights)
-        if states is not None and any(state.dtype != torch.float32 for state in states):
-            states = tuple(autocast(*states))
-        h, c = (*(states or ()), None, None)[:2]
-        dropout = float(self.dropout) if self.training and network.layers > 1 else 0.0
-        # Drawn on the device, so that each replay of a graph gets new ones from PyTorch's generator.
-        row_keys = torch.randint(2**62, (batch.rows,), device=x.device) if dropout else None
-        tensors = x, h, c, batch.lengths, batch.resets, batch.step_starts, row_keys, *weights
-        # A trace must be the same with and without gradients, so there backward runs forward again.
-        saves = needs_gradients(tensors) and not is_tracing() and not is_forward_mode()
-        mode = self.memory if saves else "inference"
-        options = RnnOptions(
-            *network, bool(batch.batch_first), dropout, mode, self.max_scratch_bytes or 0, self.variant or ""
-        )
-        y, *final, _ = recurrence(options, *tensors)
-        return y, tuple(final if network.cell == "lstm" else final[:1])
+        states = states if all(state.dtype == torch.float32 for state in states) else tuple(autocast(*states))
+    h, c = (*states, None, None)[:2]
+    # Drawn on the device, so that each replay of a graph gets new ones from PyTorch's generator.
+    row_keys = torch.randint(2**62, (rows,), device=x.device) if network.dropout else None
+    y, h, c, _ = recurrence(network, x, h, c, lengths, resets, step_starts, row_keys, *weights)
+    return y, (h, c) if network.cell == "lstm" else (h,)
 
 
-def _check_state_shapes(network: Network, states: _States | None, *rows: int) -> None:
-    if states is None:
-        return
-    for index, (state, shape) in enumerate(zip(states, network.state_shapes(*rows), strict=True)):
-        check_tensors(hx=state)
-        if state.shape != shape:
+def _check_state_shapes(network: Network, states: _States, *rows: int) -> None:
+    for index, shape in enumerate(network.state_shapes(*rows) if states else ()):
+        if states[index].shape != shape:
             name = f"hidden[{index}]" if len(states) > 1 else "hidden"
-            raise RuntimeError(f"Expected {name} size {shape}, got {list(state.shape)}")
+            raise RuntimeError(f"Expected {name} size {shape}, got {list(states[index].shape)}")
 
 
-def _select_rows(states: _States | None, order: Tensor | None) -> _States | None:
-    if states is None or order is None:
-        return states
-    return tuple(state.index_select(1, order) for state in states)
+def _select_rows(states: _States, order: Tensor | None) -> _States:
+    return states if order is None else tuple(state.index_select(1, order) for state in states)
 
 
 class LSTM(_Recurrent, nn.LSTM):

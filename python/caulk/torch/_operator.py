@@ -10,15 +10,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
-from types import SimpleNamespace
+from functools import partial
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
-from .._plans import KEPT_PLANS
+from ._tensors import TENSORS
 
 # An operator's tensors are one flat sequence, with None for those that a call lacks.
 Tensors: TypeAlias = Sequence[Any]
@@ -44,7 +50,9 @@ class Operator(ABC, Generic[Options]):
     def __init__(self) -> None:
         name = _LIBRARY.define(self.schema, tags=[torch.Tag.pt2_compliant_tag])  # type: ignore[no-untyped-call]
         self.op = getattr(torch.ops.caulk, name).default
-        self._remembered_forms = lru_cache(KEPT_PLANS)(self._forms_for)
+        self._fixed_arguments = [
+            (a.name, str(a.type) != "Tensor") for a in self.op._schema.arguments[: self.fixed]
+        ]
         self._has_list = "Tensor[] weights" in self.schema
         self._returns_list = self.schema.endswith("Tensor[]")
         for key, kernel in (
@@ -58,10 +66,11 @@ class Operator(ABC, Generic[Options]):
 
     @abstractmethod
     def output_forms(self, options: Options, tensors: Tensors) -> Forms:
-        """Checks everything. It sees only each tensor's shape, which may be symbolic, dtype and device."""
+        """Checks everything, for tracing and to name the cause of a refusal. Shapes may be symbolic."""
 
     @abstractmethod
-    def launch(self, options: Options, tensors: Tensors, outputs: Tensors) -> None: ...
+    def launch(self, options: Options, tensors: tuple[Any, ...], fills_gaps: bool) -> Tensors:
+        """The native call. It checks the tensors and makes the outputs, of which some bytes may be unused."""
 
     @abstractmethod
     def reference(self, options: Options, tensors: Tensors) -> Tensors:
@@ -72,15 +81,6 @@ class Operator(ABC, Generic[Options]):
         self, call: Call, size: int, dims: Dims, options: Options, tensors: Tensors
     ) -> tuple[Tensors, Dims]:
         """The outputs and their mapped axes, by calls on the tensors that `vmap` has unwrapped."""
-
-    def name_of(self, options: Options, index: int) -> str:
-        """Of one of the tensors."""
-        name: str = self.op._schema.arguments[min(index, self.fixed)].name
-        return name if index < self.fixed else f"{name}[{index - self.fixed}]"
-
-    def with_gaps(self, options: Options, tensors: Tensors, outputs: Tensors) -> Tensors:
-        """The outputs that `launch` may not write all of."""
-        return ()
 
     def for_backward(self, options: Options) -> Options:
         """With whatever `gradients` must know of the settings under which forward ran."""
@@ -116,7 +116,7 @@ class Operator(ABC, Generic[Options]):
         if all(cotangent is None for cotangent in cotangents):
             return [None] * len(tensors)
         varied = [tensors[index] for index in chosen]
-        if torch._C._are_functorch_transforms_active():
+        if _are_functorch_transforms_active():
             gradients = torch.func.vjp(function, *varied)[1](used)
         else:  # that would refuse to run under hooks on saved tensors
             is_differentiable = torch.is_grad_enabled()
@@ -132,61 +132,50 @@ class Operator(ABC, Generic[Options]):
 
     def __call__(self, options: Options, *tensors: Any) -> Tensors:
         """An output that the call lacks is None or empty."""
+        if is_direct(tensors):
+            return self.directly(options, tensors)
+        self._check_kinds(tensors)
         if is_forward_mode():
             return self._by_reference(options, tensors)
         if torch.compiler.is_compiling():
             return self._dispatched(options, tensors)
-        if torch._C._are_functorch_transforms_active():
+        if _are_functorch_transforms_active():
             return _TransformedNode.apply(self, options, *tensors)  # type: ignore[no-any-return, no-untyped-call]
-        if are_plain(tensors):
-            return self._recorded(self._run, options, tensors)
         # What `is_grads_batched` wraps its tensors in takes no rule from Python.
         if any(torch._C._functorch.is_legacy_batchedtensor(t) for t in tensors if t is not None):
             return self._by_reference(options, tensors)
         return self._dispatched(options, tensors)
 
-    def _forms_for(self, options: Options, *given: Any) -> Forms:
-        return self.output_forms(
-            options, [t and SimpleNamespace(shape=t[0], dtype=t[1], device=t[2]) for t in given]
-        )
+    def directly(self, options: Options, tensors: tuple[Any, ...]) -> Tensors:
+        """For a caller that has asked `is_direct` itself."""
+        if needs_gradients(tensors):
+            return _apply_node(self, (self._run, options), *tensors)
+        return self._run(options, tensors)
+
+    def _check_kinds(self, tensors: Tensors) -> None:
+        for (name, is_optional), tensor in zip(self._fixed_arguments, tensors, strict=False):
+            if not isinstance(tensor, Tensor) and not (is_optional and tensor is None):
+                raise TypeError(f"{name} must be a Tensor, got {type(tensor).__name__}")
 
     def _fake(self, options: Options, tensors: Tensors) -> Tensors:
-        return _allocated(self.output_forms(options, tensors), tensors[0])
+        forms = self.output_forms(options, tensors)
+        return [None if form is None else tensors[0].new_empty(form[0], dtype=form[1]) for form in forms]
 
-    def _new_outputs(self, options: Options, tensors: Tensors) -> Tensors:
-        given = [None if t is None else (t.shape, t.dtype, t.device) for t in tensors]
-        forms = self._remembered_forms(options, *given)
-        for index, t in enumerate(tensors):
-            # Sharded training frees a storage and keeps its tensors, whose addresses are then their offsets.
-            if t is not None and t.data_ptr() <= t.storage_offset() * t.itemsize and t.numel() > 0:
-                raise RuntimeError(
-                    f"{self.name_of(options, index)} has no memory: its storage has been freed"
-                )
-        return _allocated(forms, tensors[0])
-
-    def _run(self, options: Options, tensors: Tensors) -> Tensors:
-        outputs = self._new_outputs(options, tensors)
-        self.launch(options, tensors, outputs)
-        return outputs
+    def _run(self, options: Options, tensors: Any, fills_gaps: bool = False) -> Tensors:
+        try:
+            return self.launch(options, tensors, fills_gaps)
+        except Exception:  # If the arguments are at fault, these raise what PyTorch would.
+            self._check_kinds(tensors)
+            self.output_forms(options, tensors)
+            raise
 
     def _run_repeatably(self, options: Options, tensors: Tensors) -> Tensors:
         """Whoever calls through the dispatcher sees every output, and may compare two runs."""
-        outputs = self._new_outputs(options, tensors)
-        for output in self.with_gaps(options, tensors, outputs):
-            output.zero_()
-        self.launch(options, tensors, outputs)
-        return outputs
+        return self._run(options, tensors, fills_gaps=True)
 
     def _by_reference(self, options: Options, tensors: Tensors) -> Tensors:
         self.output_forms(options, tensors)
         return self.reference(options, tensors)
-
-    def _recorded(
-        self, kernel: Callable[[Options, Tensors], Tensors], options: Options, tensors: Tensors
-    ) -> Tensors:
-        if needs_gradients(tensors):
-            return _Node.apply(self, (kernel, options), *tensors)  # type: ignore[no-any-return, no-untyped-call]
-        return kernel(options, tensors)
 
     def _dispatched(self, options: Options, tensors: Tensors) -> Tensors:
         listed = [list(tensors[self.fixed :])] if self._has_list else []
@@ -199,9 +188,11 @@ class Operator(ABC, Generic[Options]):
 
     def _differentiably(self, options: Options, tensors: Tensors) -> Tensors:
         # Inside the dispatcher, `torch.func.grad` cannot take an autograd function.
-        if is_forward_mode() or (torch._C._are_functorch_transforms_active() and needs_gradients(tensors)):
+        if is_forward_mode() or (_are_functorch_transforms_active() and needs_gradients(tensors)):
             return self._by_reference(options, tensors)
-        return self._recorded(self._below_autograd, options, tensors)
+        if needs_gradients(tensors):
+            return _apply_node(self, (self._below_autograd, options), *tensors)
+        return self._below_autograd(options, tensors)
 
     def _split(self, arguments: Sequence[Any]) -> tuple[Options, Tensors]:
         listed = arguments[self.fixed] if self._has_list else []
@@ -230,7 +221,11 @@ class Operator(ABC, Generic[Options]):
 
 
 def needs_gradients(tensors: Tensors) -> bool:
-    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False
 
 
 def is_forward_mode() -> bool:
@@ -241,26 +236,18 @@ def is_tracing() -> bool:
     return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
 
 
-def are_plain(tensors: Tensors) -> bool:
+def is_direct(tensors: tuple[Any, ...], despite_transforms: bool = False) -> bool:
     """Whether their addresses hold their values, and nothing is watching what is done with them."""
-    for t in tensors:
-        if t is None:
-            continue
-        if type(t) not in _PLAIN_TYPES or not torch._C._has_storage(t):
-            return False
-        if t.is_neg() or t.is_conj() or t._is_zerotensor():  # the dispatcher carries these out
-            return False
-    return (
-        (tensors[0].is_cuda or tensors[0].is_cpu)
-        and not torch._C._is_torch_function_mode_enabled()
-        and torch._C._len_torch_dispatch_stack() == 0
-        and torch._C._get_tracing_state() is None
-    )
-
-
-def _allocated(forms: Forms, beside: Tensor) -> Tensors:
-    # Given by keyword, a size is parsed in half the time.
-    return [None if form is None else beside.new_empty(size=form[0], dtype=form[1]) for form in forms]
+    if (
+        is_dynamo_compiling()
+        or _is_torch_function_mode_enabled()
+        or _len_torch_dispatch_stack()
+        or _is_tracing()
+    ):
+        return False
+    if (forward_ad._current_level >= 0 or _are_functorch_transforms_active()) and not despite_transforms:
+        return False
+    return TENSORS.are_plain(_PLAIN_TYPES, tensors)
 
 
 def _filled(outputs: Tensors, beside: Tensor) -> list[Tensor]:
@@ -298,6 +285,10 @@ class _Node(torch.autograd.Function):
         return outputs
 
     backward = staticmethod(_backward)
+
+
+# This skips the part of `apply` that is written in Python, which is all for `torch.func`.
+_apply_node: Callable[..., Tensors] = super(torch.autograd.Function, _Node).apply
 
 
 class _TransformedNode(torch.autograd.Function):

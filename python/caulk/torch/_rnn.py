@@ -1,16 +1,18 @@
 """The recurrent operators: forward, and backward as an operator of its own."""
 
 from collections.abc import Sequence
+from itertools import compress, count
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._network import weight_shapes
+from .. import _core
+from .._network import Network
 from ._operator import Call, Dims, Forms, Operator, Tensors
-from ._rnn_call import Launch, RnnInputs, RnnOptions, allows_tf32, check, checked_sizes
+from ._rnn_checks import RnnInputs, check, checked_sizes
 from ._rnn_reference import run_by_steps
-from ._tensors import TYPE_NAMES
+from ._tensors import TENSORS, TYPE_NAMES, allows_tf32
 
 _INPUTS = (
     "Tensor x, Tensor? h, Tensor? c, Tensor? lengths, Tensor? resets, Tensor? step_starts, Tensor? row_keys"
@@ -20,43 +22,44 @@ _OPTIONS = (
     " bool bias, bool batch_first, float dropout, str mode, int max_scratch_bytes, str variant"
 )
 _COMMON = len(RnnInputs._fields)
-_PADDING = 16  # each part of a saved row has a multiple of this many units
+_LENGTHS = RnnInputs._fields.index("lengths")
+_PADDING = 16  # Each part of a saved row has a multiple of this many units.
 
 
-class _Forward(Operator[RnnOptions]):
+class _Forward(Operator[Network]):
     schema = (
         f"rnn({_INPUTS}, Tensor[] weights, {_OPTIONS}, bool strict=False)"
         " -> (Tensor y, Tensor h, Tensor c, Tensor saved)"
     )
     fixed = _COMMON
-    options_type = RnnOptions
+    options_type = Network
 
-    def output_forms(self, options: RnnOptions, tensors: Tensors) -> Forms:
+    def output_forms(self, options: Network, tensors: Tensors) -> Forms:
         inputs = RnnInputs(*tensors[:_COMMON])
         steps, rows, shapes = checked_sizes(options, inputs, tensors[_COMMON:])
         x, state_dtype = inputs.x, inputs.state_dtype
         return (
-            ((*x.shape[:-1], options.network.output_size), x.dtype),
+            ((*x.shape[:-1], options.output_size), x.dtype),
             (shapes[0], state_dtype),
             (shapes[1], state_dtype) if len(shapes) > 1 else None,
             None if options.mode == "inference" else ((steps, rows, _saved_width(options, x)), torch.uint8),
         )
 
-    def launch(self, options: RnnOptions, tensors: Tensors, outputs: Tensors) -> None:
-        inputs, (y, h, c, saved) = RnnInputs(*tensors[:_COMMON]), outputs
-        launch = Launch(options, inputs)
-        launch.plan.forward(
-            launch.call(tensors[_COMMON:], saved, launch.plan.forward_workspace_bytes),
-            launch.sequence(y),
-            (launch.dense(inputs.h), launch.dense(inputs.c)),
-            (launch.dense(h), launch.dense(c)),
+    def launch(self, options: Network, tensors: tuple[Any, ...], fills_gaps: bool) -> Tensors:
+        zeroes_saved = fills_gaps and bool(
+            options.hidden_size % _PADDING
+            or options.projection_size % _PADDING
+            or tensors[_LENGTHS] is not None
+        )
+        return _core.rnn_forward(
+            TENSORS, options, _takes_tf32(tensors[0], options.strict), tensors, zeroes_saved
         )
 
-    def reference(self, options: RnnOptions, tensors: Tensors) -> Tensors:
+    def reference(self, options: Network, tensors: Tensors) -> Tensors:
         return *run_by_steps(options, RnnInputs(*tensors[:_COMMON]), tensors[_COMMON:]), None
 
     def mapped(
-        self, call: Call, size: int, dims: Dims, options: RnnOptions, tensors: Tensors
+        self, call: Call, size: int, dims: Dims, options: Network, tensors: Tensors
     ) -> tuple[Tensors, Dims]:
         axes = _row_axes(options, len(tensors))
         out_axes = [
@@ -67,23 +70,15 @@ class _Forward(Operator[RnnOptions]):
         ]
         return _merged(call, size, dims, tensors, axes, out_axes)
 
-    def name_of(self, options: RnnOptions, index: int) -> str:
-        return (*RnnInputs._fields, *weight_shapes(options.network))[index]
+    def for_backward(self, options: Network) -> Network:
+        return options if allows_tf32(of_networks=True) else options._replace(strict=True)
 
-    def for_backward(self, options: RnnOptions) -> RnnOptions:
-        return options if allows_tf32() else options._replace(strict=True)
-
-    def with_gaps(self, options: RnnOptions, tensors: Tensors, outputs: Tensors) -> Tensors:
-        is_padded = options.hidden_size % _PADDING or options.projection_size % _PADDING
-        is_ragged = RnnInputs(*tensors[:_COMMON]).lengths is not None
-        return self.kept(options, outputs) if is_padded or is_ragged else ()
-
-    def kept(self, options: RnnOptions, outputs: Tensors) -> Tensors:
+    def kept(self, options: Network, outputs: Tensors) -> Tensors:
         return () if options.mode == "inference" else outputs[3:]
 
     def gradients(
         self,
-        options: RnnOptions,
+        options: Network,
         tensors: Tensors,
         kept: Tensors,
         cotangents: Tensors,
@@ -95,7 +90,7 @@ class _Forward(Operator[RnnOptions]):
             with torch.no_grad():
                 kept = self(options, *tensors)[3:]
         dy, dh, dc, _ = cotangents
-        chosen = tuple(index for index, is_wanted in enumerate(wanted) if is_wanted)
+        chosen = tuple(compress(count(), wanted))
         given = *kept, dy, dh, dc if options.cell == "lstm" else None
         found = _backward(
             (*options[:-1], chosen, options.strict), *tensors[:_COMMON], *given, *tensors[_COMMON:]
@@ -113,12 +108,12 @@ class _Backward(Operator[Any]):
     @staticmethod
     def options_type(*fields: Any) -> Any:
         """Forward's options, with the positions of the wanted gradients before the last."""
-        return fields if len(fields) > len(RnnOptions._fields) else (*fields, False)
+        return fields if len(fields) > len(Network._fields) else (*fields, False)
 
-    def _unpacked(self, options: Any, tensors: Tensors) -> tuple[RnnOptions, Tensors, Sequence[int]]:
+    def _unpacked(self, options: Any, tensors: Tensors) -> tuple[Network, Tensors, Sequence[int]]:
         """Forward's options and tensors, and the positions that are wanted."""
         return (
-            RnnOptions(*options[:-2], options[-1]),
+            Network(*options[:-2], options[-1]),
             (*tensors[:_COMMON], *tensors[self.fixed :]),
             options[-2],
         )
@@ -127,25 +122,16 @@ class _Backward(Operator[Any]):
         shared, primals, wanted = self._unpacked(options, tensors)
         inputs, (saved, dy, dh, dc) = RnnInputs(*tensors[:_COMMON]), tensors[_COMMON : self.fixed]
         steps, rows, shapes = checked_sizes(shared, inputs, primals[_COMMON:])
-        x, network = inputs.x, shared.network
+        x = inputs.x
         check(x, "saved", saved, (steps, rows, _saved_width(shared, x)), torch.uint8)
-        check(x, "dy", dy, (*x.shape[:-1], network.output_size), x.dtype)
+        check(x, "dy", dy, (*x.shape[:-1], shared.output_size), x.dtype)
         check(x, "dh", dh, shapes[0], inputs.state_dtype)
         check(x, "dc", dc, shapes[-1], inputs.state_dtype)
         return [(primals[index].shape, primals[index].dtype) for index in wanted]
 
-    def launch(self, options: Any, tensors: Tensors, outputs: Tensors) -> None:
-        shared, primals, wanted = self._unpacked(options, tensors)
-        saved, dy, dh, dc = tensors[_COMMON : self.fixed]
-        gradients = _scattered(wanted, outputs, len(primals))
-        launch = Launch(shared, RnnInputs(*tensors[:_COMMON]))
-        launch.plan.backward(
-            launch.call(primals[_COMMON:], saved, launch.plan.backward_workspace_bytes),
-            launch.sequence(dy),
-            (launch.dense(dh), launch.dense(dc)),
-            launch.sequence(gradients[0]),
-            (launch.dense(gradients[1]), launch.dense(gradients[2])),
-            [launch.dense(gradient) for gradient in gradients[_COMMON:]],
+    def launch(self, options: Any, tensors: tuple[Any, ...], fills_gaps: bool) -> Tensors:
+        return _core.rnn_backward(
+            TENSORS, options, _takes_tf32(tensors[0], options[-1]), tensors, options[-2]
         )
 
     def reference(self, options: Any, tensors: Tensors) -> Tensors:
@@ -171,8 +157,12 @@ class _Backward(Operator[Any]):
         return _merged(call, size, dims, tensors, axes, out_axes)
 
 
-def _saved_width(options: RnnOptions, x: Tensor) -> int:
-    return options.network.saved_row_bytes(TYPE_NAMES[x.dtype], options.mode)
+def _saved_width(options: Network, x: Tensor) -> int:
+    return options.saved_row_bytes(TYPE_NAMES[x.dtype])
+
+
+def _takes_tf32(x: Tensor, is_strict: bool) -> bool:
+    return x.is_cuda and not is_strict and allows_tf32(of_networks=True)
 
 
 def _scattered(positions: Sequence[int], values: Tensors, length: int) -> list[Any]:
@@ -182,7 +172,7 @@ def _scattered(positions: Sequence[int], values: Tensors, length: int) -> list[A
     return result
 
 
-def _row_axes(options: RnnOptions, length: int) -> list[int | None]:
+def _row_axes(options: Network, length: int) -> list[int | None]:
     """Of forward's tensors."""
     return [0 if options.batch_first else 1, 1, 1, 0, 1, None, 0, *[None] * (length - _COMMON)]
 

@@ -7,17 +7,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from .._network import weight_shapes
-from ._rnn_call import RnnInputs, RnnOptions
+from .._network import Network, weight_shapes
+from ._rnn_checks import RnnInputs
 
 _WORD = 0xFFFFFFFF
 
 
 def run_by_steps(
-    options: RnnOptions, inputs: RnnInputs, weights: Sequence[Tensor]
+    network: Network, inputs: RnnInputs, weights: Sequence[Tensor]
 ) -> tuple[Tensor, Tensor, Tensor | None]:
-    network, device = options.network, inputs.x.device
-    steps, rows = inputs.steps_and_rows(options.batch_first)
+    device = inputs.x.device
+    steps, rows = inputs.steps_and_rows(network.batch_first)
     wide = torch.promote_types(inputs.x.dtype, torch.float32)
     named = {name: weight.to(wide) for name, weight in zip(weight_shapes(network), weights, strict=True)}
     times = torch.arange(steps, device=device)[:, None, None]
@@ -27,7 +27,7 @@ def run_by_steps(
     x = inputs.x.to(wide)
     if inputs.step_starts is not None:
         x = x[(inputs.step_starts[:, None] + torch.arange(rows, device=device)).clamp(0, len(x) - 1)]
-    elif options.batch_first:
+    elif network.batch_first:
         x = x.transpose(0, 1)
     x = torch.where(active, x, 0)
     initial = [
@@ -38,9 +38,9 @@ def run_by_steps(
     finals: list[list[Tensor]] = []
     with torch.autocast(device.type, enabled=False):
         for layer in range(network.layers):
-            if layer > 0 and options.dropout > 0:
-                scale = 1 / (1 - options.dropout) if options.dropout < 1 else 0
-                x = torch.where(_kept(options.dropout, layer - 1, inputs.row_keys, x), x * scale, 0)
+            if layer > 0 and network.dropout > 0:
+                scale = 1 / (1 - network.dropout) if network.dropout < 1 else 0
+                x = torch.where(_kept(network.dropout, layer - 1, inputs.row_keys, x), x * scale, 0)
             halves = []
             for is_reversed in (False, True)[: network.directions]:
                 suffix = f"_l{layer}_reverse" if is_reversed else f"_l{layer}"
@@ -50,7 +50,7 @@ def run_by_steps(
                     if name.endswith(suffix)
                 }
                 y, final = _sweep(
-                    options.cell, own, x, [state[len(finals)] for state in initial], active, cuts, is_reversed
+                    network.cell, own, x, [state[len(finals)] for state in initial], active, cuts, is_reversed
                 )
                 halves.append(y)
                 finals.append(final)
@@ -64,7 +64,7 @@ def run_by_steps(
         positions = torch.arange(len(inputs.x), device=device)
         step = torch.searchsorted(inputs.step_starts, positions, right=True) - 1
         x = x[step, positions - inputs.step_starts[step]]
-    elif options.batch_first:
+    elif network.batch_first:
         x = x.transpose(0, 1)
     h, *c = (state.to(inputs.state_dtype) for state in states)
     return x.to(inputs.x.dtype).contiguous(), h, c[0] if c else None

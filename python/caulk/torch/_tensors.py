@@ -1,39 +1,46 @@
 """What kernels need to know of tensors, and PyTorch as an array library."""
 
-from collections.abc import Collection, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from functools import cache, partial
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
 from .. import _core
-from .._gpus import gpu_site
-from .._plans import CHOLESKY_TYPES, REAL_TYPES, Site
-from .._shapes import Shape
+from .._shapes import CHOLESKY_TYPES, REAL_TYPES
+from .._sites import BACKEND_CPU, Site, gpu_site
 
 TYPE_NAMES: dict[torch.dtype, str] = {getattr(torch, name): name for name in (*REAL_TYPES, *CHOLESKY_TYPES)}
 _AUTOCAST_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
+# These are what Inductor's programs allocate with, in a third of the time that `torch.empty` takes.
+_GUARDS: Any = torch._C._dynamo.guards
+_Place: TypeAlias = tuple[Site, int, Callable[..., Tensor]]
+
+
 @cache
-def _cpu_site(threads: int) -> Site:
-    return Site(_core.BACKEND_CPU, 0, min(threads, _core.MAX_THREADS), "torch")
+def _cpu_place(threads: int) -> _Place:
+    return Site(BACKEND_CPU, 0, min(threads, _core.MAX_THREADS), "torch"), 0, _GUARDS._empty_strided_cpu
 
 
-def site_and_stream(tensor: Tensor) -> tuple[Site, int]:
+def place_of(tensor: Tensor) -> _Place:
     if not tensor.is_cuda:
-        return _cpu_site(torch.get_num_threads()), 0
+        return _cpu_place(torch.get_num_threads())
     index = tensor.get_device()
     # PyTorch for ROCm keeps the names that it has for CUDA.
-    return gpu_site(index, torch.version.hip is not None), torch._C._cuda_getCurrentRawStream(index)
+    site, stream = gpu_site(index, torch.version.hip is not None), torch._C._cuda_getCurrentRawStream(index)
+    if index == torch._C._cuda_getDevice():
+        return site, stream, _GUARDS._empty_strided_cuda
+    return site, stream, lambda shape, _, dtype: tensor.new_empty(shape, dtype=dtype)
 
 
 def autocast(*tensors: Any) -> Sequence[Any]:
-    """Each in the type that autocast wants for a product. None stays None."""
+    """Each in the type that autocast wants for a product. What is no tensor stays as it is."""
     if not torch._C._is_any_autocast_enabled():
         return tensors
-    return [None if tensor is None else _cast(tensor) for tensor in tensors]
+    return [_cast(tensor) if isinstance(tensor, Tensor) else tensor for tensor in tensors]
 
 
 def _cast(tensor: Tensor) -> Tensor:
@@ -61,18 +68,15 @@ def check_alike(allowed: Collection[str], **tensors: Tensor | None) -> None:
             raise RuntimeError(f"{first_name} has dtype {first.dtype}, but {name} has {tensor.dtype}")
 
 
-class TorchLibrary:
-    """On a tensor's device."""
+def allows_tf32(of_networks: bool) -> bool:
+    """PyTorch's own layers follow cuDNN's setting, which is on by default, only where cuDNN runs them."""
+    uses_cudnn = of_networks and torch.version.hip is None and torch._C._get_cudnn_enabled()
+    return torch._C._get_fp32_precision_getter("cuda", "rnn" if uses_cudnn else "matmul") == "tf32"
 
-    def __init__(self, beside: Tensor) -> None:
-        self._beside = beside
-        self.site, self.stream = site_and_stream(beside)
 
-    def locate(self, array: Tensor) -> tuple[int, Shape]:
-        return array.data_ptr(), array.stride()
-
-    def dense(self, array: Tensor, shape: Shape) -> Tensor:
-        return array.expand(shape).contiguous()
-
-    def empty(self, shape: Shape, dtype: str) -> Tensor:
-        return self._beside.new_empty(size=shape, dtype=getattr(torch, dtype))
+TENSORS = _core.Library(
+    Tensor.__dlpack_c_exchange_api__,
+    place_of,
+    lambda tensor, shape: tensor.expand(shape).contiguous(),
+    partial(getattr, torch),
+)
