@@ -1,5 +1,18 @@
 # What a wheel adds to an installation. The package's folder is the prefix, with bin/, include/ and lib/ as in any.
 
+# A wheel is built once, and most of a small file's time goes in its headers, so each of these is one file.
+foreach(target _core caulk_audit caulk_audit_watcher caulk_command caulk_core caulk_cuda_host caulk_gpu_host
+        nanobind-static nanobind-static-abi3)
+  if(TARGET ${target})
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  endif()
+endforeach()
+# Highway includes the first three again for each target, and the rest have local types that clash or leak.
+set(apart cpu/cholesky/variants.cpp cpu/gemm/variants.cpp cpu/rnn/variants.cpp
+  api/buffer.cpp api/cholesky.cpp api/gemm.cpp gpu/portable/cholesky/variants.cpp)
+list(TRANSFORM apart PREPEND ${PROJECT_SOURCE_DIR}/src/)
+set_source_files_properties(${apart} TARGET_DIRECTORY caulk PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 install(TARGETS _core DESTINATION .)
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR})
 set_target_properties(caulk PROPERTIES INSTALL_RPATH $ORIGIN)

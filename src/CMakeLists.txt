@@ -70,15 +70,16 @@ if(CAULK_WITH_CUDA)
     target_link_libraries(caulk PRIVATE ${name})
   endfunction()
 
-  caulk_add_kernels(caulk_portable_kernels 75 ${CAULK_PORTABLE_KERNELS})
+  # Those that take longest come first, so that no core is left idle at the end.
+  caulk_add_kernels(caulk_cluster_kernels 90
+    gpu/nvidia/rnn/team/cluster_kernels.cu
+    gpu/nvidia/rnn/team/wide_cluster_kernels.cu)
   caulk_add_kernels(caulk_tensor_kernels 80
     gpu/nvidia/rnn/grid/fragments.cu
     gpu/nvidia/rnn/grid/kernels.cu
     gpu/nvidia/rnn/team/block_kernels.cu
     gpu/nvidia/rnn/team/fragments.cu)
-  caulk_add_kernels(caulk_cluster_kernels 90
-    gpu/nvidia/rnn/team/cluster_kernels.cu
-    gpu/nvidia/rnn/team/wide_cluster_kernels.cu)
+  caulk_add_kernels(caulk_portable_kernels 75 ${CAULK_PORTABLE_KERNELS})
 
   target_compile_options(caulk_tensor_kernels PRIVATE -Xptxas=-warn-spills)
   target_compile_options(caulk_cluster_kernels PRIVATE -Xptxas=-warn-spills)

@@ -17,13 +17,13 @@ if(NOT TARGET nlohmann_json::nlohmann_json)
 endif()
 
 include_directories(${CMAKE_CURRENT_SOURCE_DIR})
+caulk_optimise_for_a_quick_build()
 
-set(sources command/bench.cpp command/info.cpp command/main.cpp)
-add_executable(caulk_command base/text.cpp ${sources})
+add_executable(caulk_command base/text.cpp command/bench.cpp command/info.cpp command/main.cpp)
 set_target_properties(caulk_command PROPERTIES OUTPUT_NAME caulk RUNTIME_OUTPUT_DIRECTORY bin)
 target_link_libraries(caulk_command PRIVATE caulk CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Parsing arguments and printing gain nothing from the optimiser, which would take most of the build.
-set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(caulk_command PRIVATE -O0)
 
 cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_LIBDIR BASE_DIRECTORY ${CMAKE_INSTALL_FULL_BINDIR}
   OUTPUT_VARIABLE library_from_command)

@@ -12,9 +12,9 @@ namespace {
 thread_local xla::ffi::ThreadPool* lent = nullptr;
 
 // Shared, since a thread may come to help after the run has ended.
-class Tasks {
+class SharedTasks {
  public:
-  Tasks(std::int64_t count, caulk_task task, void* work)
+  SharedTasks(std::int64_t count, caulk_task task, void* work)
       : count_(count), task_(task), work_(work), unfinished_(count) {}
 
   void take_all() {
@@ -35,8 +35,8 @@ class Tasks {
 
 // All of XLA's threads may be callers at once. So a caller takes tasks itself until none is left, and waits
 // only for those that have started.
-void parallel_for(void* /*pool*/, std::int64_t count, caulk_task task, void* work) {
-  const auto tasks = std::make_shared<Tasks>(count, task, work);
+void share_out(void* /*pool*/, std::int64_t count, caulk_task task, void* work) {
+  const auto tasks = std::make_shared<SharedTasks>(count, task, work);
   const std::int64_t threads = lent != nullptr ? std::min(count, lent->num_threads()) : 1;
   for (std::int64_t i = 1; i < threads; ++i) lent->Schedule([tasks] { tasks->take_all(); });
   tasks->take_all();
@@ -45,7 +45,7 @@ void parallel_for(void* /*pool*/, std::int64_t count, caulk_task task, void* wor
 
 }  // namespace
 
-Threads xla_threads(std::int64_t count) { return {count, parallel_for}; }
+Threads xla_threads(std::int64_t count) { return {count, share_out}; }
 
 void lend_to_this_thread(xla::ffi::ThreadPool* pool) { lent = pool; }
 

@@ -47,9 +47,8 @@ def _activated(name: str, z: Any, dz: Any) -> tuple[Any, Any]:
         return jax.jvp(function, (z,), (dz,))
     wide = z.astype(jnp.promote_types(z.dtype, jnp.float32))
     _, slope = jax.jvp(function, (wide.clip(-_FLAT_BEYOND, _FLAT_BEYOND),), (jnp.ones_like(wide),))
-    return function(jnp.where(wide == -jnp.inf, jnp.finfo(wide.dtype).min, wide)).astype(z.dtype), scaled(
-        dz, slope
-    )
+    least = jnp.finfo(wide.dtype).min  # type: ignore[no-untyped-call]
+    return function(jnp.where(wide == -jnp.inf, least, wide)).astype(z.dtype), scaled(dz, slope)
 
 
 def _where_used(factor: Any, cotangent: Any, along: int, is_transposed: bool) -> Any:

@@ -19,5 +19,6 @@ def allows_tf32(precision: Any = None) -> bool:
         return not given.name.startswith(("F32", "F64")) and given.name[-3:-1] != "_X"
     if isinstance(given, jax.lax.DotAlgorithm):
         types = given.lhs_precision_type, given.rhs_precision_type
-        return given.num_primitive_operations == 1 and all(jnp.finfo(t).nmant <= _TF32_BITS for t in types)
+        bits = [jnp.finfo(t).nmant for t in types]  # type: ignore[no-untyped-call]
+        return given.num_primitive_operations == 1 and max(bits) <= _TF32_BITS
     return jax.lax.Precision.HIGHEST not in given

@@ -7,9 +7,11 @@ on only for as long as it takes to wrap one of ours.
 from functools import cache, wraps
 from typing import Any
 
+from torch.nn import Module
+
 
 @cache
-def admit(kind: type) -> None:
+def admit(kind: type[Module]) -> None:
     """Importing the compiler takes a second, so this waits until a module is made."""
     from torch._dynamo import config
     from torch._dynamo.variables.builder import VariableBuilder

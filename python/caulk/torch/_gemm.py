@@ -90,7 +90,7 @@ class _Gemm(Operator[GemmOptions]):
             return product(used.mT, dz, b)
 
         def of_c() -> Tensor:
-            summed = dz.sum_to_size(c.shape)
+            summed: Tensor = dz.sum_to_size(c.shape)
             return options.beta * summed if options.beta else summed.clone().zero_()
 
         return (

@@ -132,7 +132,7 @@ class _Recurrent(nn.RNNBase):
     ) -> bool:
         """Whether `torch.nn` runs the call. It cannot if the call uses what only our kernels have."""
         is_packed = isinstance(input, PackedSequence)
-        x = input.data if is_packed else input
+        x: Any = input.data if is_packed else input
         tensors = x, *states, *weights
         reason = (
             None

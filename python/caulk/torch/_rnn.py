@@ -113,7 +113,7 @@ class _Backward(Operator[Any]):
     def _unpacked(self, options: Any, tensors: Tensors) -> tuple[Network, Tensors, Sequence[int]]:
         """Forward's options and tensors, and the positions that are wanted."""
         return (
-            Network(*options[:-2], options[-1]),
+            Network._make((*options[:-2], options[-1])),
             (*tensors[:_COMMON], *tensors[self.fixed :]),
             options[-2],
         )
