@@ -3,7 +3,7 @@ SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .NOTPARALLEL:
 .PHONY: demo test test-kernels test-arm test-arm-build test-hip test-hip-build lint format sanitized-builds sanitize \
-  test-install wheel bench clean
+  test-install test-libraries wheel bench clean
 
 TEXT ?= LICENSE
 # Through the environment and unexpanded, so that any file name stays a file name.
@@ -102,6 +102,13 @@ test-install:
 	$(CONFIGURE_ALL)
 	cmake --build $(BUILD) --target caulk caulk_command -j $(JOBS)
 	CAULK_TEST_BUILD=$(BUILD) pytest tests/install
+
+# Other people's libraries, from PyPI, train under `python -m caulk`.
+test-libraries:
+	scripts/set-up library tests python_tests other_libraries
+	$(CONFIGURE_ALL)
+	cmake --build $(BUILD) -j $(JOBS)
+	PYTHONPATH=$(CURDIR)/$(BUILD)/python pytest tests/libraries
 
 # For Python 3.12 and later, in dist/. It is then tried in a new environment.
 wheel:

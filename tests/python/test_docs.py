@@ -5,6 +5,8 @@ import math
 import pytest
 from programs import COMPILERS, ROOT, code_blocks, compile_and_run
 
+import caulk.torch
+
 BLOCKS = code_blocks(ROOT)
 
 
@@ -28,7 +30,10 @@ def test_the_python_runs(language, code):
     if "jax" in code:
         pytest.importorskip("jax")
     names = {}
-    exec(code, names)
+    try:
+        exec(code, names)
+    finally:
+        caulk.torch.disable()
     assert 0 < abs(names["y"]).sum().item() < math.inf
 
 

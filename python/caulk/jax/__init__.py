@@ -1,6 +1,7 @@
 """Recurrent networks, GEMM and Cholesky as JAX primitives, with all their memory in XLA's pool."""
 
 from ._cholesky import cho_solve, cholesky, spd_solve
+from ._enable import disable, enable
 from ._gemm import gemm
 from ._rnn import gru, lstm, rnn
 from ._warm_up import warm_up
@@ -19,6 +20,8 @@ from ._weights import (
 __all__ = [
     "cho_solve",
     "cholesky",
+    "disable",
+    "enable",
     "gemm",
     "get_num_params_in_gru",
     "get_num_params_in_lstm",

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import PackedSequence
 
 from .._network import check_lengths
 from ._operator import is_direct
@@ -47,29 +46,29 @@ def padded_batch(x: Tensor, batch_first: bool, lengths: Tensor | None, resets: T
     return Batch(rows, lengths, resets)
 
 
-def packed_batch(packed: PackedSequence, resets: Tensor | None) -> Batch:
-    x, sizes = packed.data, packed.batch_sizes
+def packed_batch(x: Tensor, batch_sizes: Tensor, resets: Tensor | None) -> Batch:
     if x.dim() != 2:
         raise RuntimeError(f"packed input must have 2 dimensions, got {x.dim()}")
-    if sizes.dim() != 1 or sizes.dtype != torch.int64:
-        raise RuntimeError(f"packed input's batch_sizes must be 1D int64, got {sizes.dim()}D {sizes.dtype}")
-    if (
-        len(sizes) == 0
-        or int(sizes.sum()) != len(x)
-        or not 0 <= sizes[-1] <= sizes[0] <= len(x)
-        or bool((sizes.diff() > 0).any())
-    ):
+    if batch_sizes.dim() != 1 or batch_sizes.dtype != torch.int64:
+        raise RuntimeError(
+            f"packed input's batch_sizes must be 1D int64, got {batch_sizes.dim()}D {batch_sizes.dtype}"
+        )
+    sizes = batch_sizes.tolist()
+    if not sizes or sum(sizes) != len(x) or sizes[-1] < 0 or sizes != sorted(sizes, reverse=True):
         raise RuntimeError(
             f"packed input's batch_sizes must not increase, and must add up to its {len(x)} rows"
         )
-    rows = int(sizes[0])
-    row_numbers = torch.arange(rows, device=sizes.device)
-    lengths = _sent(torch.searchsorted(-sizes, -row_numbers, out_int32=True), x.device)
-    starts = _sent(sizes.cumsum(0) - sizes, x.device)
+    lengths: list[int] = []
+    for length in range(len(sizes), 0, -1):
+        lengths += [length] * (sizes[length - 1] - len(lengths))
+    starts = _sent(batch_sizes.cumsum(0) - batch_sizes, x.device)
     if resets is not None:
         # Past a row's length this picks another row's flag, which is ignored.
-        resets = _resets_on(x, resets)[(starts[:, None] + _sent(row_numbers, x.device)).clamp(max=len(x) - 1)]
-    return Batch(rows, lengths, resets, starts)
+        places = starts[:, None] + torch.arange(sizes[0], device=x.device)
+        resets = _resets_on(x, resets)[places.clamp(max=len(x) - 1)]
+    return Batch(
+        sizes[0], _sent(torch.tensor(lengths, dtype=torch.int32, device="cpu"), x.device), resets, starts
+    )
 
 
 def _lengths_on(device: torch.device, lengths: Tensor, steps: int, rows: int) -> Tensor:

@@ -1,5 +1,6 @@
 """Factorisations and solves. The operators know only the lower triangle."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -37,6 +38,12 @@ class _Factor(Operator[_FactorOptions]):
 
     def launch(self, options: _FactorOptions, tensors: tuple[Any, ...], fills_gaps: bool) -> Tensors:
         return _core.cholesky(TENSORS, tensors, options.symmetrize, False, "")
+
+    def flops(self, options: _FactorOptions, tensors: Tensors) -> int:
+        n, b = tensors[0].shape[-1], tensors[2]
+        return int(
+            math.prod(_checked_batch(*tensors)) * (n**3 // 3 + (0 if b is None else 2 * n * n * b.shape[-1]))
+        )
 
     def reference(self, options: _FactorOptions, tensors: Tensors) -> Tensors:
         a, jitter, b = tensors
@@ -110,6 +117,12 @@ class _Solve(Operator[tuple[()]]):
 
     def launch(self, options: tuple[()], tensors: tuple[Any, ...], fills_gaps: bool) -> Tensors:
         return (_core.cholesky_solve(TENSORS, tensors, ""),)
+
+    def flops(self, options: tuple[()], tensors: Tensors) -> int:
+        factor, b = tensors
+        return 2 * math.prod(
+            (*cholesky_batch(RuntimeError, "factor", factor.shape, b.shape), *factor.shape[-2:], b.shape[-1])
+        )
 
     def reference(self, options: tuple[()], tensors: Tensors) -> Tensors:
         lower, has_failed = _usable(tensors[0])

@@ -16,7 +16,11 @@ _OUR_TYPES = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 
 def is_exporting_onnx() -> bool:
     onnx = sys.modules.get("torch.onnx")
-    return onnx is not None and not torch.compiler.is_dynamo_compiling() and bool(onnx.is_in_onnx_export())
+    return onnx is not None and bool(onnx.is_in_onnx_export())
+
+
+# The compiler would answer no if it traced this. PyTorch's decorator for the mark would import the compiler.
+is_exporting_onnx._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def is_functionalized() -> bool:

@@ -1,5 +1,6 @@
 """The product."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -44,6 +45,9 @@ class _Gemm(Operator[GemmOptions]):
         alpha, beta, activation = options
         tf32 = tensors[0].is_cuda and allows_tf32(of_networks=False)
         return (_core.gemm(TENSORS, tensors, alpha, beta, ACTIVATIONS[activation], tf32),)
+
+    def flops(self, options: GemmOptions, tensors: Tensors) -> int:
+        return 2 * math.prod((*_checked_shape(options, *tensors), tensors[0].shape[-1]))
 
     def reference(self, options: GemmOptions, tensors: Tensors) -> Tensors:
         a, b, c, bias = tensors

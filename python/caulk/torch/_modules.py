@@ -1,7 +1,8 @@
 """The modules. They are subclasses of `torch.nn`'s, and read their parameters afresh at each call."""
 
+import copy
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,11 +19,11 @@ from ._rnn import recurrence
 from ._tensors import autocast, check_tensors
 
 _CELLS = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
+_KEYWORDS = {"memory": "fast", "max_scratch_bytes": None, "variant": None}
 
 _Input = Tensor | PackedSequence
 _Lengths = Tensor | Sequence[int] | None
 _States = tuple[Tensor, ...]  # They are h and an LSTM's c, or none.
-_Model = TypeVar("_Model", bound=nn.Module)
 
 
 class _Recurrent(nn.RNNBase):
@@ -46,6 +47,19 @@ class _Recurrent(nn.RNNBase):
 
     def flatten_parameters(self) -> None:
         """Does nothing: the parameters are used where they lie."""
+
+    def extra_repr(self) -> str:
+        chosen = (
+            f", {name}={getattr(self, name)!r}"
+            for name, usual in _KEYWORDS.items()
+            if getattr(self, name) != usual
+        )
+        return super().extra_repr().removesuffix(", kernels=caulk") + "".join(chosen) + ", kernels=caulk"
+
+    def __prepare_scriptable__(self) -> nn.Module:
+        """TorchScript takes `torch.nn`'s module in place of ours, with the same parameters."""
+        is_ours = parametrize.type_before_parametrizations(self) in (LSTM, GRU, RNN)
+        return as_pytorchs(copy.copy(self)) if is_ours else self
 
     def _forward(self, input: Any, hx: Any, lengths: _Lengths, resets: Tensor | None) -> Any:
         if isinstance(input, Proxy):  # `torch.fx` keeps `torch.nn`'s modules whole, and so must keep ours.
@@ -166,7 +180,7 @@ def _run_packed(
 ) -> tuple[_Input, _States]:
     if lengths is not None:
         raise ValueError("lengths cannot be given with a PackedSequence, which has its own")
-    batch = packed_batch(input, resets)
+    batch = packed_batch(input.data, input.batch_sizes, resets)
     _check_state_shapes(network, states, batch.rows)
     y, final = _run(network, input.data, batch, _select_rows(states, input.sorted_indices), weights)
     return input._replace(data=y), _select_rows(final, input.unsorted_indices)
@@ -262,29 +276,16 @@ class RNN(_WithOneState, nn.RNN):
     """`torch.nn.RNN`, with the keywords of `caulk.torch.LSTM`."""
 
 
-_REPLACEMENTS: dict[type, type[_Recurrent]] = {nn.LSTM: LSTM, nn.GRU: GRU, nn.RNN: RNN}
+def change_class(module: nn.Module, kind: type) -> None:
+    if parametrize.is_parametrized(module):  # Its class was made for it, and holds its properties.
+        kind = type(type(module).__name__, (kind,), dict(vars(type(module))))
+    module.__class__ = kind
 
 
-def convert(
-    model: _Model,
-    *,
-    memory: Memory = "fast",
-    max_scratch_bytes: int | None = None,
-    variant: str | None = None,
-) -> _Model:
-    """Turns each `torch.nn.LSTM`, `GRU` and `RNN` in a model into caulk's, in place, and returns the model.
-
-    A module stays the same object, with its parameters, hooks and parametrizations. One of a subclass is left
-    alone, since it may compute something else.
-    """
-    check_keywords(memory, max_scratch_bytes, variant)
-    admit(_Recurrent)
-    for module in model.modules():
-        replacement = _REPLACEMENTS.get(parametrize.type_before_parametrizations(module))
-        if replacement is None:
-            continue
-        if parametrize.is_parametrized(module):  # its class was made for it, and holds its properties
-            replacement = type(type(module).__name__, (replacement,), dict(vars(type(module))))
-        module.__class__ = replacement
-        vars(module).update(memory=memory, max_scratch_bytes=max_scratch_bytes, variant=variant)
-    return model
+def as_pytorchs(module: _Recurrent) -> nn.Module:
+    """Changes it in place."""
+    change_class(module, {"LSTM": nn.LSTM, "GRU": nn.GRU}.get(module.mode, nn.RNN))
+    for name in _KEYWORDS:
+        delattr(module, name)
+    module._init_flat_weights()
+    return module

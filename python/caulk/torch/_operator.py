@@ -21,8 +21,9 @@ from torch._C import (
     _is_tracing,
     _len_torch_dispatch_stack,
 )
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, profiler
 from torch.compiler import is_dynamo_compiling
+from torch.utils.flop_counter import register_flop_formula
 
 from ._tensors import TENSORS
 
@@ -63,6 +64,9 @@ class Operator(ABC, Generic[Options]):
             _LIBRARY.impl(name, self._for_dispatcher(kernel), key)  # type: ignore[no-untyped-call]
         torch.library.register_fake(self.op, self._for_dispatcher(self._fake), lib=_LIBRARY)
         torch.library.register_vmap(self.op, self._mapped_by_dispatcher, lib=_LIBRARY)
+        register_flop_formula(self.op.overloadpacket, get_raw=True)(
+            lambda *arguments, out_val: self.flops(*self._split(arguments))
+        )
 
     @abstractmethod
     def output_forms(self, options: Options, tensors: Tensors) -> Forms:
@@ -71,6 +75,10 @@ class Operator(ABC, Generic[Options]):
     @abstractmethod
     def launch(self, options: Options, tensors: tuple[Any, ...], fills_gaps: bool) -> Tensors:
         """The native call. It checks the tensors and makes the outputs, of which some bytes may be unused."""
+
+    @abstractmethod
+    def flops(self, options: Options, tensors: Tensors) -> int:
+        """As PyTorch counts them: two for each multiply-add of a product."""
 
     @abstractmethod
     def reference(self, options: Options, tensors: Tensors) -> Tensors:
@@ -163,6 +171,10 @@ class Operator(ABC, Generic[Options]):
 
     def _run(self, options: Options, tensors: Any, fills_gaps: bool = False) -> Tensors:
         try:
+            # A call through the dispatcher, which alone fills gaps, has a range already.
+            if profiler._is_profiler_enabled and not fills_gaps:
+                with torch._C._profiler._RecordFunctionFast(self.op.name()):
+                    return self.launch(options, tensors, fills_gaps)
             return self.launch(options, tensors, fills_gaps)
         except Exception:  # If the arguments are at fault, these raise what PyTorch would.
             self._check_kinds(tensors)
@@ -274,8 +286,8 @@ def _backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
     )
 
 
-class _Node(torch.autograd.Function):
-    """Cheaper to apply than the next, for which PyTorch inspects a signature at each call."""
+class Caulk(torch.autograd.Function):
+    """Users see this name in `grad_fn`. It is cheaper than the next, whose signature is inspected."""
 
     @staticmethod
     def forward(ctx: Any, operator: Operator[Any], kernel_and_options: Any, *tensors: Any) -> Any:
@@ -288,7 +300,7 @@ class _Node(torch.autograd.Function):
 
 
 # This skips the part of `apply` that is written in Python, which is all for `torch.func`.
-_apply_node: Callable[..., Tensors] = super(torch.autograd.Function, _Node).apply
+_apply_node: Callable[..., Tensors] = super(torch.autograd.Function, Caulk).apply
 
 
 class _TransformedNode(torch.autograd.Function):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from .._network import Network
+from .._network import Network, weight_shapes
 from ._operator import Call, Dims, Forms, Operator, Tensors
 from ._rnn_checks import RnnInputs, check, checked_sizes
 from ._rnn_reference import run_by_steps
@@ -54,6 +54,9 @@ class _Forward(Operator[Network]):
         return _core.rnn_forward(
             TENSORS, options, _takes_tf32(tensors[0], options.strict), tensors, zeroes_saved
         )
+
+    def flops(self, options: Network, tensors: Tensors) -> int:
+        return _flops_of(tensors[0], tensors[_COMMON:])
 
     def reference(self, options: Network, tensors: Tensors) -> Tensors:
         return *run_by_steps(options, RnnInputs(*tensors[:_COMMON]), tensors[_COMMON:]), None
@@ -134,6 +137,13 @@ class _Backward(Operator[Any]):
             TENSORS, options, _takes_tf32(tensors[0], options[-1]), tensors, options[-2]
         )
 
+    def flops(self, options: Any, tensors: Tensors) -> int:
+        """A matrix takes a product for its operand's gradient, and one for its own."""
+        shared, primals, wanted = self._unpacked(options, tensors)
+        named = zip(weight_shapes(shared), primals[_COMMON:], strict=True)
+        passing = [weight for name, weight in named if 0 in wanted or not name.startswith("weight_ih_l0")]
+        return _flops_of(tensors[0], [*passing, *(primals[index] for index in wanted if index >= _COMMON)])
+
     def reference(self, options: Any, tensors: Tensors) -> Tensors:
         shared, primals, wanted = self._unpacked(options, tensors)
         flags = [index in wanted for index in range(len(primals))]
@@ -159,6 +169,11 @@ class _Backward(Operator[Any]):
 
 def _saved_width(options: Network, x: Tensor) -> int:
     return options.saved_row_bytes(TYPE_NAMES[x.dtype])
+
+
+def _flops_of(x: Tensor, weights: Tensors) -> int:
+    """Of one product of each matrix with every row."""
+    return int(2 * x.shape[:-1].numel() * sum(weight.numel() for weight in weights if weight.dim() == 2))
 
 
 def _takes_tf32(x: Tensor, is_strict: bool) -> bool:

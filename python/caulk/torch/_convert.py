@@ -1,0 +1,79 @@
+"""Changes the class of a model's recurrent modules, either way."""
+
+import warnings
+from typing import TypeVar
+
+import torch
+from torch import nn
+from torch.ao.nn.quantized import dynamic
+from torch.nn.utils import parametrize
+
+from .._network import Memory, check_keywords
+from ._dynamo import admit
+from ._modules import GRU, LSTM, RNN, _Recurrent, as_pytorchs, change_class
+
+_Model = TypeVar("_Model", bound=nn.Module)
+_OURS: dict[type, type] = {nn.LSTM: LSTM, nn.GRU: GRU, nn.RNN: RNN}
+_BY_ENABLE = "caulk.torch.enable() reaches it"
+
+
+def convert(
+    model: _Model,
+    *,
+    memory: Memory = "fast",
+    max_scratch_bytes: int | None = None,
+    variant: str | None = None,
+) -> _Model:
+    """Turns each `torch.nn.LSTM`, `GRU` and `RNN` in a model into caulk's, in place, and returns the model.
+
+    A module stays the same object, with its parameters, hooks and parametrizations. One warning names the
+    recurrent layers that are left alone.
+    """
+    check_keywords(memory, max_scratch_bytes, variant)
+    admit(_Recurrent)
+    modules = list(model.named_modules())
+    _warn("convert", [(name, module, _why_left(module)) for name, module in modules])
+    for _, module in modules:
+        if (ours := _OURS.get(parametrize.type_before_parametrizations(module))) is not None:
+            change_class(module, ours)
+            vars(module).update(memory=memory, max_scratch_bytes=max_scratch_bytes, variant=variant)
+    return model
+
+
+def revert(model: _Model) -> _Model:
+    """Turns each of caulk's modules in a model into `torch.nn`'s, in place, and returns the model."""
+    ours = [(name, module) for name, module in model.named_modules() if isinstance(module, _Recurrent)]
+    exact = [
+        module for _, module in ours if parametrize.type_before_parametrizations(module) in _OURS.values()
+    ]
+    why = "its class derives from caulk's, so it still needs caulk. Derive it from torch.nn's"
+    _warn("revert", [(name, module, why) for name, module in ours if module not in exact])
+    for module in exact:
+        as_pytorchs(module)
+    return model
+
+
+def _why_left(module: nn.Module) -> str | None:
+    if isinstance(module, _Recurrent) or parametrize.type_before_parametrizations(module) in _OURS:
+        return None
+    if isinstance(module, nn.RNNBase):
+        return f"a subclass may compute something else. {_BY_ENABLE}"
+    if isinstance(module, torch.jit.ScriptModule) and getattr(module, "original_name", "") in (
+        "LSTM",
+        "GRU",
+        "RNN",
+    ):
+        return f"it is TorchScript. {_BY_ENABLE}"
+    if isinstance(module, nn.RNNCellBase):
+        return "it takes one step a call. Replace its loop with a caulk.torch.LSTM, GRU or RNN"
+    if isinstance(module, dynamic.LSTM | dynamic.GRU):
+        return "it is quantised. Convert the model that it was made from"
+    return None
+
+
+def _warn(function: str, modules: list[tuple[str, nn.Module, str | None]]) -> None:
+    lines = [
+        f"  {name or 'the model'} ({type(module).__name__}): {why}." for name, module, why in modules if why
+    ]
+    if lines:
+        warnings.warn("\n".join([f"caulk.torch.{function} left these layers alone:", *lines]), stacklevel=3)
