@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
+from torch.profiler import ProfilerActivity
 
 import caulk.torch
 
@@ -46,8 +47,12 @@ def compare(module: Any, x: torch.Tensor, trains: bool, seconds: float) -> str:
             y = module(x)[0]
         return torch.autograd.grad(y, [*module.parameters()], y.detach()) if trains else y
 
-    with caulk.torch.enable():
-        is_taken = "Caulk" in type(module(x)[0].grad_fn).__name__
+    with (
+        caulk.torch.enable(),
+        torch.profiler.profile(activities=[ProfilerActivity.CPU], acc_events=True) as profile,
+    ):
+        work()
+    is_taken = any(event.name == "caulk::rnn" for event in profile.events())
     theirs, ours = best_times(work, x.is_cuda, seconds)
     return f"{'taken' if is_taken else 'left ':5} {theirs:8.0f} us {theirs / ours:5.2f}x"
 

@@ -240,7 +240,7 @@ def test_second_derivatives_and_changes_in_place_work(calls):
             torch.ones(5, 2, 3, dtype=torch.cfloat),
         ),
         ("16-bit", partial(nn.GRU, 3, 4, dtype=torch.bfloat16), torch.ones(5, 2, 3, dtype=torch.bfloat16)),
-        ("too few", partial(nn.GRU, 3, 600), torch.ones(5, 2, 3)),
+        ("too few", partial(nn.GRU, 3, 600), torch.ones(2, 2, 3)),
         ("empty", partial(nn.LSTM, 3, 4), torch.ones(5, 0, 3)),
     ],
 )

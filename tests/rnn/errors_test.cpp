@@ -115,7 +115,7 @@ class BadRuns : public RnnTest {
 
   template <class Args, class Spoil>
   void expect_refused(caulk_status (*call)(const caulk_rnn_plan*, const Args*), Args args, const char* cause,
-                      const Spoil& spoil, caulk_status status = CAULK_INVALID_ARGUMENT) const {
+                      Spoil spoil, caulk_status status = CAULK_INVALID_ARGUMENT) const {
     const std::vector<Bytes> before = rig_->snapshot();
     spoil(args);
     EXPECT_TRUE(refused(call(rig_->plan.get(), &args), status, cause));
@@ -123,17 +123,15 @@ class BadRuns : public RnnTest {
   }
 
   template <class Spoil>
-  void forward_refuses(const char* cause, const Spoil& spoil,
-                       caulk_status status = CAULK_INVALID_ARGUMENT) const {
+  void forward_refuses(const char* cause, Spoil spoil, caulk_status status = CAULK_INVALID_ARGUMENT) const {
     expect_refused(caulk_rnn_forward, rig_->forward, cause, spoil, status);
   }
   template <class Spoil>
-  void backward_refuses(const char* cause, const Spoil& spoil,
-                        caulk_status status = CAULK_INVALID_ARGUMENT) const {
+  void backward_refuses(const char* cause, Spoil spoil, caulk_status status = CAULK_INVALID_ARGUMENT) const {
     expect_refused(caulk_rnn_backward, rig_->backward, cause, spoil, status);
   }
   template <class Spoil>
-  void all_refuse(const char* cause, const Spoil& spoil, caulk_status status = CAULK_INVALID_ARGUMENT) const {
+  void all_refuse(const char* cause, Spoil spoil, caulk_status status = CAULK_INVALID_ARGUMENT) const {
     forward_refuses(cause, spoil, status);
     backward_refuses(cause, spoil, status);
     expect_refused(caulk_rnn_backward_weights, rig_->backward, cause, spoil, status);

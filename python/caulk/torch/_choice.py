@@ -13,11 +13,18 @@ from .._sites import Site
 from ._tensors import TYPE_NAMES, allows_tf32, place_of
 
 
+def reason_by_type(x: Tensor) -> str | None:
+    """It is asked first, since it takes so little time."""
+    if x.dtype is torch.float32:
+        return None
+    if TYPE_NAMES.get(x.dtype) not in REAL_TYPES:
+        return "caulk's networks have no such type"
+    return "PyTorch can use the processor's 16-bit products" if x.is_cpu and x.itemsize == 2 else None
+
+
 def reason_to_leave(
     network: Network, x: Tensor, states: Sequence[Tensor], weight: Tensor, steps: int
 ) -> str | None:
-    if TYPE_NAMES.get(x.dtype) not in REAL_TYPES:
-        return "caulk's networks have no such type"
     if x.numel() == 0 or states[0].dim() != 3:
         return "it is empty"
     if not torch._C._is_any_autocast_enabled() or not torch.is_autocast_enabled(x.device.type):
@@ -79,14 +86,18 @@ def _on_a_gpu(site: Site, network: Network, dtype: str, steps: int, rows: int) -
 
 
 def _on_the_cpu(network: Network, dtype: torch.dtype, steps: int, rows: int) -> str | None:
-    if dtype.itemsize == 2:
-        return "PyTorch can use the processor's 16-bit products"
     weights = GATES[network.cell] * network.hidden_size * (network.projection_size or network.hidden_size)
-    # PyTorch has one kernel only for this network. The rest take several operators a step.
-    is_fused = network.cell == "lstm" and dtype == torch.float32 and not network.projection_size
-    if weights <= (1 << 16 if is_fused else 1 << 18):
+    infers = network.mode == "inference"
+    if weights <= 1 << 16 or (infers and steps * rows <= 4):  # The second needs no packing.
         return None
+    # PyTorch has one kernel only for this network, and packs for it. The rest take several operators a step.
+    is_fused = network.cell == "lstm" and dtype == torch.float32 and not network.projection_size
+    if is_fused and infers and weights > 1 << 20:
+        return "oneDNN is as fast with weights that are so large"
+    if not is_fused and steps <= 2 and rows < 32:
+        return "there are too few steps to repay packing the weights"
     threads = torch.get_num_threads()
-    if threads > 1 and rows * network.directions < 4 * threads:
+    is_long = weights > 1 << 18 or (is_fused and steps > 4)
+    if is_long and threads > 2 and rows * network.directions < 4 * threads:
         return "caulk's threads divide the rows, and there are too few"
-    return "there are too few steps to repay packing the weights" if steps * rows < 256 else None
+    return None

@@ -17,11 +17,13 @@ from torch._C import DispatchKey
 from .._network import Network, weight_shapes
 from .._switch import TALLY, Enabled, Switch
 from ._batch import Batch, packed_batch
-from ._choice import autocast_type, reason_to_leave
+from ._choice import autocast_type, reason_by_type, reason_to_leave
 from ._operator import is_direct, needs_gradients
 from ._rnn import recurrence
 
 _CELLS = {"lstm": "lstm", "gru": "gru", "rnn_tanh": "tanh", "rnn_relu": "relu"}
+_COMPOSITE, _PYTHON_DISPATCHER = DispatchKey.CompositeImplicitAutograd, DispatchKey.PythonDispatcher
+_is_included = torch._C._dispatch_tls_is_dispatch_key_included
 _FRAMES: Any = torch._C._dynamo.eval_frame
 
 # Another thread may be about to enter a kernel as it is removed, so the last ones are kept alive.
@@ -30,40 +32,54 @@ _last_kernels: list[object] = []
 
 def _kernel(op: Any, cell: str, is_packed: bool) -> Callable[..., Any]:
     def kernel(x: Tensor, *arguments: Any) -> Any:
-        given: Sequence[Any] = (*arguments, False) if is_packed else (None, *arguments)
-        sizes, hx, weights, bias, layers, dropout, trains, both_ways, batch_first = given
-        states = hx if cell == "lstm" else [hx]
-        tensors = x, *states, *weights
-        network, reason = None, "it is being traced or transformed, or its tensors are not plain"
-        try:
-            if is_direct(tensors):
-                hidden, output = states[-1].shape[-1], states[0].shape[-1]
-                network = Network(
-                    *(cell, x.shape[-1], hidden, output if output != hidden else 0, layers, both_ways, bias),
-                    dropout=dropout if trains and layers > 1 else 0.0,
-                    mode="fast" if needs_gradients(tensors) else "inference",
-                )
-                steps = len(sizes) if is_packed else x.shape[1 if batch_first else 0]
-                reason = reason_to_leave(network, x, states, weights[0], steps)  # type: ignore[assignment]
-            if reason is None:
-                y, *final = _run(network, x.transpose(0, 1) if batch_first else x, sizes, states, weights)
-                return y.transpose(0, 1) if batch_first else y, *final
-        except (
-            IndexError,
-            RuntimeError,
-            TypeError,
-            ValueError,
-        ) as error:  # PyTorch has its own words for these.
-            reason = str(error).partition("\n")[0]
-        finally:
-            if TALLY.is_on:
-                TALLY.add(_described(op, network, x), reason)
+        network, reason = None, reason_by_type(x)
+        if reason is None:
+            given: Sequence[Any] = (*arguments, False) if is_packed else (None, *arguments)
+            network, reason, results = _attempt(cell, x, *given)
+        if TALLY.is_on:
+            TALLY.add(_described(op, network, x), reason)
+        if reason is None:
+            return results
         # As the dispatcher would choose: its Python twin, which compilers turn on, has rules of its own.
-        if network is None and torch._C._dispatch_tls_is_dispatch_key_included(DispatchKey.PythonDispatcher):
+        if _is_included(_PYTHON_DISPATCHER):
             return op.decompose(x, *arguments)
-        return op._op_dk(DispatchKey.CompositeImplicitAutograd, x, *arguments)
+        return op._op_dk(_COMPOSITE, x, *arguments)
 
     return _hidden_from_dynamo(kernel)
+
+
+def _attempt(
+    cell: str,
+    x: Tensor,
+    sizes: Tensor | None,
+    hx: Any,
+    weights: Sequence[Tensor],
+    bias: bool,
+    layers: int,
+    dropout: float,
+    trains: bool,
+    bidirectional: bool,
+    batch_first: bool,
+) -> tuple[Network | None, str | None, Sequence[Tensor]]:
+    """Gives what is known of the call, and either why it is left or its results."""
+    states = hx if cell == "lstm" else [hx]
+    tensors, network = (x, *states, *weights), None
+    if not is_direct(tensors):
+        return None, "it is being traced or transformed, or its tensors are not plain", ()
+    try:
+        hidden, output = states[-1].shape[-1], states[0].shape[-1]
+        network = Network(
+            *(cell, x.shape[-1], hidden, output if output != hidden else 0, layers, bidirectional, bias),
+            dropout=dropout if trains and layers > 1 else 0.0,
+            mode="fast" if needs_gradients(tensors) else "inference",
+        )
+        steps = x.shape[1 if batch_first else 0] if sizes is None else len(sizes)
+        if (reason := reason_to_leave(network, x, states, weights[0], steps)) is not None:
+            return network, reason, ()
+        y, *final = _run(network, x.transpose(0, 1) if batch_first else x, sizes, states, weights)
+    except (IndexError, RuntimeError, TypeError, ValueError) as error:  # PyTorch has its own words for these.
+        return network, str(error).partition("\n")[0], ()
+    return network, None, (y.transpose(0, 1) if batch_first else y, *final)
 
 
 def _for_any_device(op: Any, kernel: Callable[..., Any]) -> Callable[..., Any]:
