@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-Step = Callable[[int], object]
+Step = Callable[[int, bool], object]  # It takes its number, and whether it trains or evaluates.
 
 
 def torch_training(model: Any, loss_of: Callable[[int], Any]) -> Step:
@@ -17,7 +17,12 @@ def torch_training(model: Any, loss_of: Callable[[int], Any]) -> Step:
 
     optimiser = torch.optim.AdamW(model.parameters(), lr=1e-4)
 
-    def step(number: int) -> object:
+    def step(number: int, trains: bool) -> object:
+        if model.training != trains:
+            model.train(trains)
+        if not trains:
+            with torch.no_grad():
+                return loss_of(number).item()
         optimiser.zero_grad()
         loss = loss_of(number)
         loss.backward()
@@ -71,7 +76,11 @@ def jax_mixed() -> Step:
 
     update = jax.jit(lambda old: [w - 1e-3 * g for w, g in zip(old, jax.grad(loss_of)(old), strict=True)])
 
-    def step(_: int) -> object:
+    evaluate = jax.jit(loss_of)
+
+    def step(_: int, trains: bool) -> object:
+        if not trains:
+            return float(evaluate(weights))
         weights[:] = update(weights)
         return jax.block_until_ready(weights)
 
@@ -82,13 +91,13 @@ LOOPS = {loop.__name__: loop for loop in (torch_mixed, torch_transformer, jax_mi
 
 
 def serve(loop: str) -> None:
-    """For each count on standard input, takes that many steps and prints their seconds."""
+    """For each count on standard input, takes so many steps and prints their seconds. -N evaluates."""
     step, number = LOOPS[loop](), 0
     for count in sys.stdin:
         seconds = []
-        for _ in range(int(count)):
+        for _ in range(abs(int(count))):
             start = time.perf_counter()
-            step(number)
+            step(number, int(count) > 0)
             seconds.append(time.perf_counter() - start)
             number += 1
         print(*seconds, flush=True)

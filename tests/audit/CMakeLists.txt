@@ -32,6 +32,7 @@ caulk_audited(no_plt_plugin MODULE linked.c COMPILE -fno-plt LINK audited_vendor
 caulk_audited(inlined PROGRAM inlined.cpp COMPILE -O1 LINK audited_vendor)
 caulk_audited(escape PROGRAM escape.cpp LINK audited_vendor)
 caulk_audited(endurance PROGRAM endurance.c LINK audited_vendor)
+caulk_audited(recursion PROGRAM recursion.c LINK audited_vendor)
 caulk_audited(thread_cache MODULE thread_cache.c)
 caulk_audited(static PROGRAM empty.c LINK -static)
 caulk_audited(static_vendor PROGRAM linked.c)
@@ -71,7 +72,8 @@ if(MIOPEN_INCLUDE_DIR AND MIOPEN_LIBRARY)
 endif()
 
 # One test for each file, which counts as skipped if all of the file is.
-foreach(topic command cublaslt cudnn gpu growth host linking miopen misuse reports suppressions vendors_own)
+foreach(topic children command contexts cublaslt cudnn generated gpu growth host linking miopen misuse reports
+    suppressions vendors_own)
   add_test(NAME audit.${topic} COMMAND ${Python_EXECUTABLE} -m pytest -q -p no:cacheprovider
     -p no:hypothesispytest ${CMAKE_CURRENT_SOURCE_DIR}/test_${topic}.py)
   set_tests_properties(audit.${topic} PROPERTIES ENVIRONMENT CAULK_TEST_BUILD=${PROJECT_BINARY_DIR}

@@ -68,6 +68,14 @@ def assert_clean(report):
     assert (report.status, report.verdict, report.findings) == (0, "clean", []), report.text
 
 
+def only_undecided(report):
+    assert (report.status, report.verdict, report.findings) == (2, "incomplete", []), report.text
+    (entry,) = report.undecided
+    assert entry.advice in report.text
+    assert entry.advice in report.gaps[0]
+    return entry
+
+
 def only_finding(report, kind, type_name):
     assert (report.status, report.verdict) == (1, "findings"), report.text
     assert [(f.kind, f.type) for f in report.findings] == [(kind, type_name)], report.text

@@ -26,6 +26,10 @@ def test_streams_events_and_both_kinds_of_memory(device):
     assert found == dict.fromkeys(["CUstream", "CUevent", "device memory", "pinned memory"], ("growth", 100))
 
 
+def test_a_reset_between_cases_frees_what_they_left(device):
+    assert only_finding(twins(device, "reset", "10"), "growth", "device memory").count == 10
+
+
 def test_double_free(device):
     assert only_finding(twins(device, "double-free", "10"), "double-destroy", "device memory").count == 10
 
@@ -61,9 +65,9 @@ def needs(module):
 
 
 @pytest.mark.parametrize(("framework", "loop"), [("torch", "torch_mixed"), ("jax", "jax_mixed")])
-def test_training_is_clean(framework, loop):
+def test_training_and_then_evaluating_is_clean(framework, loop):
     needs(framework)
-    report = audit(sys.executable, ROOT / "bench/audit_loops.py", "serve", loop, input=b"150")
+    report = audit(sys.executable, ROOT / "bench/audit_loops.py", "serve", loop, input=b"150\n-50")
     assert_clean(report)
     assert all(calls(report)[library] > 0 for library in ["cuDNN", "cuSOLVER", "CUDA driver"])
 

@@ -1,7 +1,7 @@
 """What piles up, what levels off, and what the watching itself takes."""
 
 import pytest
-from auditing import TENSOR, assert_clean, audit, calls, only_finding, program, script
+from auditing import TENSOR, assert_clean, audit, calls, only_finding, only_undecided, program, script
 
 LRU = """
 import random
@@ -31,6 +31,7 @@ LEVEL = {
         "for _ in range(10):\n for tensor in [make() for _ in range(200)]: destroy(tensor)",
         0,
     ),
+    "tidied at exit": ("for tensor in [make() for _ in range(128)]: destroy(tensor)", 0),
 }
 
 
@@ -55,7 +56,19 @@ GROWING = {
         1100,
     ),
     "from half-way on": ("for _ in range(100): destroy(make())\nleak(200)", 200),
-    "but tidied at exit": ("for tensor in [make() for _ in range(128)]: destroy(tensor)", None),
+    "before an evaluation": ("leak(100_000)\nfor _ in range(20_000): destroy(make())", 100_000),
+    "in a short first phase": ("leak(50)\nfor _ in range(5000): destroy(make())", 50),
+    "late, after a long start": ("for _ in range(5000): use(None)\nleak(80)", 80),
+    "under recursion": (
+        "def down(depth):\n if not depth: return make()\n down(depth - 1)\n down(depth - 1)\ndown(12)",
+        4096,
+    ),
+    "by many paths": ('exec(100 * "make()\\n")', 100),
+    "in one thread of four, which ends first": (
+        "import threading\ndef tidy():\n for _ in range(3000): destroy(make())\n"
+        "for work in [leak, tidy, tidy, tidy]: threading.Thread(target=work).start()",
+        100,
+    ),
 }
 
 
@@ -65,6 +78,45 @@ def test_what_piles_up_is_found(case):
     finding = only_finding(audit(*script(code)), "growth", TENSOR)
     assert finding.count == count if count else finding.count > 30
     assert finding.per_step is None
+
+
+def test_native_recursion_is_one_place():
+    assert only_finding(audit(program("recursion")), "growth", TENSOR).count == 4096
+
+
+LOADS = "for _ in range({}):\n model = [make() for _ in range(20)]\n for _ in range(20): [*map(use, model)]"
+UNDECIDED = {
+    "a few loads of a model": (LOADS.format(3), "ten times or more"),
+    "a cache that is still filling": (
+        LRU + "for _ in range(600): cached(random.randrange(1000))",
+        "twice as long",
+    ),
+    "memory that stopped growing late": (
+        "for _ in range(100): make('hipMalloc', 8)\nfor _ in range(60): use(None)",
+        "twice as long",
+    ),
+    "a few that are never used again": (
+        "leak(10)\nfor _ in range(500): use(None)",
+        "Mark the program's steps",
+    ),
+    "a cache that is emptied when full": (
+        "held = []\nfor _ in range(250):\n held.append(make())\n"
+        " if len(held) == 100: [*map(destroy, held)], held.clear()",
+        "Destroy them before the exit",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", UNDECIDED)
+def test_what_a_run_cannot_tell_is_not_clean_and_has_advice(case):
+    code, advice = UNDECIDED[case]
+    assert advice in only_undecided(audit(*script(code))).advice
+
+
+def test_the_advice_settles_it_either_way():
+    assert_clean(audit(*script(LOADS.format(1))))
+    assert only_finding(audit(*script(LOADS.format(10))), "growth", TENSOR).count == 200
+    assert_clean(audit(*script(LRU + "for _ in range(20_000): cached(random.randrange(1000))")))
 
 
 @pytest.mark.parametrize(
@@ -79,6 +131,16 @@ def test_what_piles_up_is_found(case):
         ("make('cusolverDnCreate')", "cusolverDnHandle_t", "cuSOLVER", 0),
         ("make('rocblas_create_handle')", "rocblas_handle", "rocBLAS", 0),
         ("make('hipblasLtMatmulDescCreate')", "hipblasLtMatmulDesc_t", "hipBLASLt", 0),
+        ("make('cusparseCreateMatDescr')", "cusparseMatDescr_t", "cuSPARSE", 0),
+        ("make('cufftCreate')", "cufftHandle", "cuFFT", 0),
+        ("make('curandCreateGenerator')", "curandGenerator_t", "cuRAND", 0),
+        ("make('hipsolverDnCreate')", "hipsolverHandle_t", "hipSOLVER", 0),
+        ("make('hipsparseCreateMatDescr')", "hipsparseMatDescr_t", "hipSPARSE", 0),
+        ("make('rocsparse_create_handle')", "rocsparse_handle", "rocSPARSE", 0),
+        ("make('hipfftCreate')", "hipfftHandle", "hipFFT", 0),
+        ("make('rocfft_plan_create')", "rocfft_plan", "rocFFT", 0),
+        ("make('hiprandCreateGenerator')", "hiprandGenerator_t", "hipRAND", 0),
+        ("make('rocrand_create_generator')", "rocrand_generator", "rocRAND", 0),
     ],
 )
 def test_each_library_is_counted(call, type_name, library, size):
@@ -96,12 +158,19 @@ def test_solutions_found_several_at_a_time():
     assert only_finding(audit(*script(code)), "growth", "miopenSolution_t").count == 50
 
 
-def test_marks_give_a_rate_and_find_what_the_calls_would_hide():
+def test_communicators_made_several_at_a_time():
+    code = """
+        made = (c_void_p * 3)()
+        for _ in range(50): vendor.ncclCommInitAll(made, 3), vendor.ncclCommAbort(c_void_p(made[1]))
+    """
+    assert only_finding(audit(*script(code)), "growth", "ncclComm_t").count == 100
+
+
+def test_marks_give_a_rate():
     code = """
         for _ in range(5000): use(None)
-        for _ in range(40): make(), make(), mark()
+        for _ in range(40): [make() for _ in range(2)], mark()
     """
-    assert_clean(audit(*script(code.replace("mark()", "None"))))
     report = audit(*script(code))
     assert only_finding(report, "growth", TENSOR).per_step == pytest.approx(2)
     assert report.processes[0].steps == 40

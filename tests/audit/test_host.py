@@ -54,6 +54,11 @@ def test_a_stack_that_asks_only_once_is_no_call_site():
     assert largest_kept(3) == 3 << 26
 
 
+def test_a_program_that_holds_its_input_is_clean(tmp_path):
+    (tmp_path / "lines").write_text("".join(f"{i * 7919 % 10007}\n" for i in range(50_000)))
+    assert_clean(audit("sort", tmp_path / "lines", options=["--host"]))
+
+
 def test_the_heap_is_watched_only_on_request():
     assert "host heap" not in calls(audit(*script("make()")))
 

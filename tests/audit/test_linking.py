@@ -52,6 +52,18 @@ def test_arguments_and_results_pass_unchanged():
     assert (int(report.stdout), calls(report)["cuDNN"]) == (387, 1)
 
 
+def test_a_library_with_no_table_is_a_gap_once_it_is_called():
+    code = """
+        destroy(make()), vendor.cutensorGetVersion()
+        contract = vendor.cutensorContract
+        contract.argtypes, contract.restype = 8 * [c_double] + [c_long], c_double
+    """
+    assert audit(*script(code)).verdict == "clean"
+    report = audit(*script(code + "    print(contract(*range(1, 10)))"))
+    assert (report.status, report.verdict, float(report.stdout)) == (2, "incomplete", 1008)
+    assert "called cuTENSOR" in report.gaps[0]
+
+
 def test_watching_goes_on_after_an_exception():
     assert only_finding(audit(program("escape")), "growth", TENSOR).count == 100
 

@@ -57,3 +57,12 @@ def test_a_network_may_be_given_a_new_dropout_or_destroyed_last():
     code = 'give(make("cudnnCreateDropoutDescriptor")), vendor.cudnnGetRNNDescriptor_v8(rnn)'
     assert_clean(audit(*script(NETWORK + code)))
     assert_clean(audit(*script(NETWORK + "vendor.cudnnDestroyRNNDescriptor(rnn)")))
+
+
+def test_a_plan_that_is_a_small_integer():
+    code = """
+        plans = (c_int * 2)(0, -1)
+        vendor.cufftCreate(plans)
+        vendor.cufftDestroy(c_long(plans[0] | 7 << 32)), vendor.cufftExecC2C(plans[0])
+    """
+    only_finding(audit(*script(code)), "use-after-destroy", "cufftHandle")

@@ -25,6 +25,9 @@ def suppressing(tmp_path):
         "growth: cudnnTensorDescriptor_t",
         "growth: cudnnCreateTensorDescriptor",
         "growth: cuDNN",
+        "Version: 1\nGROWTH: CUDNN",
+        "Growth: Shapes::Plan",
+        'growth: "shapes::plan"',
         "# Known leaks\n\nversion: 1\n\tgrowth :\tmain   # until the next release\n",
         "\ufeffversion: 1\r\n# d\u00e9j\u00e0 vu\r\ngrowth:main\r\n",
         "version: 1\rgrowth: main\r",
@@ -45,6 +48,11 @@ def test_a_line_that_does_not_is_named(suppressing, line):
     assert "known:2" in report.text
 
 
+def test_what_is_undecided_can_be_accepted(suppressing):
+    report = suppressing("growth: leak", *script("leak(5)"))
+    assert (report.verdict, report.undecided, len(report.suppressed)) == ("clean", [], 1)
+
+
 def test_other_findings_stay_and_files_add_up(suppressing, tmp_path):
     code = """
         def known(tensor): use(tensor)
@@ -53,7 +61,7 @@ def test_other_findings_stay_and_files_add_up(suppressing, tmp_path):
     """
     (tmp_path / "more").write_text("vendor-allocation: rocblas_?gemm\nvendor-allocation: rocblas_*gemm")
     options = ["--suppressions", "more", "--fail-on-vendor-allocations"]
-    report = suppressing("use-after-destroy: known", *script(code), options=options)
+    report = suppressing("Use after_destroy: known", *script(code), options=options)
     only_finding(report, "double-destroy", "cudnnTensorDescriptor_t")
     assert [entry.kind for entry in report.suppressed] == ["use-after-destroy", "vendor-allocation"]
     assert report.unused_suppressions == ["more:1"]

@@ -23,6 +23,14 @@ def test_device_memory_is_named_by_library_and_call_and_is_no_fault():
     assert "cuSOLVER took 12.0 KiB in 3 requests, and was refused 2.0 TiB in 2, inside" in report.text
 
 
+def test_amds_solvers_are_named_by_the_call_that_the_program_made():
+    report = audit(*script("vendor.hipsolverDnSpotrf(None), vendor.rocsolver_spotrf(None)"))
+    assert [(a.library, a.inside, a.bytes) for a in report.vendor_allocations] == [
+        ("hipSOLVER", "hipsolverDnSpotrf", 2000),
+        ("rocSOLVER", "rocsolver_spotrf", 2000),
+    ]
+
+
 def test_it_fails_the_run_on_request():
     options = ["--fail-on-vendor-allocations"]
     report = audit(*script(SOLVE), options=options)

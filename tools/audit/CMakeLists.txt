@@ -4,6 +4,7 @@
 add_library(caulk_audit OBJECT
   analysis.cpp
   audit.cpp
+  growth.cpp
   json_report.cpp
   launch.cpp
   signals.cpp
@@ -34,6 +35,8 @@ set_source_files_properties(launch.cpp PROPERTIES COMPILE_DEFINITIONS CAULK_WITH
 
 add_library(caulk_audit_watcher MODULE
   watcher/calls.cpp
+  watcher/census.cpp
+  watcher/contexts.cpp
   watcher/functions.cpp
   watcher/ledger.cpp
   watcher/loader.cpp
@@ -46,7 +49,10 @@ target_link_options(caulk_audit_watcher PRIVATE -static-libstdc++ LINKER:--exclu
   $<$<VERSION_GREATER_EQUAL:$<CXX_COMPILER_VERSION>,12>:-static-libgcc>)
 set_target_properties(caulk_audit_watcher PROPERTIES OUTPUT_NAME audit-watcher)
 
-add_library(caulk_audit_step MODULE watcher/step.c)
+add_library(caulk_audit_step MODULE watcher/children.cpp watcher/step.c)
+# Every audited program loads it, so it needs only libc.
+target_compile_options(caulk_audit_step PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions>)
+target_link_options(caulk_audit_step PRIVATE LINKER:--as-needed LINKER:-z,now)
 set_target_properties(caulk_audit_step PROPERTIES OUTPUT_NAME audit-step)
 
 set_target_properties(caulk_audit_watcher caulk_audit_step PROPERTIES PREFIX ""

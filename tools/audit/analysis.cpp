@@ -16,7 +16,7 @@ namespace caulk::audit {
 namespace {
 
 constexpr std::uint64_t kLeastSteps = 16, kLeastCallsForHeap = 256;
-constexpr std::size_t kKeptHeapSitesListed = 10;
+constexpr std::size_t kKeptHeapSitesListed = 10, kLeastPaths = 16;
 
 // The program may have written over its record, so nothing in one is trusted.
 struct Damaged : std::exception {};
@@ -28,6 +28,13 @@ std::string outermost_function_in_first_file(const std::vector<Frame>& stack) {
   }
   return function.empty() ? "an unnamed function" : function;
 }
+
+struct Source {
+  record::Site site{};
+  std::vector<Survivor> survivors;
+};
+using Place = std::vector<const Source*>;
+using Line = std::array<std::uint32_t, 5>;
 
 class Record {
  public:
@@ -50,9 +57,16 @@ class Record {
                               " linked in statically");
       }
     }
-    for (const record::Misuse& misuse : list<record::Misuse>(header_.misuses)) {
-      report.findings.push_back(entry_of(misuse));
+    for (std::size_t i = 0; i < std::size(kUntabled); ++i) {
+      if (header_.called_untabled[i])
+        report.gaps.push_back(process + " called " + kUntabled[i].name +
+                              ", whose objects caulk does not know");
     }
+    if (header_.missed_inheritance)
+      report.gaps.push_back(process +
+                            " was forked amid another thread's call, and what it inherited was not followed");
+    for (const record::Ref misuse : refs<record::Misuse>(header_.misuses))
+      report.findings.push_back(entry_of(at<record::Misuse>(misuse)));
     add_sites(report);
   }
 
@@ -72,14 +86,14 @@ class Record {
 
   // Oldest first.
   template <class T>
-  [[nodiscard]] std::vector<T> list(record::Ref ref) const {
-    std::vector<T> items;
-    for (; ref != 0; ref = items.back().next) {
-      items.push_back(at<T>(ref));
-      if (items.back().next >= ref) throw Damaged();
+  [[nodiscard]] std::vector<record::Ref> refs(record::Ref ref) const {
+    std::vector<record::Ref> found;
+    for (; ref != 0; ref = at<T>(ref).next) {
+      found.push_back(ref);
+      if (at<T>(ref).next >= ref) throw Damaged();
     }
-    std::reverse(items.begin(), items.end());
-    return items;
+    std::ranges::reverse(found);
+    return found;
   }
 
   std::vector<Frame> frames(std::size_t ref) {
@@ -137,14 +151,7 @@ class Record {
     if (header_.now[kSteps] >= kLeastSteps) return kSteps;
     const bool calls_keep_time = header_.now[kCalls] >= kLeastCallsForHeap &&
                                  header_.last_call[kCallsAndMallocs] >= header_.now[kCallsAndMallocs] / 2;
-    return !site.is_heap || calls_keep_time ? kCalls : kCallsAndMallocs;
-  }
-
-  [[nodiscard]] Timeline timeline_of(const record::Site& site) const {
-    record::History history = site.history != 0 ? at<record::History>(site.history) : site.first_history();
-    if (!std::ranges::all_of(history.by, &Timeline::is_valid)) throw Damaged();
-    history.advance(header_.now, site.live);
-    return history.by[clock_for(site)];
+    return site.nature != Nature::kHeap || calls_keep_time ? kCalls : kCallsAndMallocs;
   }
 
   // The vendor in whose own file a request was made, outside any function that the watcher knows: in a later
@@ -158,13 +165,38 @@ class Record {
     return nullptr;
   }
 
-  // As in the watcher, a library's own handles and descriptors are not counted.
-  [[nodiscard]] std::vector<record::Site> counted_sites() const {
-    std::vector sites = list<record::Site>(header_.sites);
-    std::erase_if(sites, [&](const record::Site& site) {
-      return is_vendor(site.library) && unannounced_vendor_of(site) != nullptr;
-    });
-    return sites;
+  // In a short run, what libc keeps for itself as it starts would take up most of the time.
+  [[nodiscard]] bool is_libcs_start(const record::Site& site, const record::Date& date) const {
+    constexpr std::uint64_t kRequestsOfAStart = 1024;
+    const auto is_in_libc = [&](std::size_t frame) {
+      return text(at<record::Frame>(site.stack.native + frame * sizeof(record::Frame)).file)
+          .ends_with("/libc.so.6");
+    };
+    return site.nature == Nature::kHeap && site.stack.native != 0 && date.moment[record::kSteps] == 0 &&
+           date.moment[record::kCallsAndMallocs] <= kRequestsOfAStart && is_in_libc(0) && is_in_libc(1);
+  }
+
+  // Oldest first. As in the watcher, a library's own handles and descriptors are not counted.
+  [[nodiscard]] std::map<record::Ref, Source> sources() const {
+    std::map<record::Ref, Source> all;
+    for (const record::Ref ref : refs<record::Site>(header_.sites)) {
+      const auto site = at<record::Site>(ref);
+      if (!is_vendor(site.library) || unannounced_vendor_of(site) == nullptr) all[ref].site = site;
+    }
+    for (const record::Ref ref : refs<record::Lives>(header_.lives)) {
+      for (const record::Life& life : at<record::Lives>(ref).at) {
+        const auto found = all.find(life.site);
+        if (found == all.end()) continue;
+        const record::Clock clock = clock_for(found->second.site);
+        const std::uint64_t date = life.date.moment[clock], end = header_.now[clock];
+        if (date > end) throw Damaged();
+        if (clock == record::kSteps && (date == 0 || date == end)) continue;
+        if (is_libcs_start(found->second.site, life.date)) continue;
+        found->second.survivors.push_back({date, life.date.moment[record::kCalls], life.last_use,
+                                           life.date.most_alive, life.date.follows_eviction});
+      }
+    }
+    return all;
   }
 
   [[nodiscard]] bool is_vendor_allocation(const record::Site& site) const {
@@ -182,41 +214,89 @@ class Record {
     return entry;
   }
 
-  // What was tidied up at exit still counts.
-  Entry growth_at(const record::Site& site, const Timeline& timeline) {
-    Entry entry = entry_of(Kind::kGrowth, site);
-    if (const std::uint32_t last = timeline.floor(timeline.periods() - 1); last > site.live) {
-      entry.count = last;
-      entry.bytes = site.made_bytes / std::max<std::uint64_t>(site.made, 1) * last;
+  [[nodiscard]] Judgement judgement_of(const Place& place) const {
+    const record::Site& site = place.front()->site;
+    Remains remains{site.nature, {}, header_.now[clock_for(site)]};
+    if (unannounced_vendor_of(site) != nullptr && site.nature != Nature::kHeap)
+      remains.nature = Nature::kOpaque;
+    for (const Source* source : place) {
+      remains.survivors.insert(remains.survivors.end(), source->survivors.begin(), source->survivors.end());
     }
-    if (clock_for(site) == record::kSteps)
-      entry.per_step = Curve(timeline).slope() / timeline.period_length();
+    return judge(std::move(remains));
+  }
+
+  // The stack is that of the site with the most objects.
+  Entry growth_at(const Place& place, const Judgement& judgement) {
+    const record::Site& site =
+        std::ranges::max(place, {}, [](const Source* s) { return s->site.live; })->site;
+    Entry entry = entry_of(Kind::kGrowth, site);
+    entry.count = entry.bytes = 0;
+    for (const Source* source : place) {
+      entry.count += source->site.live;
+      entry.bytes += source->site.live_bytes;
+    }
+    entry.per_step = clock_for(site) == record::kSteps ? judgement.per_tick : 0;
+    entry.advice = judgement.advice;
     return entry;
   }
 
+  // The innermost frame of each kind, which is the same by whatever path it was reached.
+  [[nodiscard]] Line line_of(const record::Site& site) const {
+    const auto native = site.stack.native != 0 ? at<record::Frame>(site.stack.native) : record::Frame{};
+    const auto python = site.stack.python != 0 ? at<record::Frame>(site.stack.python) : record::Frame{};
+    return {site.call, native.file, native.position, python.file, python.position};
+  }
+
   void add_sites(Report& report) {
-    const std::vector sites = counted_sites();
-    std::map<record::Ref, Curve> totals;
-    for (const record::Site& site : sites) {
-      if (!site.is_heap) totals[site.type].add(timeline_of(site));
+    const std::map all = sources();
+    std::map<record::Ref, std::size_t> numbers;
+    std::vector<Place> places;
+    for (const auto& [ref, source] : all) {
+      if (is_vendor_allocation(source.site))
+        report.vendor_allocations.push_back(vendor_allocation_at(source.site));
+      if (source.site.live == 0) continue;
+      const auto [number, is_new] = numbers.try_emplace(source.site.place, places.size());
+      (is_new ? places.emplace_back() : places[number->second]).push_back(&source);
     }
 
-    std::multimap<std::uint64_t, const record::Site*, std::greater<>> kept_on_heap;
-    for (const record::Site& site : sites) {
-      if (is_vendor_allocation(site)) report.vendor_allocations.push_back(vendor_allocation_at(site));
-      const Timeline timeline = timeline_of(site);
-      const Curve curve(timeline);
-      // The heap's total is too restless to excuse anything.
-      if (curve.grows() && (site.is_heap || !curve.displaces_others_in(totals[site.type]))) {
-        report.findings.push_back(growth_at(site, timeline));
-      } else if (site.live != 0 && site.is_heap) {
-        kept_on_heap.emplace(site.live_bytes, &site);
-        if (kept_on_heap.size() > kKeptHeapSitesListed) kept_on_heap.erase(std::prev(kept_on_heap.end()));
-      } else if (site.live != 0) {
-        report.kept.push_back(entry_of(Kind::kKept, site));
+    // A line can leak by many paths, of which each leaks too little to tell.
+    std::map<Line, Place> lines;
+    std::vector<std::pair<const Place*, Judgement>> others;
+    for (const Place& place : places) {
+      const Judgement judgement = judgement_of(place);
+      if (judgement.outcome == Judgement::kLeak) {
+        report.findings.push_back(growth_at(place, judgement));
+        continue;
+      }
+      others.emplace_back(&place, judgement);
+      if (place.front()->site.nature != Nature::kDescribing || judgement.is_reused) continue;
+      Place& line = lines[line_of(place.front()->site)];
+      line.insert(line.end(), place.begin(), place.end());
+    }
+    for (auto& [line, place] : lines) {
+      const Judgement judgement = judgement_of(place);
+      judgement.outcome == Judgement::kLeak&& place.size() >= kLeastPaths
+          ? report.findings.push_back(growth_at(place, judgement))
+          : place.clear();
+    }
+    Place kept;
+    for (const auto& [place, judgement] : others) {
+      if (!judgement.is_reused && !lines[line_of(place->front()->site)].empty()) continue;
+      if (judgement.outcome == Judgement::kUndecided) {
+        report.undecided.push_back(growth_at(*place, judgement));
+      } else {
+        kept.insert(kept.end(), place->begin(), place->end());
       }
     }
-    for (const auto& [bytes, site] : kept_on_heap) report.kept.push_back(entry_of(Kind::kKept, *site));
+    add_kept(kept, report);
+  }
+
+  void add_kept(Place kept, Report& report) {
+    const auto on_heap =
+        std::ranges::stable_partition(kept, [](const Source* s) { return s->site.nature != Nature::kHeap; });
+    std::ranges::stable_sort(on_heap, std::greater(), [](const Source* s) { return s->site.live_bytes; });
+    kept.resize(kept.size() - on_heap.size() + std::min(on_heap.size(), kKeptHeapSitesListed));
+    for (const Source* source : kept) report.kept.push_back(entry_of(Kind::kKept, source->site));
   }
 
   std::string bytes_;

@@ -24,6 +24,7 @@ Verdict verdict_on(const Report& report) {
     return {"program-failed", "no findings, but the program failed", 3};
   }
   if (!report.gaps.empty()) return {"incomplete", "no findings, but not all of the run was watched", 2};
+  if (!report.undecided.empty()) return {"incomplete", "no findings, but this run cannot rule out a leak", 2};
   if (std::ranges::none_of(report.libraries, [](const LibrarySeen& library) { return library.calls != 0; })) {
     return {"saw-nothing", "saw nothing: the program called no watched library", 0};
   }
@@ -37,7 +38,7 @@ int run(const Options& options) {
   for (const std::string& path : options.suppression_files) suppressions.read(path);
   const std::optional<ReportFile> json = report_file_for(options);
   const RecordFolder folder;
-  const auto [pid, ending] = launch(options, folder);
+  const auto [pid, ending, outliving] = launch(options, folder);
 
   Report report{.command = options.command, .ending = ending};
   analyse(folder.path(), report);
@@ -45,6 +46,7 @@ int run(const Options& options) {
     report.gaps.push_back("the watcher did not load into " + options.command[0] +
                           ": is it statically linked, setuid, or not for x86-64 with glibc 2.35 or later?");
   }
+  for (const std::string& process : outliving) report.gaps.push_back(process + " outlived the program");
   if (options.fail_on_vendor_allocations) {
     for (const Entry& entry : report.vendor_allocations) report.findings.push_back(entry);
   }

@@ -57,6 +57,7 @@ Json json_of(const Entry& entry) {
             {"count", entry.count},
             {"bytes", entry.bytes}};
   if (entry.kind == Kind::kGrowth) json["per_step"] = or_null(entry.per_step);
+  if (!entry.advice.empty()) json["advice"] = entry.advice;
   if (entry.kind == Kind::kVendorAllocation) {
     json["failed_count"] = entry.failed_count;
     json["failed_bytes"] = entry.failed_bytes;
@@ -73,6 +74,12 @@ Json json_of(const Entry& entry) {
 }  // namespace
 
 std::string as_json(const Report& report) {
+  // A reader that knows only `gaps` must still find why the verdict is incomplete.
+  std::vector<std::string> gaps = report.gaps;
+  for (const Entry& entry : report.undecided) {
+    gaps.push_back("process " + std::to_string(entry.pid) + " kept " + std::to_string(entry.count) + " of " +
+                   entry.type + ", which may be a leak or a cache. " + entry.advice);
+  }
   const Json program{{"command", report.command},
                      {"exit_code", report.ending.signal == 0 ? Json(report.ending.exit_code) : Json()},
                      {"signal", or_null(report.ending.signal)}};
@@ -83,8 +90,9 @@ std::string as_json(const Report& report) {
                   {"program", program},
                   {"processes", json_of(report.processes)},
                   {"libraries", json_of(report.libraries)},
-                  {"gaps", report.gaps},
+                  {"gaps", gaps},
                   {"findings", json_of(report.findings)},
+                  {"undecided", json_of(report.undecided)},
                   {"suppressed", json_of(report.suppressed)},
                   {"unused_suppressions", report.unused_suppressions},
                   {"vendor_allocations", json_of(report.vendor_allocations)},

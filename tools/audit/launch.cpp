@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <stdexcept>
 
+#include "audit/descendants.hpp"
 #include "audit/files.hpp"
 #include "audit/record.hpp"
 #include "audit/signals.hpp"
@@ -42,6 +43,7 @@ std::string value_of(const char* variable) {
 }
 
 void add_to_list(const char* variable, const std::string& item) {
+  setenv((std::string(kItemVariables) + variable).c_str(), item.c_str(), 1);
   const std::string list = value_of(variable);
   if (list.find(item) == std::string::npos)
     setenv(variable, (list.empty() ? item : list + ':' + item).c_str(), 1);
@@ -88,6 +90,7 @@ Finished launch(const Options& options, const RecordFolder& folder) {
 
   const std::string failure = "cannot run " + options.command[0];
   const SignalRelay signals;
+  const Descendants descendants;
   int ends[2];
   check(pipe2(ends, O_CLOEXEC) == 0, failure);
   Descriptor errors_in(ends[0]), errors_out(ends[1]);
@@ -105,7 +108,8 @@ Finished launch(const Options& options, const RecordFolder& folder) {
   const int status = signals.relay_until_end_of(program);
   errno = error;
   check(has_started, failure);
-  return {program, WIFSIGNALED(status) ? Ending{0, WTERMSIG(status)} : Ending{WEXITSTATUS(status), 0}};
+  return {program, WIFSIGNALED(status) ? Ending{0, WTERMSIG(status)} : Ending{WEXITSTATUS(status), 0},
+          descendants.outliving()};
 }
 
 }  // namespace caulk::audit

@@ -21,6 +21,7 @@ class RecordFolder {
 struct Finished {
   int pid;
   Ending ending;
+  std::vector<std::string> outliving;  // the processes that it left running, in words
 };
 
 // Waits for the program, and passes on the signals that are sent to this process meanwhile.

@@ -5,23 +5,38 @@
 #include <array>
 #include <cstdint>
 #include <iterator>
-
-#include "audit/timeline.hpp"
+#include <string_view>
 
 namespace caulk::audit {
 
 // How the command tells the watcher where to write, and whether to watch the heap.
 inline constexpr const char* kFolderVariable = "CAULK_AUDIT_FOLDER";
 inline constexpr const char* kHostVariable = "CAULK_AUDIT_HOST";
+// All the auditor's variables begin with the first. One that begins with the second holds an item for the
+// list that the rest of its name names. A child that lacks any of them is given them again.
+inline constexpr std::string_view kOwnVariables = "CAULK_AUDIT_", kItemVariables = "CAULK_AUDIT_IN_";
 
 enum Library : std::uint8_t {
   kCudnn,
   kCublas,
   kCublasLt,
   kCusolver,
+  kCusparse,
+  kCufft,
+  kCurand,
+  kNccl,
   kMiopen,
   kHipblasLt,
+  kHipblas,
   kRocblas,
+  kHipsolver,
+  kRocsolver,
+  kHipsparse,
+  kRocsparse,
+  kHipfft,
+  kRocfft,
+  kHiprand,
+  kRocrand,
   kCuda,
   kHip,
   kHost,
@@ -36,9 +51,22 @@ inline constexpr LibraryName kLibraries[] = {{"cuDNN", "cudnnGetVersion", "libcu
                                              {"cuBLAS", "cublasCreate_v2", "libcublas."},
                                              {"cuBLASLt", "cublasLtCreate", "libcublasLt."},
                                              {"cuSOLVER", "cusolverDnCreate", "libcusolver"},
+                                             {"cuSPARSE", "cusparseCreate", "libcusparse."},
+                                             {"cuFFT", "cufftCreate", "libcufft."},
+                                             {"cuRAND", "curandCreateGenerator", "libcurand."},
+                                             {"NCCL", "ncclGetVersion", "libnccl."},
                                              {"MIOpen", "miopenCreate", "libMIOpen."},
                                              {"hipBLASLt", "hipblasLtCreate", "libhipblaslt."},
+                                             {"hipBLAS", "hipblasCreate", "libhipblas."},
                                              {"rocBLAS", "rocblas_create_handle", "librocblas."},
+                                             {"hipSOLVER", "hipsolverCreate", "libhipsolver."},
+                                             {"rocSOLVER", "rocsolver_get_version_string", "librocsolver."},
+                                             {"hipSPARSE", "hipsparseCreate", "libhipsparse."},
+                                             {"rocSPARSE", "rocsparse_create_handle", "librocsparse."},
+                                             {"hipFFT", "hipfftCreate", "libhipfft."},
+                                             {"rocFFT", "rocfft_setup", "librocfft."},
+                                             {"hipRAND", "hiprandCreateGenerator", "libhiprand."},
+                                             {"rocRAND", "rocrand_create_generator", "librocrand."},
                                              {"CUDA driver", "cuInit"},
                                              {"HIP runtime", "hipInit"},
                                              {"host heap", "malloc"}};
@@ -47,10 +75,34 @@ static_assert(std::size(kLibraries) == kLibraryCount);
 // A vendor library, as opposed to the runtimes and the heap that it builds on.
 constexpr bool is_vendor(Library library) { return library < kCuda; }
 
+// Vendors' libraries that have objects of their own but no table, and how their functions' names begin.
+struct UntabledLibrary {
+  const char *name, *prefix;
+};
+inline constexpr UntabledLibrary kUntabled[] = {
+    {"cuBLASMp", "cublasMp"},       {"cuDSS", "cudss"},
+    {"cuFile", "cuFile"},           {"cuSOLVERMg", "cusolverMg"},
+    {"cuSOLVERMp", "cusolverMp"},   {"cuSPARSELt", "cusparseLt"},
+    {"cuStateVec", "custatevec"},   {"cuTENSOR", "cutensor"},
+    {"cuTensorNet", "cutensornet"}, {"NPP", "nppi"},
+    {"nvCOMP", "nvcomp"},           {"NVDEC", "cuvid"},
+    {"nvJPEG", "nvjpeg"},           {"NVSHMEM", "nvshmem"},
+    {"TensorRT", "createInfer"},    {"hipSPARSELt", "hipsparseLt"},
+    {"hipTensor", "hiptensor"},     {"MIGraphX", "migraphx"},
+    {"rocDecode", "rocDec"},        {"rocJPEG", "rocJpeg"}};
+
+// What can be told of the use of a type's objects.
+enum class Nature : std::uint8_t {
+  kDescribing,  // A vendor's handles and descriptors. Each use is a watched call.
+  kPooled,      // Streams and events. So is each of theirs, but pools of them often lie idle.
+  kOpaque,      // Memory, and whatever else is used unseen.
+  kHeap
+};
+
 namespace record {
 
-inline constexpr std::uint32_t kFormat = 1;
-inline constexpr std::uint32_t kMostBytes = 256 << 20;
+inline constexpr std::uint32_t kFormat = 2;
+inline constexpr std::uint32_t kMostBytes = 512 << 20;
 
 // An offset in the file, or 0 for none. Text ends in a null byte, and a list of frames in one with no file.
 using Ref = std::uint32_t;
@@ -70,34 +122,36 @@ struct Stack {
 enum Clock : std::uint8_t { kSteps, kCalls, kCallsAndMallocs, kClockCount };
 using Moment = std::array<std::uint64_t, kClockCount>;
 
-struct History {
-  Timeline by[kClockCount];
-
-  // Must precede every change of the count.
-  void advance(const Moment& now, std::uint32_t live) {
-    for (int clock = 0; clock < kClockCount; ++clock) by[clock].advance(now[clock], live);
-  }
-};
-
 // One kind of request from one stack.
 struct Site {
   Ref next;
   Ref type, call;
   Ref inside;       // the vendor's function that made the request, if the program did not
   Library library;  // of `inside`, or else of `call`
-  bool is_heap;
+  Nature nature;
   Stack stack;
+  Ref place;    // Stacks that differ only in their recursion have the same.
+  Ref of_type;  // This and that lead to the census's own notes.
   std::uint32_t live;
   std::uint64_t live_bytes, made, made_bytes, failed, failed_bytes;
-  // Most sites never have two objects alive. Until then, their history is when they last had none.
-  Ref history;
-  Moment last_empty;
+};
 
-  [[nodiscard]] History first_history() const {
-    History first;
-    first.advance(last_empty, 0);
-    return first;
-  }
+struct Date {
+  Moment moment;
+  std::uint32_t most_alive;  // The place had never had more objects than this.
+  bool follows_eviction;     // The place had already destroyed an old one.
+};
+
+// An object that is alive, if it has a site. One that replaces another takes that one's date.
+struct Life {
+  Ref site;
+  Date date;
+  std::uint64_t last_use;  // by kCalls
+};
+
+struct Lives {
+  Ref next;
+  std::array<Life, 128> at;
 };
 
 struct Misuse {
@@ -114,9 +168,11 @@ struct Header {
   std::uint32_t format;
   std::int32_t pid;
   Ref executable;
-  Ref sites, misuses;  // the newest of each
-  bool ran_out;        // of room, and counting stopped there
+  Ref sites, misuses, lives;  // the newest of each
+  bool ran_out;               // of room, and counting stopped there
   bool missed_calls;
+  bool missed_inheritance;
+  bool called_untabled[std::size(kUntabled)];
   Moment now, last_call;
   struct {
     Ref path;

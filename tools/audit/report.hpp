@@ -37,7 +37,8 @@ struct Entry {
   std::string holder;
   std::uint64_t count, bytes;  // objects alive, misuses, or requests granted
   std::uint64_t failed_count, failed_bytes;
-  double per_step;  // objects gained, if the program marks its steps
+  double per_step;     // objects gained, if the program marks its steps
+  std::string advice;  // what run would settle an undecided growth
 };
 
 struct ProcessSeen {
@@ -66,7 +67,7 @@ struct Report {
   Ending ending;
   std::vector<ProcessSeen> processes;
   std::vector<LibrarySeen> libraries;
-  std::vector<Entry> findings, suppressed, vendor_allocations, kept;
+  std::vector<Entry> findings, undecided, suppressed, vendor_allocations, kept;
   std::vector<std::string> gaps;  // why part of the run was not watched
   std::vector<std::string> unused_suppressions;
   Verdict verdict;

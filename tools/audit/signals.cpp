@@ -54,7 +54,9 @@ void SignalRelay::restore_in_child() const {
 
 int SignalRelay::relay_until_end_of(pid_t program) const {
   int status = 0;
-  while (waitpid(program, &status, WNOHANG) == 0) {
+  // Orphans become this process's children, and must not linger as zombies.
+  for (pid_t ended = 0; (ended = waitpid(-1, &status, WNOHANG)) != program && ended >= 0;) {
+    if (ended != 0) continue;
     siginfo_t info{};
     const int signal = sigwaitinfo(&caught_, &info);
     if (signal < 0 || signal == SIGCHLD) continue;

@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <cctype>
 #include <stdexcept>
 
 #include "audit/files.hpp"
@@ -27,12 +28,14 @@ class Suppressions {
   }
 
   void apply(Report& report) {
-    for (Entry& entry : std::exchange(report.findings, {})) {
-      bool is_suppressed = false;
-      for (Rule& rule : rules_) {
-        if (rule.kind == name_of(entry.kind) && rule.matches(entry)) is_suppressed = rule.is_used = true;
+    for (std::vector<Entry>* entries : {&report.findings, &report.undecided}) {
+      for (Entry& entry : std::exchange(*entries, {})) {
+        bool is_suppressed = false;
+        for (Rule& rule : rules_) {
+          if (rule.kind == name_of(entry.kind) && rule.matches(entry)) is_suppressed = rule.is_used = true;
+        }
+        (is_suppressed ? report.suppressed : *entries).push_back(std::move(entry));
       }
-      (is_suppressed ? report.suppressed : report.findings).push_back(std::move(entry));
     }
     for (const Rule& rule : rules_) {
       if (!rule.is_used) report.unused_suppressions.push_back(rule.place);
@@ -45,7 +48,7 @@ class Suppressions {
     bool is_used = false;
 
     [[nodiscard]] bool matches(const std::string& name) const {
-      return !name.empty() && fnmatch(glob.c_str(), name.c_str(), 0) == 0;
+      return !name.empty() && fnmatch(glob.c_str(), name.c_str(), FNM_CASEFOLD) == 0;
     }
     [[nodiscard]] bool matches(const Frame& frame) const {
       const auto matches_file = [&](const std::string& path) {
@@ -76,6 +79,12 @@ class Suppressions {
     return text.substr(0, text.find_last_not_of(" \t") + 1);
   }
 
+  static std::string_view unquoted(std::string_view text) {
+    const bool is_quoted =
+        text.size() >= 2 && text.front() == text.back() && (text[0] == '"' || text[0] == '\'');
+    return is_quoted ? text.substr(1, text.size() - 2) : text;
+  }
+
   void add(const std::string& place, std::string_view line) {
     const auto refuse = [&](const std::string& reason) { throw std::runtime_error(place + ": " + reason); };
     const auto quoted = [](std::string_view text) { return '"' + std::string(text.substr(0, 80)) + '"'; };
@@ -84,14 +93,20 @@ class Suppressions {
     if (line.empty() || line.starts_with('#')) return;
     const std::size_t colon = line.find(':');
     if (colon == std::string::npos) refuse("expected KIND: PATTERN, but found " + quoted(line));
-    const std::string_view kind = trimmed(line.substr(0, colon)), pattern = trimmed(line.substr(colon + 1));
+    const std::string_view typed = trimmed(line.substr(0, colon)),
+                           pattern = unquoted(trimmed(line.substr(colon + 1)));
+    std::string kind(typed);
+    for (char& letter : kind)
+      letter = letter == '_' || letter == ' '
+                   ? '-'
+                   : static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
     if (kind == "version") {
       if (pattern != "1")
         refuse("the version is " + quoted(pattern) + ", but this caulk reads only version 1");
       return;
     }
     if (kind == name_of(Kind::kKept) || std::ranges::count(kKindNames, kind) == 0) {
-      refuse("the kind is " + quoted(kind) +
+      refuse("the kind is " + quoted(typed) +
              ", but must be growth, use-after-destroy, double-destroy or vendor-allocation");
     }
     if (pattern.empty()) refuse("has no pattern; * matches everything");
@@ -100,7 +115,7 @@ class Suppressions {
       if (letter == '?' || letter == '[' || letter == '\\') glob += '\\';
       glob += letter;
     }
-    rules_.push_back({place, std::string(kind), glob});
+    rules_.push_back({place, kind, glob});
   }
 
   std::vector<Rule> rules_;

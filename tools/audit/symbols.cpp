@@ -1,3 +1,6 @@
+// The symbol table is read here and not by elfutils, which a wheel cannot count on. Suppressions and the
+// check for static libraries go by names, so without them a verdict would depend on what the machine has
+// installed.
 #include "audit/symbols.hpp"
 
 #include <cxxabi.h>

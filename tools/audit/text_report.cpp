@@ -102,7 +102,8 @@ class Page {
       line("The program exited with " + std::to_string(code) + '.');
     for (const std::string& gap : report_.gaps) line("Not watched: " + gap);
     write_libraries();
-    write_findings();
+    write_findings(report_.findings);
+    write_findings(report_.undecided);
     write_vendor_allocations();
     write_kept();
     if (!report_.suppressed.empty()) heading("Suppressed: " + counted(report_.suppressed.size(), "finding"));
@@ -147,6 +148,8 @@ class Page {
 
   static std::string summary_of(const Entry& entry) {
     if (entry.kind == Kind::kVendorAllocation) return requests_of(entry);
+    if (!entry.advice.empty())
+      return amount_of(entry.type, entry.count, entry.bytes) + " may be a leak or a cache";
     if (entry.kind == Kind::kGrowth) {
       return amount_of(entry.type, entry.count, entry.bytes) + " piled up" +
              (entry.per_step != 0 ? formatted(", %.3g a step", entry.per_step) : "");
@@ -155,10 +158,10 @@ class Page {
            counted(entry.count, "time");
   }
 
-  void write_findings() {
+  void write_findings(const std::vector<Entry>& entries) {
     // Misuse first, and then the largest.
     std::multimap<std::tuple<bool, std::uint64_t, std::uint64_t>, const Entry*, std::greater<>> ranked;
-    for (const Entry& entry : report_.findings) {
+    for (const Entry& entry : entries) {
       ranked.insert({{is_misuse(entry.kind), entry.bytes, entry.count}, &entry});
     }
     std::size_t shown = 0;
@@ -168,7 +171,9 @@ class Page {
                        " more, which --json lists.");
       }
       const std::string process = report_.processes.size() > 1 ? formatted(" (process %d)", entry->pid) : "";
-      heading(std::string(name_of(entry->kind)) + ": " + summary_of(*entry) + process);
+      heading(std::string(entry->advice.empty() ? name_of(entry->kind) : "undecided") + ": " +
+              summary_of(*entry) + process);
+      if (!entry->advice.empty()) line("  " + entry->advice);
       if (is_misuse(entry->kind)) {
         write_event(entry->kind == Kind::kDoubleDestroy ? "destroyed again" : "used", entry->misused);
         write_event("destroyed", entry->destroyed);

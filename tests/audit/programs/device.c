@@ -43,6 +43,12 @@ static void double_free(int step, bool faulty) {
   if (faulty) CHECK(cudaFree(memory) == cudaSuccess);
 }
 
+static void reset(int step, bool faulty) {
+  void* memory;
+  CHECK(cudaMalloc(&memory, 4096));
+  if (!faulty) CHECK(cudaDeviceReset());
+}
+
 enum { kOrder = 64 };
 
 static float* identity_on_device(void) {
@@ -87,6 +93,7 @@ int main(int count, char** words) {
   const struct Case cases[] = {{"dropout-state", dropout_state},
                                {"copy", copy_in_background},
                                {"double-free", double_free},
+                               {"reset", reset},
                                {"solver", solver},
                                {"solver-behind-pool", solver_behind_pool},
                                {NULL}};

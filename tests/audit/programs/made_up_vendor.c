@@ -83,6 +83,50 @@ int cuStreamCreate(void** stream) { return make(stream, 64); }
 int cuStreamDestroy_v2(void* stream) { return unmake(stream); }
 int cuMemHostAlloc(void** memory, size_t bytes) { return make(memory, bytes); }
 
+static __thread void* current_context;
+static __thread int current_device;
+void make_current(void* context, int device) {
+  current_context = context;
+  current_device = device;
+}
+int cuCtxGetCurrent(void** context) {
+  *context = current_context;
+  return 0;
+}
+int cuCtxGetDevice(int* device) {
+  *device = current_device;
+  return 0;
+}
+int cuCtxCreate_v2(void** context) { return make(context, 64); }
+int cuCtxDestroy_v2(void* context) { return unmake(context); }
+int cuDevicePrimaryCtxRetain(void** context, int device) { return 0; }
+int cuDevicePrimaryCtxRelease_v2(int device) { return 0; }
+int cuDevicePrimaryCtxReset_v2(int device) { return 0; }
+int cuMemAlloc_v2(void** memory, size_t bytes) { return make(memory, bytes); }
+int cuMemAllocAsync(void** memory, size_t bytes) { return make(memory, bytes); }
+
+int cusparseCreateMatDescr(void** matrix) { return make(matrix, 64); }
+int curandCreateGenerator(void** generator) { return make(generator, 64); }
+int cufftCreate(int* plan) {
+  static int last;
+  *plan = ++last;
+  return 0;
+}
+int cufftDestroy(int plan) { return 0; }
+int cufftExecC2C(int plan) { return 0; }
+int ncclCommInitAll(void** communicators, int count) {
+  for (int i = 0; i < count; ++i) make(communicators + i, 64);
+  return 0;
+}
+int ncclCommAbort(void* communicator) { return unmake(communicator); }
+
+// Of a library with no table.
+size_t cutensorGetVersion(void) { return 20000; }
+double cutensorContract(double a, double b, double c, double d, double e, double f, double g, double h,
+                        long i) {
+  return a + b + c + d + e + f + g + 10 * h + 100 * (double)i;
+}
+
 int cusolverDnCreate(void** handle) { return make(handle, 64); }
 int cusolverDnSpotrfBatched(void* handle, size_t bytes) {
   int (*allocate)(void**, size_t), (*release)(void*);
@@ -103,6 +147,21 @@ int rocblas_sgemm(void* handle) {
   void* scratch;
   return hipMalloc(&scratch, 1000) || hipFree(scratch);
 }
+
+int rocsolver_spotrf(void* handle) {
+  void* scratch;
+  return hipMalloc(&scratch, 2000) || hipFree(scratch);
+}
+int hipsolverDnCreate(void** handle) { return rocblas_create_handle(handle); }
+int hipsolverDnSpotrf(void* handle) { return rocsolver_spotrf(handle); }
+int hipsparseCreateMatDescr(void** matrix) { return make(matrix, 64); }
+int rocsparse_create_handle(void** handle) { return make(handle, 64); }
+int hipfftCreate(void** plan) { return make(plan, 64); }
+int rocfft_plan_create(void** plan) { return make(plan, 64); }
+int hiprandCreateGenerator(void** generator) { return make(generator, 64); }
+int rocrand_create_generator(void** generator) { return make(generator, 64); }
+int hipGetDevice(int* device) { return cuCtxGetDevice(device); }
+int hipDeviceReset(void) { return 0; }
 
 int miopenFindSolutions(void* handle, void* problem, void* options, void** solutions, size_t* count) {
   *count = 2;

@@ -1,6 +1,7 @@
 // Every stand-in is three instructions that put its number in the last floating-point argument register,
 // which no watched function needs, and jump to one function. That takes all that any of them could be passed
-// under the x86-64 System V ABI, and passes it on.
+// under the x86-64 System V ABI, and passes it on. One for a library with no table only sets a flag and jumps
+// on, since nothing is known of its arguments.
 #include "audit/watcher/calls.hpp"
 
 #include <bit>
@@ -23,8 +24,20 @@ caulk_audit_stand_ins:
     .set number, number + 1
   .endr
 1:
+  lea caulk_audit_bindings(%rip), %r10
+  mov (%r10,%r11,8), %r10
+  btr $63, %r10
+  jc 2f
   movq %r11, %xmm7
   jmp caulk_audit_dispatch
+2:
+  mov %r10, %r11
+  shr $48, %r11
+  add caulk_audit_untabled_flags(%rip), %r11
+  movb $1, (%r11)
+  shl $16, %r10
+  shr $16, %r10
+  jmp *%r10
   .popsection
 )");
 extern "C" [[gnu::visibility("hidden")]] const char caulk_audit_stand_ins[];
@@ -36,7 +49,10 @@ constexpr Word kStandIns = 16384, kStandInBytes = 16;
 
 // For each stand-in, the function's number above the real address. One word, so that it needs no lock.
 constexpr int kAddressBits = 48;
-constinit std::atomic<Word> bindings[kStandIns];
+constexpr Word kIsUntabled = Word{1} << 63;
+[[gnu::used]] constinit std::atomic<Word> bindings[kStandIns] asm("caulk_audit_bindings");
+// They are in the record of the process that first bound such a function, which its forks share.
+[[gnu::used]] constinit std::atomic<bool*> untabled_flags asm("caulk_audit_untabled_flags");
 
 struct Spilled {
   Word words[38];
@@ -49,6 +65,9 @@ struct Arguments {
 
   Word operator[](unsigned position) const {
     return position < 6 ? registers[position] : spilled.words[position - 6];
+  }
+  [[nodiscard]] Word key(Function::Object object) const {
+    return key_of(object.type, (*this)[object.position]);
   }
   [[nodiscard]] Word* pointer(unsigned position) const { return std::bit_cast<Word*>((*this)[position]); }
 
@@ -84,7 +103,7 @@ constinit thread_local Thread thread{};
 Word on_heap_call(const Call& call, const Arguments& arguments, Word real) {
   const Role role = call.function->role;
   const Word old = role == kFree || role == kRealloc ? arguments[0] : 0;
-  Ledger::Block block{};
+  Block block{};
   if (old != 0) process.with_ledger([&](Ledger& ledger) { block = ledger.free(old); });
   if (role == kFree && old != 0 && old == thread.spared.object) {
     thread.spared.function = real;
@@ -103,31 +122,38 @@ Word on_heap_call(const Call& call, const Arguments& arguments, Word real) {
   return result;
 }
 
-// What a successful call has made.
-std::span<const Word> made_by(const Function& function, const Arguments& arguments) {
-  const unsigned position = function.objects[0].position;
-  if (function.role == kRegister) return {&arguments.registers[position], 1};
-  const Word* count = function.role == kCreateMany ? arguments.pointer(position + 1) : nullptr;
-  const Word* made = arguments.pointer(position);
-  return {made, made == nullptr ? 0 : count == nullptr ? 1 : *count};
+// Calls `visit` with the key of each object that a successful call has made.
+void for_each_made(const Function& function, const Arguments& arguments, auto visit) {
+  const auto [position, type] = function.objects[0];
+  const Word* made =
+      function.role == kRegister ? &arguments.registers[position] : arguments.pointer(position);
+  if (made == nullptr) return;
+  if (type == Type::cufftHandle) return visit(key_of(type, *std::bit_cast<const std::uint32_t*>(made)));
+  Word count = 1;
+  if (function.role == kCreateCounted) count = static_cast<int>(arguments[position + 1]);
+  if (function.role == kCreateMany && arguments[position + 1] != 0) count = *arguments.pointer(position + 1);
+  for (const Word address : std::span(made, count)) {
+    if (address != 0) visit(address);
+  }
 }
 
-bool creates(Role role) { return role == kCreate || role == kCreateMany || role == kRegister; }
+bool creates(Role role) { return role >= kCreate && role <= kRegister; }
 
 // A library's own handles and descriptors are not counted: it need not destroy them through its public
 // functions, or at all if they are shared.
 Word on_vendors_own_call(const Function& function, const Arguments& arguments, Word real) {
   if (function.role == kDestroy) {
-    const Word address = arguments[function.objects[0].position];
+    const Word address = arguments.key(function.objects[0]);
     if (thread.outermost != &function) {
       process.with_ledger([&](Ledger& ledger) { ledger.forget(address, Ledger::State::kLive); });
     }
   }
   const Word status = arguments.pass_to(real);
   if (!creates(function.role) || !succeeded(status)) return status;
-  for (const Word address : made_by(function, arguments)) {
-    process.with_ledger([&](Ledger& ledger) { ledger.forget(address, Ledger::State::kDestroyed); });
-  }
+  process.with_ledger([&](Ledger& ledger) {
+    for_each_made(function, arguments,
+                  [&](Word address) { ledger.forget(address, Ledger::State::kDestroyed); });
+  });
   return status;
 }
 
@@ -136,14 +162,17 @@ Word on_vendors_own_call(const Function& function, const Arguments& arguments, W
 // put off.
 Word on_destroy(const Call& call, const Arguments& arguments, Word real) {
   using enum Ledger::State;
-  const auto [position, type] = call.function->objects[0];
-  const Word address = arguments[position];
+  const Type type = call.function->objects[0].type;
+  const Word address = arguments.key(call.function->objects[0]);
   const bool is_delayed = may_delay(type) && !process.watches_heap();
   Ledger::State was = kUnknown;
-  process.with_ledger([&, type = type](Ledger& ledger) {
+  Release overdue;
+  const auto take_overdue = [&](Ledger& ledger) { overdue = ledger.take_overdue(type); };
+  process.with_ledger([&](Ledger& ledger) {
     ledger.count(call);
     was = ledger.destroy(call, address);
     if (was == kLive && is_delayed) ledger.delay(address, {real, address});
+    if (was == kLive) take_overdue(ledger);
     if (was == kDestroyed && !is_memory(type)) ledger.report_double_destroy(call, address);
   });
   if (was == kDestroyed && may_delay(type)) return 0;
@@ -153,7 +182,7 @@ Word on_destroy(const Call& call, const Arguments& arguments, Word real) {
     if (was == kLive && may_delay(type)) thread.spared = {.object = address};
     status = arguments.pass_to(real);
     const Release spared = may_delay(type) ? std::exchange(thread.spared, {}) : Release{};
-    process.with_ledger([&, type = type](Ledger& ledger) {
+    process.with_ledger([&](Ledger& ledger) {
       if (spared.function != 0) ledger.delay(address, spared);
       if (succeeded(status)) return;
       if (was == kLive) ledger.forget(address, kDestroyed);
@@ -161,10 +190,9 @@ Word on_destroy(const Call& call, const Arguments& arguments, Word real) {
       if (was == kDestroyed && is_memory(type)) ledger.report_double_destroy(call, address);
     });
   }
-  for (Release overdue; was == kLive; call_with(overdue.function, overdue.object)) {
-    overdue = {};
-    process.with_ledger([&, type = type](Ledger& ledger) { overdue = ledger.take_overdue(type); });
-    if (overdue.function == 0) break;
+  for (; overdue.function != 0; process.with_ledger(take_overdue)) {
+    call_with(overdue.function, overdue.object);
+    if (std::exchange(overdue, {}).is_last) break;
   }
   return status;
 }
@@ -175,18 +203,22 @@ Word on_call(const Call& call, const Arguments& arguments, Word real) {
     ledger.count(call);
     for (const auto* object = function.objects + creates(function.role); object->type != Type::none;
          ++object) {
-      ledger.use(call, object->type, arguments[object->position]);
+      ledger.use(call, object->type, arguments.key(*object));
     }
   });
   const Word status = arguments.pass_to(real);
   if (creates(function.role)) {
+    const Current current = succeeded(status) ? current_for(function) : Current{};
     process.with_ledger([&](Ledger& ledger) {
       const std::uint64_t bytes = arguments.bytes(function.size);
       if (!succeeded(status)) return ledger.fail(call, bytes);
-      for (const Word address : made_by(function, arguments)) {
-        if (address != 0) ledger.create(call, address, bytes);
-      }
+      const Owner owner = ledger.contexts().owner(current);
+      for_each_made(function, arguments, [&](Word address) { ledger.create(call, address, bytes, owner); });
     });
+  } else if (function.is_about_contexts() && succeeded(status)) {
+    const Word first = function.role == kResetCurrentDevice ? current_for(function).device : arguments[0];
+    process.with_ledger(
+        [&](Ledger& ledger) { ledger.end(ledger.contexts().note(function, first, arguments[1])); });
   } else if (function.role == kHold && succeeded(status)) {
     const auto object = [&](int i) {
       return function.objects[i].type == Type::none ? 0 : arguments[function.objects[i].position];
@@ -194,8 +226,7 @@ Word on_call(const Call& call, const Arguments& arguments, Word real) {
     process.with_ledger([&](Ledger& ledger) { ledger.hold(object(0), {object(1), object(2)}); });
   } else if (function.role == kLookUp && succeeded(status)) {
     Word& found = *arguments.pointer(1);
-    const Function* wanted = watched(std::bit_cast<const char*>(arguments[0]));
-    if (wanted != nullptr && found != 0) found = stand_in_for(*wanted, found);
+    found = stand_in_for(std::bit_cast<const char*>(arguments[0]), found);
   }
   return status;
 }
@@ -223,6 +254,17 @@ Word dispatch(const Function& function, const Arguments& arguments, Word real, C
   return status;
 }
 
+const Function* tabled(std::string_view symbol) {
+  const Function* function = find_function(symbol);
+  return function != nullptr && (!function->is_heap() || process.watches_heap()) ? function : nullptr;
+}
+
+bool has_untabled_flags() {
+  return untabled_flags != nullptr || process.with_ledger([](Ledger& ledger) {
+    untabled_flags = ledger.record().header().called_untabled;
+  });
+}
+
 }  // namespace
 
 extern "C" [[gnu::used]] Word caulk_audit_dispatch(Word a, Word b, Word c, Word d, Word e, Word f, double x0,
@@ -236,15 +278,19 @@ extern "C" [[gnu::used]] Word caulk_audit_dispatch(Word a, Word b, Word c, Word 
                   binding & ((Word{1} << kAddressBits) - 1), caller);
 }
 
-const Function* watched(std::string_view symbol) {
-  const Function* function = find_function(symbol);
-  return function != nullptr && (!function->is_heap() || process.watches_heap()) ? function : nullptr;
-}
+bool is_watched(std::string_view symbol) { return tabled(symbol) != nullptr || find_untabled(symbol); }
 
-Word stand_in_for(const Function& function, Word real) {
+Word stand_in_for(std::string_view symbol, Word real) {
   const auto first = std::bit_cast<Word>(+caulk_audit_stand_ins);
-  if (real - first < kStandIns * kStandInBytes) return real;
-  const Word binding = Word{number_of(function)} << kAddressBits | real;
+  if (real == 0 || real - first < kStandIns * kStandInBytes) return real;
+  Word binding = real;
+  if (const Function* function = tabled(symbol)) {
+    binding |= Word{number_of(*function)} << kAddressBits;
+  } else if (const std::optional library = find_untabled(symbol); library && has_untabled_flags()) {
+    binding |= kIsUntabled | Word{*library} << kAddressBits;
+  } else {
+    return real;
+  }
   for (Word tries = 0; tries < kStandIns && real >> kAddressBits == 0; ++tries) {
     const Word number = (hash_of(binding) + tries) % kStandIns;
     Word found = 0;

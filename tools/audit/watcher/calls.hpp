@@ -7,10 +7,10 @@
 
 namespace caulk::audit {
 
-// Null if the symbol is not watched in this run.
-const Function* watched(std::string_view symbol);
+bool is_watched(std::string_view symbol);
 
-// An address that, called, tells the ledger and calls `real`. A stand-in is its own stand-in.
-Word stand_in_for(const Function& function, Word real);
+// An address that, called, tells the ledger and calls `real`. A stand-in is its own stand-in, and so is a
+// function that is not watched in this run.
+Word stand_in_for(std::string_view symbol, Word real);
 
 }  // namespace caulk::audit

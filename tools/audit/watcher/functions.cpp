@@ -76,6 +76,24 @@ const Function* find_exactly(std::string_view name) {
 
 const char* name_of(Type type) { return kTypes[static_cast<int>(type)].name; }
 
+Nature nature_of(Type type) {
+  switch (type) {
+    case host_memory: return Nature::kHeap;
+    case device_memory:
+    case pinned_memory:
+    case CUarray:
+    case hipArray_t:
+    // These hold each other, and only the outermost is ever passed again.
+    case cudnnBackendDescriptor_t:
+    case miopenBackendDescriptor_t: return Nature::kOpaque;
+    case CUstream:
+    case CUevent:
+    case hipStream_t:
+    case hipEvent_t: return Nature::kPooled;
+    default: return Nature::kDescribing;
+  }
+}
+
 bool may_delay(Type type) { return kTypes[static_cast<int>(type)].destruction == kDelayed; }
 
 const Function* find_function(std::string_view symbol) {
@@ -83,6 +101,18 @@ const Function* find_function(std::string_view symbol) {
   const bool is_driver =
       symbol.starts_with("cu") && symbol.size() > 2 && symbol[2] >= 'A' && symbol[2] <= 'Z';
   return find_exactly(is_driver ? symbol.substr(0, symbol.find('_')) : symbol);
+}
+
+std::optional<std::uint8_t> find_untabled(std::string_view symbol) {
+  for (const UntabledLibrary& library : kUntabled) {
+    if (!symbol.starts_with(library.prefix)) continue;
+    const std::string_view rest = symbol.substr(std::strlen(library.prefix));
+    const bool is_whole_word = !rest.empty() && (rest[0] == '_' || (rest[0] >= 'A' && rest[0] <= 'Z'));
+    const auto mentions = [&](std::string_view word) { return rest.find(word) != std::string_view::npos; };
+    if (is_whole_word && !mentions("ersion") && !mentions("GetProperty") && !mentions("String"))
+      return &library - kUntabled;
+  }
+  return {};
 }
 
 std::uint16_t number_of(const Function& function) { return &function - kFunctions.data() + 1; }

@@ -17,7 +17,9 @@ void Ledger::count(const Call& call) {
     return;
   }
   ++header.libraries[function.library].calls;
-  if (function.role == kDestroy || function.role == kPoll || function.role == kLookUp) return;
+  if (function.role == kDestroy || function.role == kPoll || function.role == kLookUp ||
+      function.is_about_contexts())
+    return;
   ++header.now[record::kCallsAndMallocs];
   if (call.inside != nullptr || function.is_heap()) return;
   ++header.now[record::kCalls];
@@ -37,38 +39,51 @@ record::Ref Ledger::site_of(const Call& call, Type type) {
   record::Ref& site =
       sites_[hash_of(stack.native, stack.python, number_of(*call.function), number_of(outermost))];
   if (site != 0) return site;
-  return site = record_.link(record_.header().sites,
-                             record::Site{.type = record_.text(name_of(type)),
-                                          .call = record_.text(call.function->name),
-                                          .inside = call.inside != nullptr ? record_.text(outermost.name) : 0,
-                                          .library = outermost.library,
-                                          .is_heap = is_heap,
-                                          .stack = stack});
+  const std::uint64_t place =
+      hash_of(stacks_.place_of(stack), number_of(*call.function), number_of(outermost));
+  // A library uses what it makes for itself in ways that are not watched.
+  const Nature nature = call.inside != nullptr && !is_heap ? Nature::kOpaque : nature_of(type);
+  const record::Site made{.type = record_.text(name_of(type)),
+                          .call = record_.text(call.function->name),
+                          .inside = call.inside != nullptr ? record_.text(outermost.name) : 0,
+                          .library = outermost.library,
+                          .nature = nature,
+                          .stack = stack};
+  return site = record_.link(record_.header().sites, census_.enrol(made, place));
 }
 
-void Ledger::add(Block block) {
-  auto& site = record_.at<record::Site>(block.site);
-  const record::Moment& now = record_.header().now;
-  if (site.live == 0) site.last_empty = now;
-  if (site.live == 1 && site.history == 0) site.history = record_.add(site.first_history());
-  if (site.history != 0) record_.at<record::History>(site.history).advance(now, site.live);
-  ++site.live;
-  ++site.made;
-  site.live_bytes += block.bytes;
-  site.made_bytes += block.bytes;
+Ledger::Object* Ledger::find(Word address) {
+  const auto found = objects_.find(address);
+  return found != objects_.end() ? &found->second : inherit(address);
 }
 
-void Ledger::remove(Block block) {
-  auto& site = record_.at<record::Site>(block.site);
-  const record::Moment& now = record_.header().now;
-  if (site.history != 0) record_.at<record::History>(site.history).advance(now, site.live);
-  --site.live;
-  site.live_bytes -= block.bytes;
+// An ancestor's object comes over when it is first mentioned. It is that process's to count, and to release.
+Ledger::Object* Ledger::inherit(Word address) {
+  for (Ledger* ancestor = parent_; ancestor != nullptr; ancestor = ancestor->parent_) {
+    const auto node = ancestor->objects_.extract(address);
+    if (node.empty()) continue;
+    RecordWriter& theirs = ancestor->record_;
+    Object& object = objects_[address] = node.mapped();
+    record::Ref& site = inherited_sites_[std::bit_cast<Word>(&theirs.at<record::Site>(object.block.site))];
+    if (site == 0) {
+      const auto& old = theirs.at<record::Site>(object.block.site);
+      site = record_.add(record::Site{.type = record_.text_from(theirs, old.type),
+                                      .call = record_.text_from(theirs, old.call),
+                                      .inside = record_.text_from(theirs, old.inside),
+                                      .library = old.library,
+                                      .stack = stacks_.copy_from(theirs, old.stack)});
+    }
+    object.block = {.site = site};
+    object.destroy_stack = stacks_.copy_from(theirs, object.destroy_stack);
+    object.release = {};
+    return &object;
+  }
+  return nullptr;
 }
 
 Ledger::Object* Ledger::find(Identity identity) {
-  const auto found = objects_.find(identity.address);
-  return found != objects_.end() && found->second.serial == identity.serial ? &found->second : nullptr;
+  Object* object = find(identity.address);
+  return object != nullptr && object->serial == identity.serial ? object : nullptr;
 }
 
 void Ledger::let_go(Object& holder) {
@@ -82,13 +97,14 @@ void Ledger::let_go(Object& holder) {
 }
 
 void Ledger::retire(Object& object) {
-  remove(object.block);
+  census_.remove(object.block);
   let_go(object);
   object.owners = 0;
 }
 
-void Ledger::create(const Call& call, Word address, std::uint64_t bytes) {
+void Ledger::create(const Call& call, Word address, std::uint64_t bytes, Owner context) {
   const Type type = call.function->objects[0].type;
+  if (parent_ != nullptr) inherit(address);
   Object& object = objects_[address];
   // A library may hand out one object many times. Memory that comes again went with its context.
   if (object.owners != 0 && object.type == type && !is_memory(type)) {
@@ -96,8 +112,20 @@ void Ledger::create(const Call& call, Word address, std::uint64_t bytes) {
     return;
   }
   if (object.owners != 0) retire(object);
-  object = {.block = {site_of(call, type), bytes}, .type = type, .serial = ++serials_, .owners = 1};
-  add(object.block);
+  object = {.block = census_.add(site_of(call, type), bytes),
+            .type = type,
+            .context = context,
+            .serial = ++serials_,
+            .owners = 1};
+}
+
+void Ledger::end(Owner context) {
+  if (context == Owner::kNone) return;
+  std::erase_if(objects_, [&](const auto& entry) {
+    const Object& object = entry.second;
+    if (object.context == context && object.owners != 0) census_.strike_off(object.block);
+    return object.context == context;
+  });
 }
 
 void Ledger::fail(const Call& call, std::uint64_t bytes) {
@@ -125,14 +153,15 @@ void Ledger::report(const Call& call, const Object& object, Type holder) {
 }
 
 void Ledger::use(const Call& call, Type type, Word address) {
-  const auto found = objects_.find(address);
-  if (found == objects_.end() || found->second.type != type) return;
-  const Object& object = found->second;
+  const Object* found = find(address);
+  if (found == nullptr || found->type != type) return;
+  const Object& object = *found;
   if (object.owners == 0) return report(call, object, Type::none);
+  census_.note_use(object.block);
   if (call.function->role == kHold) return;
   for (const Identity identity : object.held) {
     const Object* held = identity.address != 0 ? find(identity) : nullptr;
-    if (held != nullptr && held->owners == 0) report(call, *held, type);
+    if (held != nullptr) held->owners == 0 ? report(call, *held, type) : census_.note_use(held->block);
   }
 }
 
@@ -150,9 +179,10 @@ void Ledger::hold(Word holder, const Word (&held)[2]) {
 
 Ledger::State Ledger::destroy(const Call& call, Word address) {
   const Type type = call.function->objects[0].type;
-  const auto found = objects_.find(address);
-  if (found == objects_.end()) return State::kUnknown;
-  Object& object = found->second;
+  Object* found = find(address);
+  if (found == nullptr && has_lost_parent_ && address != 0) record_.header().missed_inheritance = true;
+  if (found == nullptr) return State::kUnknown;
+  Object& object = *found;
   if (object.type != type && !(is_memory(type) && is_memory(object.type))) return State::kUnknown;
   if (object.owners == 0) return State::kDestroyed;
   if (--object.owners != 0) return State::kUnknown;
@@ -183,12 +213,14 @@ Release Ledger::take_overdue(Type type) {
     if (object->holders != 0) continue;
     const Release release = object->release;
     objects_.erase(oldest.address);
-    if (release.function != 0) return release;
+    if (release.function != 0)
+      return {release.function, release.object, queue.size() <= kRememberedOfEachType};
   }
   return {};
 }
 
 void Ledger::forget(Word address, State only_if) {
+  inherit(address);
   const auto found = objects_.find(address);
   if (found == objects_.end() || (found->second.owners != 0) != (only_if == State::kLive)) return;
   if (only_if == State::kLive) retire(found->second);
@@ -216,12 +248,12 @@ void Ledger::allocate(const Call& call, Word address, std::uint64_t bytes) {
 }
 
 void Ledger::restore(Word address, Block block) {
-  const Block unseen = std::exchange(heap_[address], block);
-  if (unseen.site != 0) remove(unseen);
-  add(block);
+  Block& known = heap_[address];
+  census_.remove(known);  // Its `free` went unseen, if there is one.
+  known = census_.add(block.site, block.bytes);
 }
 
-Ledger::Block Ledger::free(Word address) {
+Block Ledger::free(Word address) {
   const auto found = heap_.find(address);
   if (found == heap_.end()) {
     siteless_.erase(address);
@@ -229,7 +261,7 @@ Ledger::Block Ledger::free(Word address) {
   }
   const Block block = found->second;
   heap_.erase(found);
-  remove(block);
+  census_.remove(block);
   return block;
 }
 

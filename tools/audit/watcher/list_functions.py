@@ -2,7 +2,7 @@
 
     python list_functions.py CUDA_INCLUDE_DIR ROCM_INCLUDE_DIR > functions.def
 
-The first folder must hold cuDNN's headers too. What a prototype does not say is listed here.
+The first folder must hold cuDNN's and NCCL's headers too. What a prototype does not say is listed here.
 
 The table is kept in the tree, since one build watches every vendor and hardly a machine has all the headers.
 A rule on names could not replace it: the libraries export lookalikes that take no handle or return a float,
@@ -23,9 +23,22 @@ LIBRARIES = {
     "kCublasLt": ("cublasLt", ["cublasLt.h"]),
     "kCublas": ("cublas", ["cublas_v2.h", "cublasXt.h"]),
     "kCusolver": ("cusolver", ["cusolverDn.h", "cusolverRf.h", "cusolverSp.h"]),
+    "kCusparse": ("cusparse", ["cusparse.h"]),
+    "kCufft": ("cufft", ["cufftXt.h"]),
+    "kCurand": ("curand", ["curand.h"]),
+    "kNccl": ("nccl", ["nccl.h"]),
     "kMiopen": ("miopen", ["miopen/miopen.h"]),
     "kHipblasLt": ("hipblasLt", ["hipblaslt/hipblaslt.h"]),
+    "kHipblas": ("hipblas", ["hipblas/hipblas.h"]),
     "kRocblas": ("rocblas_", ["rocblas/rocblas.h"]),
+    "kHipsolver": ("hipsolver", ["hipsolver/hipsolver.h"]),
+    "kRocsolver": ("rocsolver_", ["rocsolver/rocsolver.h"]),
+    "kHipsparse": ("hipsparse", ["hipsparse/hipsparse.h"]),
+    "kRocsparse": ("rocsparse_", ["rocsparse/rocsparse.h"]),
+    "kHipfft": ("hipfft", ["hipfft/hipfftXt.h"]),
+    "kRocfft": ("rocfft_", ["rocfft/rocfft.h"]),
+    "kHiprand": ("hiprand", ["hiprand/hiprand.h"]),
+    "kRocrand": ("rocrand_", ["rocrand/rocrand.h"]),
     "kCuda": ("cu[A-Z]", ["cuda.h"]),
     "kHip": ("hip[A-Z]", ["hip/hip_runtime_api.h"]),
 }
@@ -33,11 +46,15 @@ DEFINES = ["__HIP_PLATFORM_AMD__", "MIOPEN_BETA_API", "ROCBLAS_BETA_FEATURES_API
 
 RUNTIME = re.compile(r"(cu|hip)[A-Z]")
 RUNTIME_TYPES = {"CUstream", "CUevent", "CUarray", "hipStream_t", "hipEvent_t", "hipArray_t"}
-ALIASES = {"cudaStream_t": "CUstream", "cudaEvent_t": "CUevent"}
-CREATES = re.compile(r"[Cc]reate|LoadSolution|IpcOpenEventHandle|hipMalloc(3D)?Array")
-DESTROYS = re.compile(r"[Dd]estroy(?!User)|hipFreeArray")
+ALIASES = {"cudaStream_t": "CUstream", "cudaEvent_t": "CUevent", "rocsolver_handle": "rocblas_handle"}
+CREATES = re.compile(
+    r"[Cc]reate|LoadSolution|IpcOpenEventHandle|hipMalloc(3D)?Array|fftPlan|ncclComm(Init|Split|Shrink|Grow)"
+)
+DESTROYS = re.compile(r"[Dd]estroy(?<!RedOpDestroy)(?!User)|hipFreeArray|ncclCommAbort")
 # Destroying these frees host memory only, so it can wait. A plan may hold loaded kernels.
-DELAYED = re.compile(r"(?!.*(Backend|Plan)).*(Desc|Layout|Preference)")
+DELAYED = re.compile(
+    r"(?!.*(Backend|Plan|sparse)).*(Desc|Layout|Preference)|\w+sparse(Sp|Dn)?(Mat|Vec)Descr_t"
+)
 HOLDERS = re.compile(r"(cudnn|miopen)Set(RNN|Attn)Descriptor")
 
 # Memory: the type, and the positions of the result and of the factors of its size.
@@ -62,6 +79,13 @@ BY_HAND = {
     ),
     "cuMemHostRegister hipHostRegister": "kRegister, {{0, pinned_memory}}, {1}",
     "miopenFindSolutions": "kCreateMany, {{3, miopenSolution_t}, {0, miopenHandle_t}, {1, miopenProblem_t}}",
+    "ncclCommInitAll": "kCreateCounted, {{0, ncclComm_t}}",
+    "cuCtxCreate": "kCreateContext",
+    "cuCtxDestroy": "kDestroyContext",
+    "cuDevicePrimaryCtxReset hipDevicePrimaryCtxReset": "kResetDevice",
+    "hipDeviceReset": "kResetCurrentDevice",
+    "cuDevicePrimaryCtxRetain": "kRetainDevice",
+    "cuDevicePrimaryCtxRelease": "kReleaseDevice",
     "cuGetProcAddress hipGetProcAddress": "kLookUp",
     "caulk_audit_step": "kStep",
     "malloc valloc pvalloc": "kMalloc, {}, {0}",
@@ -75,7 +99,7 @@ BY_HAND = {
 # The parts in which the names of one family differ: first the suffixes, and then the precision.
 VARYING = [
     re.compile(r"(.*?)((?:_strided|Strided|_batched|Batched|_ex|Ex|_v2|_64|_spt|_bufferSize)*)()"),
-    re.compile(r"(rocblas_i?|cublas(?:Xt|I)?|cusolver(?:Dn|Sp))([sdcz]|[SDCZH]+)(.*)"),
+    re.compile(r"(roc[a-z]+_i?|(?:cu|hip)(?:blas(?:Xt|I)?|solver(?:Dn|Sp)?|sparse))([sdcz]|[SDCZH]+)(.*)"),
 ]
 
 
@@ -87,7 +111,9 @@ class Prototype:
 
 def type_of(parameter: str) -> str:
     text = re.sub(r"\b(const|struct|enum|volatile|__restrict__)\b|=.*", " ", parameter)
-    name: str = re.findall(r"\w+|$", text)[0]
+    name: str = (
+        re.findall(r"\w+|$", text)[0].replace("sparseConst", "sparse").replace("sparse_const", "sparse")
+    )
     return ALIASES.get(name, name) + "*" * (text.count("*") + text.count("["))
 
 
@@ -98,8 +124,9 @@ def library_of(name: str) -> str:
 def prototypes(prefix: str, headers: list[str], folders: list[str]) -> Iterator[Prototype]:
     command = ["c++", "-E", "-P", "-xc++", "-", *(f"-I{f}" for f in folders), *(f"-D{d}" for d in DEFINES)]
     text = subprocess.check_output(command, input="".join(f"#include <{h}>\n" for h in headers), text=True)
+    text = re.sub(r'__attribute__ *\(\(visibility *\("default"\)\)\)', "", text)
     structs = {*re.findall(r"typedef\s+(?:struct|union)[^;{]*\{[^}]*\}\s*(\w+)\s*;", text), "dim3"}
-    status = r"(?:\w+Status_t|CUresult|hipError_t|rocblas_status)"
+    status = r"(?:\w+Status_t|CUresult|hipError_t|\w+_status|\w+fftResult|ncclResult_t)"
     for name, parameters in re.findall(rf"\b{status}\s+({prefix}\w*)\s*\(([^{{}};]*)\)\s*;", text):
         types = [type_of(parameter) for parameter in parameters.split(",")]
         words = [t for t in types if t not in ("float", "double")]

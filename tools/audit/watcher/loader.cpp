@@ -18,10 +18,13 @@ class AddressesTaken {
  public:
   // Returns whether the symbol is watched and new.
   bool add(const char* symbol) {
-    if (watched(symbol) == nullptr) return false;
+    if (!is_watched(symbol)) return false;
     const std::string_view name = symbol;
     if (std::any_of(names_, names_ + count_, [&](const char* known) { return name == known; })) return false;
-    if (count_ == std::size(names_) || name.size() >= sizeof names_[0]) return false;
+    if (count_ == std::size(names_) || name.size() >= sizeof names_[0]) {
+      process.with_ledger([](Ledger& ledger) { ledger.record().header().missed_calls = true; });
+      return false;
+    }
     name.copy(names_[count_++], name.size());
     return true;
   }
@@ -31,7 +34,7 @@ class AddressesTaken {
     for (const char* name : std::span(names_, count_)) {
       const Elf64_Sym* symbol = file.find(name);
       if (symbol == nullptr || ELF64_ST_TYPE(symbol->st_info) != STT_FUNC) continue;
-      const Word value = stand_in_for(*watched(name), file.base() + symbol->st_value) - file.base();
+      const Word value = stand_in_for(name, file.base() + symbol->st_value) - file.base();
       if (value != symbol->st_value && !overwrite(symbol->st_value, value)) {
         process.with_ledger([](Ledger& ledger) { ledger.record().header().missed_calls = true; });
       }
@@ -47,7 +50,7 @@ class AddressesTaken {
     return written;
   }
 
-  char names_[4096][80] = {};
+  char names_[8192][80] = {};
   std::size_t count_ = 0;
 };
 constinit AddressesTaken addresses_taken;
@@ -88,6 +91,7 @@ unsigned la_version(unsigned) {
 
 unsigned la_objopen(link_map* map, Lmid_t, uintptr_t* cookie) {
   *cookie = std::bit_cast<uintptr_t>(map);
+  find_context_queries(*map);
   redirect_addresses(*map);
   process.with_ledger([&](Ledger& ledger) {
     note_libraries(*map, ledger);
@@ -99,6 +103,7 @@ unsigned la_objopen(link_map* map, Lmid_t, uintptr_t* cookie) {
 unsigned la_objclose(uintptr_t* cookie) {
   const link_map& map = *std::bit_cast<link_map*>(*cookie);
   const LoadedFile file(map);
+  forget_context_queries(map);
   const bool is_library = std::any_of(kLibraries, kLibraries + kCuda, [&](LibraryName library) {
     return file.find(library.function) != nullptr;
   });
@@ -109,12 +114,12 @@ unsigned la_objclose(uintptr_t* cookie) {
   return 0;
 }
 
-uintptr_t la_symbind64(Elf64_Sym* symbol, unsigned, uintptr_t*, uintptr_t*, unsigned* flags,
+uintptr_t la_symbind64(Elf64_Sym* symbol, unsigned, uintptr_t* caller, uintptr_t* definer, unsigned* flags,
                        const char* name) {
   *flags |= LA_SYMB_NOPLTENTER | LA_SYMB_NOPLTEXIT;
-  const Function* function = watched(name);
-  return function == nullptr || symbol->st_value == 0 ? symbol->st_value
-                                                      : stand_in_for(*function, symbol->st_value);
+  // A library with no table may call itself as it loads, and may have data under its prefix.
+  const bool is_no_call = *caller == *definer || ELF64_ST_TYPE(symbol->st_info) != STT_FUNC;
+  return is_no_call && find_untabled(name) ? symbol->st_value : stand_in_for(name, symbol->st_value);
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

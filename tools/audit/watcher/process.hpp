@@ -1,7 +1,9 @@
 // The watcher's settings, and the one way to this process's ledger.
 #pragma once
 
+#include <atomic>
 #include <mutex>
+#include <utility>
 
 #include "audit/watcher/ledger.hpp"
 
@@ -33,9 +35,17 @@ class Process {
     if (!forks_wipe_ && own_->pid != getpid()) new (own_) Own{.pid = getpid()};
     own_->lock.lock();
     try {
-      if (own_->ledger == nullptr && !own_->ran_out)
-        own_->ledger = new (map_pages(sizeof(Ledger))) Ledger(folder_);
-      if (!own_->ran_out) work(*own_->ledger);
+      Ledger* const parent = whole_.load(std::memory_order_relaxed);
+      whole_.store(nullptr, std::memory_order_relaxed);
+      std::atomic_thread_fence(std::memory_order_release);
+      if (own_->ledger == nullptr && !own_->ran_out) {
+        const bool has_lost_parent = std::exchange(has_started_, true) && parent == nullptr;
+        own_->ledger = new (map_pages(sizeof(Ledger))) Ledger(folder_, parent, has_lost_parent);
+      }
+      if (!own_->ran_out) {
+        work(*own_->ledger);
+        whole_.store(own_->ledger, std::memory_order_release);
+      }
     } catch (const std::bad_alloc&) {
       own_->ran_out = true;
       if (own_->ledger != nullptr) own_->ledger->record().header().ran_out = true;
@@ -57,7 +67,9 @@ class Process {
 
   static inline constinit thread_local bool is_busy_ = false;
   Own* own_ = nullptr;
-  bool forks_wipe_ = false, watches_heap_ = false;
+  // The ledger, while no thread is changing it. A child of fork finds its parent's here.
+  std::atomic<Ledger*> whole_ = nullptr;
+  bool has_started_ = false, forks_wipe_ = false, watches_heap_ = false;
   char folder_[PATH_MAX / 2] = {};
 };
 

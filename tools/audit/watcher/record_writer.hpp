@@ -69,6 +69,10 @@ class RecordWriter {
     return ref;
   }
 
+  record::Ref text_from(const RecordWriter& other, record::Ref ref) {
+    return ref == 0 ? 0 : text(other.bytes_ + ref);
+  }
+
   // The loader's name for a file, made absolute by the working directory of its first mention.
   record::Ref path(const char* name) {
     if (*name == 0) return header().executable;

@@ -19,6 +19,19 @@ const link_map* file_of(Word return_address) {
                                                                                 : nullptr;
 }
 
+// A hash of the frames that leaves out the recursion. Of a function that is there several times, it keeps the
+// innermost frame and goes on from the outermost.
+std::uint64_t without_recursion(unsigned count, auto function_of, auto position_of) {
+  std::uint64_t hash = 0;
+  for (unsigned i = 0; i < count; ++i) {
+    hash = hash_of(hash, function_of(i), position_of(i));
+    for (unsigned outer = i + 1, inner = i; outer < count; ++outer) {
+      if (function_of(outer) == function_of(inner)) i = outer;
+    }
+  }
+  return hash;
+}
+
 }  // namespace
 
 struct Stacks::Trace {
@@ -31,6 +44,7 @@ struct Stacks::Trace {
   bool ends_in_python;
   std::uint64_t fingerprint;
   Caller frames[kFrames];
+  Word functions[kFrames];
 
   // From the inside out, so that each match shows that the next place exists.
   [[nodiscard]] bool is_in_place() const {
@@ -40,15 +54,18 @@ struct Stacks::Trace {
   static _Unwind_Reason_Code add_frame(_Unwind_Context* context, void* self) {
     Trace& trace = *static_cast<Trace*>(self);
     const Word address = _Unwind_GetIP(context), stack_pointer = _Unwind_GetCFA(context);
-    if (trace.depth == 1 && stack_pointer <= trace.stack_pointer) return _URC_NO_REASON;
+    if (trace.depth == 1 && stack_pointer <= trace.stack_pointer) {
+      trace.functions[0] = _Unwind_GetRegionStart(context);
+      return _URC_NO_REASON;
+    }
     if (address == 0) return _URC_END_OF_STACK;
     int follows_signal = 0;
     _Unwind_GetIPInfo(context, &follows_signal);
     if (follows_signal != 0) trace.is_checkable = false;
+    trace.functions[trace.depth] = _Unwind_GetRegionStart(context);
     trace.frames[trace.depth++] = {address, stack_pointer};
     trace.ends_in_python = python.is_running_in(file_of(address));
     if (trace.ends_in_python) return _URC_END_OF_STACK;
-    trace.fingerprint = hash_of(trace.fingerprint, address);
     return trace.depth < trace.most_frames ? _URC_NO_REASON : _URC_END_OF_STACK;
   }
 };
@@ -56,6 +73,7 @@ struct Stacks::Trace {
 Stacks::Stacks(RecordWriter& record, std::pmr::memory_resource* memory)
     : record_(record),
       stored_(memory),
+      places_(memory),
       recent_(static_cast<Trace*>(map_pages(sizeof(Trace) * kSets * kWays))) {}
 
 record::Stack Stacks::take(Caller caller, bool brief) {
@@ -66,7 +84,7 @@ record::Stack Stacks::take(Caller caller, bool brief) {
 
 std::uint64_t Stacks::fingerprint(Caller caller, bool brief) {
   const Trace& trace = native(caller, brief);
-  return hash_of(trace.fingerprint, interpreted(brief));
+  return hash_of(trace.fingerprint, places_[interpreted(brief)]);
 }
 
 Stacks::Trace& Stacks::native(Caller caller, bool brief) {
@@ -78,8 +96,11 @@ Stacks::Trace& Stacks::native(Caller caller, bool brief) {
   }
   Trace* trace = std::find_if(set, set + kWays, [&](const Trace& old) { return old.era != era_; });
   if (trace == set + kWays) trace = set + hash_of(++misses_) % kWays;
-  *trace = {caller.stack_pointer, era_, 1, most_frames, 0, true, false, caller.address, {caller}};
+  *trace = {caller.stack_pointer, era_, 1, most_frames, 0, true, false, 0, {caller}};
   _Unwind_Backtrace(Trace::add_frame, trace);
+  trace->fingerprint = without_recursion(
+      trace->depth - trace->ends_in_python, [&](unsigned i) { return trace->functions[i]; },
+      [&](unsigned i) { return trace->frames[i].address; });
   return *trace;
 }
 
@@ -103,7 +124,9 @@ record::Ref Stacks::store(const Trace& trace) {
     const record::Ref file = record_.path(files[i]->l_name);
     frames[depth++] = {file, 0, static_cast<std::uint32_t>(trace.frames[i].address - 1 - files[i]->l_addr)};
   }
-  return stored = record_.add_list(frames, depth);
+  stored = record_.add_list(frames, depth);
+  places_[stored] = trace.fingerprint;
+  return stored;
 }
 
 record::Ref Stacks::interpreted(bool brief) {
@@ -129,8 +152,26 @@ record::Ref Stacks::interpreted(bool brief) {
     ++end;
   }
   record::Ref& same = stored_[contents];
-  if (same == 0) same = record_.add_list(frames, end - frames);
+  if (same == 0) {
+    same = record_.add_list(frames, end - frames);
+    places_[same] = without_recursion(
+        end - frames, [&](unsigned i) { return hash_of(frames[i].file, frames[i].function); },
+        [&](unsigned i) { return frames[i].position; });
+  }
   return stored = same;
+}
+
+record::Stack Stacks::copy_from(RecordWriter& other, record::Stack stack) {
+  const auto copy = [&](record::Ref list) -> record::Ref {
+    if (list == 0) return 0;
+    record::Frame frames[kFrames];
+    std::size_t count = 0;
+    for (const auto* frame = &other.at<record::Frame>(list); frame->file != 0; ++frame)
+      frames[count++] = {record_.text_from(other, frame->file), record_.text_from(other, frame->function),
+                         frame->position};
+    return record_.add_list(frames, count);
+  };
+  return {copy(stack.native), copy(stack.python)};
 }
 
 }  // namespace caulk::audit

@@ -26,7 +26,14 @@ class Stacks {
   // The heap has far more call sites than anything else, so it takes brief stacks.
   record::Stack take(Caller caller, bool brief);
 
-  // Tells stacks apart as `take` does, without storing their native frames.
+  // The same for stacks that differ only in how a function came to call itself.
+  std::uint64_t place_of(record::Stack stack) {
+    return hash_of(places_[stack.native], places_[stack.python]);
+  }
+
+  record::Stack copy_from(RecordWriter& other, record::Stack stack);
+
+  // Tells places apart, without storing their native frames.
   std::uint64_t fingerprint(Caller caller, bool brief);
 
   // For when addresses may come to mean other code.
@@ -41,6 +48,7 @@ class Stacks {
 
   RecordWriter& record_;
   Table<record::Ref> stored_;
+  Table<std::uint64_t> places_;  // of what is stored
   Trace* recent_;
   unsigned era_ = 1, misses_ = 0;
 };
