@@ -10,6 +10,9 @@ if(OPENBLAS_LIBRARY AND OPENBLAS_INCLUDE_DIR)
   target_link_libraries(caulk_bench_gemm_cpu PRIVATE caulk CLI11::CLI11 ${OPENBLAS_LIBRARY})
 endif()
 
+add_library(streaming MODULE streaming.cpp)
+target_link_libraries(streaming PRIVATE caulk)
+
 if(NOT CAULK_WITH_CUDA)
   return()
 endif()

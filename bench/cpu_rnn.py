@@ -51,6 +51,15 @@ class Problem:
         module = caulk.torch.convert(copy.deepcopy(self.theirs), variant=variant)
         return partial(self._run, module, self.x, self.dy)
 
+    def streamer(self) -> Work:
+        streamer, x = caulk.Streamer(self.theirs, batch=self.x.shape[1]), self.x
+
+        def work() -> Sequence[Tensor]:
+            streamer.reset()
+            return [streamer.run(x)]
+
+        return work
+
     def pytorch(self, with_onednn: bool) -> Work:
         def work() -> Sequence[Tensor]:
             torch._C._set_mkldnn_enabled(with_onednn)
@@ -103,6 +112,7 @@ def beside_peers(cell: str, shape: Shape, mode: str, options: argparse.Namespace
     problem = Problem(cell, shape, mode)
     works = {"torch": problem.pytorch(True), "caulk": problem.caulk(variant=options.variant)}
     if mode == "inference":
+        works["caulk"] = problem.streamer() if options.streamer else works["caulk"]
         works["onnx"] = problem.onnx_runtime()
     without_onednn = problem.pytorch(False)
     if Rounds({"with": works["torch"], "without": without_onednn}, 0).ratio("with", "without") > 1:
@@ -151,6 +161,9 @@ def main() -> None:
     parser.add_argument("--mode", choices=MODES, nargs="+", default=MODES)
     parser.add_argument("--shape", type=int, nargs=3, action="append", metavar=("H", "B", "T"))
     parser.add_argument("--variant", help="of caulk's kernels")
+    parser.add_argument(
+        "--streamer", action="store_true", help="infer by Streamer.run in place of the module"
+    )
     parser.add_argument("--seconds", type=float, default=1.5, help="to spend on each row")
     parser.add_argument("--json", type=Path, help="a file for the results")
     options = parser.parse_args()

@@ -51,7 +51,8 @@ add_library(caulk::caulk ALIAS caulk)
 target_sources(caulk PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR}/include FILES
   ${PROJECT_SOURCE_DIR}/include/caulk/caulk.h
   ${PROJECT_SOURCE_DIR}/include/caulk/caulk.hpp
-  ${PROJECT_SOURCE_DIR}/include/caulk/guard.hpp)
+  ${PROJECT_SOURCE_DIR}/include/caulk/guard.hpp
+  ${PROJECT_SOURCE_DIR}/include/caulk/streamer.hpp)
 # A C project that adds this folder has no C++ compiler of its own, and CMake would fail to look the feature up.
 target_compile_features(caulk INTERFACE $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>)
 target_link_libraries(caulk PRIVATE caulk_core)

@@ -17,6 +17,7 @@ add_library(caulk_test_suite OBJECT
   rnn/prepared_test.cpp
   rnn/property_test.cpp
   rnn/sequences_test.cpp
+  rnn/stepping_test.cpp
   rnn/sums_test.cpp
   support/cholesky_reference.cpp
   support/cholesky_rig.cpp
@@ -33,7 +34,7 @@ add_library(caulk_contract_suite OBJECT contract/heap.cpp contract/memory_test.c
 target_include_directories(caulk_contract_suite PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(caulk_contract_suite PUBLIC GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
 
-add_executable(caulk_tests api/guard_test.cpp cpu/kernels_test.cpp cpu/threads_test.cpp support/targets.cpp)
+add_executable(caulk_tests api/guard_test.cpp cpu/kernels_test.cpp cpu/streamer_test.cpp cpu/threads_test.cpp support/targets.cpp)
 target_compile_definitions(caulk_tests PRIVATE CAULK_TEST_HARDWARE=kReal)
 target_link_libraries(caulk_tests PRIVATE caulk_contract_suite caulk_test_suite caulk)
 if(CAULK_WITH_CUDA)

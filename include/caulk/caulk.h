@@ -138,8 +138,9 @@ enum {
 typedef int32_t caulk_rnn_mode;
 enum {
   CAULK_RNN_INFERENCE = 0,
-  CAULK_RNN_TRAINING = 1,     /* forward saves gates and states for backward */
-  CAULK_RNN_TRAINING_LEAN = 2 /* forward saves states alone, and backward recomputes the gates */
+  CAULK_RNN_TRAINING = 1,      /* forward saves gates and states for backward */
+  CAULK_RNN_TRAINING_LEAN = 2, /* forward saves states alone, and backward recomputes the gates */
+  CAULK_RNN_STEPPING = 3 /* for caulk_rnn_step alone; the direction is forward, and max_steps is not read */
 };
 
 typedef int32_t caulk_math;
@@ -163,6 +164,10 @@ typedef struct caulk_rnn_desc {
   caulk_math math;           /* matters to CAULK_F32 alone */
   int64_t max_scratch_bytes; /* a cap on each workspace; 0 for none */
   const char* variant;       /* forces a variant by name; null takes the first that accepts the problem */
+  /* Stepping in CAULK_F32 on the CPU may keep the matrices in CAULK_F16 or CAULK_BF16. The rest stays fp32.
+   */
+  caulk_dtype weight_dtype;
+  int32_t reserved; /* zero */
 } caulk_rnn_desc;
 
 /* ---- Recurrent networks: plans ---------------------------------------------------------------------------
@@ -353,6 +358,26 @@ CAULK_API caulk_status caulk_rnn_backward(const caulk_rnn_plan* plan, const caul
  * same arguments, and ignores the weights and every gradient but `weight_gradients`. */
 CAULK_API caulk_status caulk_rnn_backward_weights(const caulk_rnn_plan* plan,
                                                   const caulk_rnn_backward_args* args);
+
+/* One step of B streams, for a stepping plan. All arrays are dense, and none overlaps another. */
+typedef struct caulk_rnn_step_args {
+  size_t struct_size;
+  caulk_stream stream;
+  int64_t batch;
+  caulk_rnn_prepared prepared;
+  const void* x;   /* [B, I] */
+  void* y;         /* [B, P] */
+  void* h;         /* [L, B, P], which is read and then overwritten */
+  void* c;         /* [L, B, H] likewise, for an LSTM */
+  void* workspace; /* of the plan's prepared_forward_workspace_bytes; may hold anything */
+  int64_t workspace_bytes;
+  /* Count the calls here. It changes no result, but lets a step start on the weights that are still in cache.
+   */
+  uint64_t frame;
+} caulk_rnn_step_args;
+
+/* On the CPU it runs on the calling thread, takes no lock and makes no system call. */
+CAULK_API caulk_status caulk_rnn_step(const caulk_rnn_plan* plan, const caulk_rnn_step_args* args);
 
 /* ---- Recurrent networks: all weights in one flat buffer ---------------------------------------------------
  * These read only the network from a description: its cell, types, sizes, layers, direction, bias and input.

@@ -140,6 +140,10 @@ class RnnPlan {
     args.struct_size = sizeof(args);
     check(caulk_rnn_forward(get(), &args));
   }
+  void step(caulk_rnn_step_args args) const {
+    args.struct_size = sizeof(args);
+    check(caulk_rnn_step(get(), &args));
+  }
   void backward(caulk_rnn_backward_args args) const {
     args.struct_size = sizeof(args);
     check(caulk_rnn_backward(get(), &args));

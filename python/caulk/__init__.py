@@ -3,13 +3,16 @@
 The functions here take NumPy and CuPy arrays. `caulk.torch` and `caulk.jax` have them with gradients.
 """
 
+from . import weights
 from ._core import Error
 from ._core import version as __version__
 from ._plain_linalg import cholesky, cholesky_solve, gemm, spd_solve, warm_up
 from ._plain_rnn import gru, lstm, rnn
+from ._streamer import Streamer
 
 __all__ = [
     "Error",
+    "Streamer",
     "__version__",
     "cholesky",
     "cholesky_solve",
@@ -19,4 +22,5 @@ __all__ = [
     "rnn",
     "spd_solve",
     "warm_up",
+    "weights",
 ]

@@ -1,6 +1,7 @@
 """A recurrent network's shapes and options, whichever framework holds its arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from . import _core
@@ -77,6 +78,35 @@ def weight_shapes(network: Network) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
+class Weights(dict[str, Any]):
+    """Arrays by the names of a `torch.nn` module's parameters, and the cell that they are for."""
+
+    def __init__(self, cell: str, arrays: Mapping[str, Any]) -> None:
+        super().__init__(arrays)
+        self.cell = cell
+
+
+def network_of(weights: Mapping[str, Any], cell: str) -> Network:
+    """From the names and the first matrix. The other shapes are checked natively."""
+    if isinstance(weights, Weights) and weights.cell != cell:
+        raise ValueError(f"the weights are for the cell {weights.cell!r}, not {cell!r}")
+    first = weights.get("weight_ih_l0")
+    if first is None or first.ndim != 2 or first.shape[0] % GATES[cell] != 0:
+        raise ValueError(f"weights must have a weight_ih_l0 of shape [{GATES[cell]} H, I]")
+    network = Network(
+        cell,
+        input_size=first.shape[1],
+        hidden_size=first.shape[0] // GATES[cell],
+        projection_size=len(weights.get("weight_hr_l0", ())),
+        layers=next(layer for layer in count() if f"weight_ih_l{layer}" not in weights),
+        bidirectional="weight_ih_l0_reverse" in weights,
+        bias="bias_ih_l0" in weights,
+    )
+    if odd := sorted(weights.keys() ^ weight_shapes(network).keys()):
+        raise ValueError(f"weights {'has an unexpected' if odd[0] in weights else 'lacks'} {odd[0]}")
+    return network
+
+
 def state_types(dtype: str) -> tuple[str, ...]:
     """A 16-bit network may be given its states in fp32, and then returns them so."""
     return (dtype,) if dtype in ("float32", "float64") else (dtype, "float32")
@@ -104,3 +134,9 @@ def plain_cell(nonlinearity: object) -> str:
     if nonlinearity not in ("tanh", "relu"):
         raise ValueError(f"nonlinearity must be 'tanh' or 'relu', got {nonlinearity!r}")
     return str(nonlinearity)
+
+
+def plain_cell_of(weights: object, nonlinearity: object) -> str:
+    if nonlinearity is not None:
+        return plain_cell(nonlinearity)
+    return "relu" if isinstance(weights, Weights) and weights.cell == "relu" else "tanh"

@@ -1,11 +1,10 @@
 """Recurrent networks on NumPy and CuPy arrays, without gradients."""
 
 from collections.abc import Mapping, Sequence
-from itertools import count
 from typing import Literal
 
 from . import _core
-from ._network import GATES, Memory, Network, check_keywords, check_lengths, plain_cell, weight_shapes
+from ._network import Memory, Weights, check_keywords, check_lengths, network_of, plain_cell_of, weight_shapes
 from ._plain_arrays import Array, PlainLibrary, library_of, refuse_masks
 from ._shapes import REAL_TYPES
 
@@ -59,7 +58,7 @@ def rnn(
     weights: Mapping[str, Array],
     hx: Array = None,
     *,
-    nonlinearity: Literal["tanh", "relu"] = "tanh",
+    nonlinearity: Literal["tanh", "relu"] | None = None,
     batch_first: bool = False,
     lengths: Array = None,
     resets: Array = None,
@@ -67,27 +66,11 @@ def rnn(
     max_scratch_bytes: int | None = None,
     variant: str | None = None,
 ) -> tuple[Array, Array]:
-    """As `lstm`, with one state."""
+    """As `lstm`, with one state. The nonlinearity is tanh, unless `caulk.weights` found another."""
     states, keywords = () if hx is None else (hx,), (memory, max_scratch_bytes, variant)
-    return _run(plain_cell(nonlinearity), x, weights, states, batch_first, lengths, resets, keywords)[:2]
-
-
-def _network_of(cell: str, weights: Mapping[str, Array]) -> Network:
-    first = weights.get("weight_ih_l0")
-    if first is None or first.ndim != 2 or first.shape[0] % GATES[cell] != 0:
-        raise ValueError(f"weights must have a weight_ih_l0 of shape [{GATES[cell]} H, I]")
-    network = Network(
-        cell,
-        input_size=first.shape[1],
-        hidden_size=first.shape[0] // GATES[cell],
-        projection_size=len(weights.get("weight_hr_l0", ())),
-        layers=next(layer for layer in count() if f"weight_ih_l{layer}" not in weights),
-        bidirectional="weight_ih_l0_reverse" in weights,
-        bias="bias_ih_l0" in weights,
-    )
-    if odd := sorted(weights.keys() ^ weight_shapes(network).keys()):
-        raise ValueError(f"weights {'has an unexpected' if odd[0] in weights else 'lacks'} {odd[0]}")
-    return network
+    return _run(
+        plain_cell_of(weights, nonlinearity), x, weights, states, batch_first, lengths, resets, keywords
+    )[:2]
 
 
 def _lengths(library: PlainLibrary, given: Array, steps: int) -> Array:
@@ -118,8 +101,9 @@ def _run(
         raise TypeError(f"weights must map names to arrays, got {type(weights).__name__}")
     refuse_masks({"lengths": lengths, "resets": resets})
     with library_of({**weights, **dict(zip("hc", states, strict=False)), "x": x}) as library:
-        weights = {name: library.usable(weight) for name, weight in weights.items()}
-        network = _network_of(cell, weights)._replace(
+        given = {name: library.usable(weight) for name, weight in weights.items()}
+        weights = Weights(weights.cell, given) if isinstance(weights, Weights) else given
+        network = network_of(weights, cell)._replace(
             batch_first=bool(batch_first), max_scratch_bytes=keywords[1] or 0, variant=keywords[2] or ""
         )
         x, resets = library.usable(x, library.common_type(REAL_TYPES, x=x)), library.usable(resets)

@@ -50,6 +50,7 @@ NB_MODULE(_core, m) {
       .def(nb::init<nb::object, nb::object, nb::object, const nb::callable&>())
       .def("are_plain", &Library::are_plain);
   bind_rnn(m);
+  bind_streamer(m);
   bind_linalg(m);
   m.def("device_count", caulk::device_count).def("plan", plan).def("count_plans", count_plans);
 #if CAULK_WITH_XLA

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "arrays.hpp"
+#include "network.hpp"
 
 namespace caulk::python {
 namespace {
@@ -14,33 +14,6 @@ using std::int64_t;
 // The positions of what both passes take first. Backward's own four follow, and then the weights.
 constexpr std::size_t kX = 0, kH = 1, kC = 2, kLengths = 3, kResets = 4, kStepStarts = 5, kRowKeys = 6,
                       kCommon = 7;
-
-std::int32_t index_among(std::initializer_list<std::string_view> names, nb::handle name) {
-  return static_cast<std::int32_t>(std::ranges::find(names, nb::cast<std::string_view>(name)) -
-                                   names.begin());
-}
-
-// From a caulk._network.Network.
-struct Network {
-  explicit Network(const nb::tuple& fields)
-      : desc{.cell = index_among({"lstm", "gru", "tanh", "relu"}, fields[0]),
-             .mode = index_among({"inference", "fast", "lean"}, fields[9]),
-             .direction = nb::cast<bool>(fields[5]) ? CAULK_RNN_BIDIRECTIONAL : CAULK_RNN_FORWARD,
-             .input_size = nb::cast<int64_t>(fields[1]),
-             .hidden_size = nb::cast<int64_t>(fields[2]),
-             .projection_size = nb::cast<int64_t>(fields[3]),
-             .layers = nb::cast<int64_t>(fields[4]),
-             .bias = nb::cast<bool>(fields[6]) ? CAULK_RNN_WITH_BIAS : CAULK_RNN_NO_BIAS,
-             .max_scratch_bytes = nb::cast<int64_t>(fields[10])},
-        batch_first(nb::cast<bool>(fields[7])),
-        dropout(nb::cast<double>(fields[8])),
-        variant(nb::cast<std::string_view>(fields[11])) {}
-
-  caulk_rnn_desc desc;
-  bool batch_first;
-  double dropout;
-  std::string_view variant;
-};
 
 class Pass : Network {
  public:
@@ -73,7 +46,7 @@ class Pass : Network {
     desc.max_batch = planned_size(rows_);
     plan_ = find_plan(call_.site, desc, variant);
 
-    read_weights(arrays, first_weight);
+    weights_ = read_weights(call_, arrays, first_weight, type_);
     h_ = call_.read({"h"}, arrays[kH], *state_type_, state_shape(output()));
     c_ = call_.read({"c"}, arrays[kC], *state_type_, state_shape(desc.hidden_size));
   }
@@ -113,7 +86,8 @@ class Pass : Network {
       if (!gradients[position]) gradients[position] = call_.empty(like.shape, *like.type);
       results.append(gradients[position].object);
     }
-    const auto weight_gradients = entries<caulk_rnn_weight_gradients>(std::span(gradients).subspan(kCommon));
+    const auto weight_gradients =
+        entries<caulk_rnn_weight_gradients>(call_, std::span(gradients).subspan(kCommon));
     run(&RnnPlan::backward, plan_->info().backward_workspace_bytes, saved,
         caulk_rnn_backward_args{.dy = sequence<caulk_const_sequence>(dy),
                                 .dh_final = call_.dense_data(dh),
@@ -126,10 +100,6 @@ class Pass : Network {
   }
 
  private:
-  [[nodiscard]] int64_t directions() const { return desc.direction == CAULK_RNN_BIDIRECTIONAL ? 2 : 1; }
-  [[nodiscard]] int64_t output() const {
-    return desc.projection_size != 0 ? desc.projection_size : desc.hidden_size;
-  }
   [[nodiscard]] std::array<int64_t, 3> state_shape(int64_t width) const {
     return {desc.layers * directions(), rows_, width};
   }
@@ -140,40 +110,6 @@ class Pass : Network {
     Shape shape(x_.shape.begin(), x_.shape.end());
     shape.back() = directions() * output();
     return shape;
-  }
-
-  // They come in the order of a torch.nn module's parameters.
-  void read_weights(const nb::tuple& arrays, std::size_t next) {
-    const int64_t rows =
-        (desc.cell == CAULK_RNN_LSTM ? 4 : (desc.cell == CAULK_RNN_GRU ? 3 : 1)) * desc.hidden_size;
-    weights_.reserve(arrays.size());
-    for (int64_t entry = 0; entry < desc.layers * directions(); ++entry) {
-      const int64_t layer = entry / directions();
-      const auto take = [&](const char* stem, std::initializer_list<int64_t> shape) {
-        const Name name{stem, layer, entry % directions() == 1};
-        if (next >= arrays.size() || arrays[next].is_none())
-          throw nb::type_error((name.text() + " is missing").c_str());
-        weights_.push_back(call_.read(name, arrays[next++], type_, shape));
-      };
-      take("weight_ih", {rows, layer == 0 ? desc.input_size : directions() * output()});
-      take("weight_hh", {rows, output()});
-      for (const char* stem : {"bias_ih", "bias_hh"}) {
-        if (desc.bias == CAULK_RNN_WITH_BIAS) take(stem, {rows});
-      }
-      if (desc.projection_size != 0) take("weight_hr", {desc.projection_size, desc.hidden_size});
-    }
-    if (next != arrays.size()) throw std::invalid_argument("there are too many weights");
-  }
-
-  template <class Entry>
-  std::vector<Entry> entries(std::span<const Array> arrays) {
-    std::vector<Entry> all(desc.layers * directions());
-    const bool is_biased = desc.bias == CAULK_RNN_WITH_BIAS;
-    std::size_t taken = 0;
-    const auto take = [&](bool exists) { return exists ? call_.dense_data(arrays[taken++]) : nullptr; };
-    for (Entry& entry : all)
-      entry = {take(true), take(true), take(is_biased), take(is_biased), take(desc.projection_size != 0)};
-    return all;
   }
 
   // Of an array that is laid out like x. All but its last axis may have any strides.
@@ -191,7 +127,7 @@ class Pass : Network {
 
   template <class Args>
   void run(void (RnnPlan::*pass)(Args) const, int64_t workspace_bytes, const Array& saved, Args args) {
-    const auto weights = entries<caulk_rnn_weights>(weights_);
+    const auto weights = entries<caulk_rnn_weights>(call_, weights_);
     args.stream = call_.stream;
     args.steps = steps_;
     args.batch = rows_;

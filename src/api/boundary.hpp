@@ -36,6 +36,8 @@ inline constexpr std::size_t kFirstSize = sizeof(Struct);
 template <>
 inline constexpr std::size_t kFirstSize<caulk_context_desc> = offsetof(caulk_context_desc, threads);
 template <>
+inline constexpr std::size_t kFirstSize<caulk_rnn_desc> = offsetof(caulk_rnn_desc, weight_dtype);
+template <>
 inline constexpr std::size_t kFirstSize<caulk_rnn_plan_info> = offsetof(caulk_rnn_plan_info, prepared_bytes);
 template <>
 inline constexpr std::size_t kFirstSize<caulk_rnn_forward_args> = offsetof(caulk_rnn_forward_args, prepared);

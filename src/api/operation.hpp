@@ -56,6 +56,7 @@ class Operation {
   static caulk_status run(Status (Plan::*pass)(const Args&) const, const Plan* plan, const Args* args) {
     return enter([&] {
       CAULK_TRY(check_not_null("plan", plan));
+      if (args != nullptr && args->struct_size == sizeof(Args)) return std::invoke(pass, *plan, *args);
       Args ours;
       CAULK_TRY(read_struct("args", args, &ours));
       return std::invoke(pass, *plan, ours);

@@ -46,6 +46,10 @@ caulk_status caulk_rnn_forward(const caulk_rnn_plan* plan, const caulk_rnn_forwa
   return Api::run(&Plan::forward, plan, args);
 }
 
+caulk_status caulk_rnn_step(const caulk_rnn_plan* plan, const caulk_rnn_step_args* args) {
+  return Api::run(&Plan::step, plan, args);
+}
+
 caulk_status caulk_rnn_backward(const caulk_rnn_plan* plan, const caulk_rnn_backward_args* args) {
   return Api::run(&Plan::backward, plan, args);
 }

@@ -89,6 +89,10 @@ CAULK_INLINE_ON_CPU Vector<float> load(const BFloat16* from) {
 }
 
 CAULK_INLINE_ON_CPU Vector<float> load(const Half* from) {
+#if HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2)  // These have an instruction for it.
+  const auto given = hn::LoadU(Bits16::Shorts(), reinterpret_cast<const std::uint16_t*>(from));
+  return hn::PromoteTo(Tag<float>(), hn::BitCast(hn::Rebind<hwy::float16_t, Tag<float>>(), given));
+#else
   using B = Bits16;
   const B::Words given = B::load(from);
   const B::Words magnitude = hn::And(given, B::splat(0x7FFF));
@@ -100,6 +104,7 @@ CAULK_INLINE_ON_CPU Vector<float> load(const Half* from) {
                      hn::Or(shifted, B::splat(B::kInfinity)));
   return B::real(hn::Or(hn::IfThenElse(magnitude < B::splat(0x400), subnormal, normal),
                         hn::ShiftLeft<16>(hn::Xor(given, magnitude))));
+#endif
 }
 
 HWY_INLINE void store(Vector<float> x, float* to) { hn::StoreU(x, Tag<float>(), to); }

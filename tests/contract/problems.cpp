@@ -86,6 +86,10 @@ class Network final : public Planned<caulk_rnn_desc, caulk_rnn_plan, caulk_rnn_p
     is_ragged_ = dice.one_in(2);
     defers_ = dice.one_in(2);
     prepares_ = desc.input_size % 3 == 0;
+    if (desc.mode == CAULK_RNN_INFERENCE && desc.direction == CAULK_RNN_FORWARD && dice.one_in(2)) {
+      desc.mode = CAULK_RNN_STEPPING;
+      prepares_ = true;
+    }
     dropout_ = {.probability = 0.25, .seed = static_cast<std::uint64_t>(dice.between(0, 1000))};
   }
 
@@ -130,6 +134,7 @@ class Network final : public Planned<caulk_rnn_desc, caulk_rnn_plan, caulk_rnn_p
     f.saved = desc.mode != CAULK_RNN_INFERENCE ? out.bytes(f.saved_bytes) : nullptr;
     f.workspace_bytes = std::max(info.forward_workspace_bytes, info.backward_workspace_bytes);
     f.workspace = out.bytes(f.workspace_bytes);
+    if (desc.mode == CAULK_RNN_STEPPING) return step(f, desc.cell == CAULK_RNN_LSTM ? state() : nullptr);
     caulk_status status = caulk_rnn_forward(handle.get(), &f);
     if (status != CAULK_OK || desc.mode == CAULK_RNN_INFERENCE) return status;
 
@@ -157,6 +162,12 @@ class Network final : public Planned<caulk_rnn_desc, caulk_rnn_plan, caulk_rnn_p
   }
 
  private:
+  caulk_status step(const caulk_rnn_forward_args& f, void* c) const {
+    const caulk_rnn_step_args args{sizeof(args), nullptr,   f.batch, f.prepared,  f.x.data,
+                                   f.y.data,     f.h_final, c,       f.workspace, f.workspace_bytes};
+    return caulk_rnn_step(handle.get(), &args);
+  }
+
   int64_t steps_, batch_;
   bool is_ragged_, defers_, prepares_;
   caulk_dropout dropout_;

@@ -38,6 +38,19 @@ def test_a_replayed_graph_agrees_with_the_cpu(build):
     assert difference < 1e-5
 
 
+def test_a_stream_in_cpp_predicts_as_pytorch_did(build, tmp_path):
+    pytest.importorskip("matplotlib")
+    (theirs,) = numbers_after(
+        "PyTorch:", output_of(sys.executable, EXAMPLES / "streaming/train.py", tmp_path)
+    )
+    output = output_of(build / "examples/stream_signal", tmp_path)
+    error, naive_error = numbers_after("last sample:", output)
+    assert error == pytest.approx(theirs, abs=2e-4)
+    assert error < 0.9 * naive_error
+    median, worst = numbers_after("worst:", output)
+    assert 0 < median <= worst
+
+
 def test_a_converted_model_learns_as_the_original_does():
     output = output_of(sys.executable, EXAMPLES / "convert_pytorch.py", "--updates", "20")
     (first, last, time), (our_first, our_last, our_time) = (

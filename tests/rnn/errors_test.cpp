@@ -4,6 +4,7 @@
 #include <functional>
 #include <limits>
 #include <memory>
+#include <utility>
 
 #include "support/refusal.hpp"
 #include "support/rnn_test.hpp"
@@ -37,7 +38,7 @@ TEST_P(BadPlans, UnknownOptions) {
   expect_refused("state_dtype is -1", [](auto& d) { d.state_dtype = -1; });
   expect_refused("dtype is complex", [](auto& d) { d.dtype = CAULK_C64; }, CAULK_UNSUPPORTED);
   expect_refused("cell is 4", [](auto& d) { d.cell = 4; });
-  expect_refused("mode is 3", [](auto& d) { d.mode = 3; });
+  expect_refused("mode is 4", [](auto& d) { d.mode = 4; });
   expect_refused("direction is 3", [](auto& d) { d.direction = 3; });
   expect_refused("bias is 2", [](auto& d) { d.bias = 2; });
   expect_refused("input is 2", [](auto& d) { d.input = 2; });
@@ -124,17 +125,17 @@ class BadRuns : public RnnTest {
 
   template <class Spoil>
   void forward_refuses(const char* cause, Spoil spoil, caulk_status status = CAULK_INVALID_ARGUMENT) const {
-    expect_refused(caulk_rnn_forward, rig_->forward, cause, spoil, status);
+    expect_refused(caulk_rnn_forward, rig_->forward, cause, std::move(spoil), status);
   }
   template <class Spoil>
   void backward_refuses(const char* cause, Spoil spoil, caulk_status status = CAULK_INVALID_ARGUMENT) const {
-    expect_refused(caulk_rnn_backward, rig_->backward, cause, spoil, status);
+    expect_refused(caulk_rnn_backward, rig_->backward, cause, std::move(spoil), status);
   }
   template <class Spoil>
   void all_refuse(const char* cause, Spoil spoil, caulk_status status = CAULK_INVALID_ARGUMENT) const {
     forward_refuses(cause, spoil, status);
     backward_refuses(cause, spoil, status);
-    expect_refused(caulk_rnn_backward_weights, rig_->backward, cause, spoil, status);
+    expect_refused(caulk_rnn_backward_weights, rig_->backward, cause, std::move(spoil), status);
   }
 
   std::unique_ptr<Rig> rig_;

@@ -77,7 +77,7 @@ bool TargetTest::is_real_gpu() {
   return hardware() == Hardware::kReal && GetParam().backend != CAULK_BACKEND_CPU;
 }
 
-bool TargetTest::is_instrumented() {
+bool is_instrumented() {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   return true;
 #else

@@ -35,6 +35,9 @@ std::vector<Target> every_cholesky_variant();
 std::vector<Target> every_gemm_variant();
 std::vector<Target> every_variant();
 
+// Whether a sanitizer is watching.
+[[nodiscard]] bool is_instrumented();
+
 class TargetTest : public testing::TestWithParam<Target> {
  protected:
   void SetUp() override;
@@ -52,8 +55,6 @@ class TargetTest : public testing::TestWithParam<Target> {
     return GetParam().variant.empty() ? nullptr : GetParam().variant.c_str();
   }
   [[nodiscard]] static bool is_real_gpu();
-  // Under a sanitizer or in the simulation, which also keep memory of their own.
-  [[nodiscard]] static bool is_instrumented();
   // Sizes must stay small where this is set.
   [[nodiscard]] static bool is_slow();
 

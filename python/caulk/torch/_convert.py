@@ -1,4 +1,4 @@
-"""Changes the class of a model's recurrent modules, either way."""
+"""Changes the class of a model's recurrent modules, either way, or takes out their weights."""
 
 import warnings
 from typing import TypeVar
@@ -6,11 +6,13 @@ from typing import TypeVar
 import torch
 from torch import nn
 from torch.ao.nn.quantized import dynamic
-from torch.nn.utils import parametrize
+from torch.nn.utils import parametrize, prune
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
-from .._network import Memory, check_keywords
+from .._network import Memory, Weights, check_keywords
 from ._dynamo import admit
-from ._modules import GRU, LSTM, RNN, _Recurrent, as_pytorchs, change_class
+from ._modules import CELLS, GRU, LSTM, RNN, _Recurrent, as_pytorchs, change_class
 
 _Model = TypeVar("_Model", bound=nn.Module)
 _OURS: dict[type, type] = {nn.LSTM: LSTM, nn.GRU: GRU, nn.RNN: RNN}
@@ -51,6 +53,21 @@ def revert(model: _Model) -> _Model:
     for module in exact:
         as_pytorchs(module)
     return model
+
+
+def weights_of(module: nn.Module) -> Weights:
+    """Those that its next call would use, after any pruning or parametrization."""
+    if isinstance(module, nn.RNNBase):
+        cell, names = CELLS[module.mode], module._flat_weights_names
+    elif isinstance(module, nn.RNNCellBase):
+        cell = getattr(module, "nonlinearity", "lstm" if isinstance(module, nn.LSTMCell) else "gru")
+        names = ["weight_ih", "weight_hh", "bias_ih", "bias_hh"][: 4 if module.bias else 2]
+    else:
+        raise TypeError(f"the module must be an LSTM, GRU, RNN or a cell of one, got {type(module).__name__}")
+    for hook in module._forward_pre_hooks.values():
+        if isinstance(hook, prune.BasePruningMethod | WeightNorm | SpectralNorm):
+            hook(module, ())
+    return Weights(cell, {name: getattr(module, name).detach() for name in names})
 
 
 def _why_left(module: nn.Module) -> str | None:

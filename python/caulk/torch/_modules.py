@@ -18,7 +18,7 @@ from ._operator import is_direct, is_forward_mode, is_tracing, needs_gradients
 from ._rnn import recurrence
 from ._tensors import autocast, check_tensors
 
-_CELLS = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
+CELLS = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
 _KEYWORDS = {"memory": "fast", "max_scratch_bytes": None, "variant": None}
 
 _Input = Tensor | PackedSequence
@@ -118,7 +118,7 @@ class _Recurrent(nn.RNNBase):
 
     def _network(self, batch_first: bool, saves: bool) -> Network:
         return Network(
-            _CELLS[self.mode],
+            CELLS[self.mode],
             int(self.input_size),
             self.hidden_size,
             int(self.proj_size),

@@ -25,7 +25,7 @@ from torch.autograd import forward_ad, profiler
 from torch.compiler import is_dynamo_compiling
 from torch.utils.flop_counter import register_flop_formula
 
-from ._tensors import TENSORS
+from ._tensors import PLAIN_TYPES, TENSORS
 
 # An operator's tensors are one flat sequence, with None for those that a call lacks.
 Tensors: TypeAlias = Sequence[Any]
@@ -35,7 +35,6 @@ Forms: TypeAlias = Sequence[tuple[Sequence[int], torch.dtype] | None]
 Options = TypeVar("Options", bound=tuple[Any, ...])
 
 _LIBRARY = torch.library.Library("caulk", "DEF")  # type: ignore[no-untyped-call]
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 class Operator(ABC, Generic[Options]):
@@ -259,7 +258,7 @@ def is_direct(tensors: tuple[Any, ...], despite_transforms: bool = False) -> boo
         return False
     if (forward_ad._current_level >= 0 or _are_functorch_transforms_active()) and not despite_transforms:
         return False
-    return TENSORS.are_plain(_PLAIN_TYPES, tensors)
+    return TENSORS.are_plain(PLAIN_TYPES, tensors)
 
 
 def _filled(outputs: Tensors, beside: Tensor) -> list[Tensor]:

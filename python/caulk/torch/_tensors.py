@@ -12,6 +12,7 @@ from .._shapes import CHOLESKY_TYPES, REAL_TYPES
 from .._sites import BACKEND_CPU, Site, gpu_site
 
 TYPE_NAMES: dict[torch.dtype, str] = {getattr(torch, name): name for name in (*REAL_TYPES, *CHOLESKY_TYPES)}
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _AUTOCAST_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 

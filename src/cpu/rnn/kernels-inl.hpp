@@ -25,6 +25,7 @@
 #include "cpu/rnn/copy-inl.hpp"
 #include "cpu/rnn/lone-row-inl.hpp"
 #include "cpu/rnn/products-inl.hpp"
+#include "cpu/rnn/stepper-inl.hpp"
 #include "cpu/rnn/sweeps-inl.hpp"
 #include "cpu/rnn/weights-inl.hpp"
 
@@ -63,6 +64,8 @@ class RnnKernels final : public rnn::Kernels {
     return {checked_product(most_tasks_, std::max<int64_t>(256 << 10, kBlockRows * row_bytes)),
             rnn::kStepsOfACarry};
   }
+
+  [[nodiscard]] std::unique_ptr<rnn::Stepper> make_stepper() const override { return stepper_for<T>(p_); }
 
   Status copy(const Run& run, const rnn::RowCopy& copy) const override {
     return divide(
@@ -215,6 +218,7 @@ class RnnKernels final : public rnn::Kernels {
 
   // Their scratch may take half of a cap.
   [[nodiscard]] int64_t count_tasks() const {
+    if (p_.stepping) return 1;
     return tasks_for(work_of_product(p_.max_steps * p_.max_batch, layer_elements()),
                      std::min(threads_.count(), p_.max_scratch_bytes / 2 / own_.layout.bytes()));
   }

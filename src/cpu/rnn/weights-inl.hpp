@@ -50,6 +50,13 @@ class WeightMatrix {
   [[nodiscard]] Panels<Real> applied(Real* data) const { return {data, extent_.columns, extent_.rows}; }
   [[nodiscard]] Panels<Real> transposed(Real* data) const { return {data, extent_.rows, extent_.columns}; }
 
+  // The caller's rows from one of ours to the end of its gate.
+  Lines<T> given_rows(const T* given, int64_t first) const {
+    const int64_t count =
+        matrix_ == rnn::Tensor::kProjection ? network_.output - first : network_.hidden - first % units_;
+    return {given_row(given, first), given_columns_, count, given_columns_};
+  }
+
   HWY_NOINLINE void pack_applied(const T* given, Real* data, Task task) const {
     const Range share = task.share_of(extent_.rows, Panels<Real>::kWidest);
     applied(data).columns(share).set_columns([&](int64_t j) { return given_rows(given, share.first + j); });
@@ -137,13 +144,6 @@ class WeightMatrix {
   // A group's rows are gate after gate.
   [[nodiscard]] int64_t row_in_group(int64_t group, int64_t index) const {
     return index / kGroupUnits * units_ + group * kGroupUnits + index % kGroupUnits;
-  }
-
-  // Those from one of ours to the end of its gate.
-  Lines<T> given_rows(const T* given, int64_t first) const {
-    const int64_t count =
-        matrix_ == rnn::Tensor::kProjection ? network_.output - first : network_.hidden - first % units_;
-    return {given_row(given, first), given_columns_, count, given_columns_};
   }
 
   // The caller's row for one of ours, or null for padding.

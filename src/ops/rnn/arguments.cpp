@@ -12,6 +12,29 @@
 namespace caulk::rnn {
 namespace {
 
+constexpr const char* kNotOurs = "prepared was not written by this plan, or has been changed or moved";
+
+bool is_ours(const Plan& plan, const caulk_rnn_prepared& given) {
+  return given.stamp == plan.stamp_for(given.data) && given.bytes == plan.prepared_bytes;
+}
+
+// One array of a step.
+struct Span {
+  const char* name;
+  std::uintptr_t begin;
+  int64_t bytes, alignment;
+
+  Span(const char* its_name, const void* data, int64_t its_bytes, int64_t its_alignment)
+      : name(its_name),
+        begin(reinterpret_cast<std::uintptr_t>(data)),
+        bytes(its_bytes),
+        alignment(its_alignment) {}
+
+  [[nodiscard]] bool meets(const Span& other) const {
+    return begin < other.begin + other.bytes && other.begin < begin + bytes;
+  }
+};
+
 enum class Presence : std::uint8_t { kRequired, kOptional };
 
 class Checker : Regions {
@@ -114,8 +137,7 @@ class Checker : Regions {
     if (given.data == nullptr) {
       return given.bytes == 0 && given.stamp == 0 ? Status{} : invalid("prepared.data is null");
     }
-    if (given.stamp != plan_.stamp_for(given.data) || given.bytes != plan_.prepared_bytes)
-      return invalid("prepared was not written by this plan, or has been changed or moved");
+    if (!is_ours(plan_, given)) return invalid(kNotOurs);
     return buffer("prepared", given.data, given.bytes, plan_.prepared_bytes);
   }
 
@@ -144,7 +166,10 @@ class Checker : Regions {
 };
 
 Status check_weight_gradients(const Plan& plan, const caulk_rnn_backward_args& args, Checker& checker) {
-  if (!plan.problem.training) return invalid("the plan's mode is inference, so it has no backward pass");
+  if (!plan.problem.training) {
+    return invalid("the plan's mode is ", plan.problem.stepping ? "stepping" : "inference",
+                   ", so it has no backward pass");
+  }
   if (args.reserved != 0) return unsupported("reserved is ", args.reserved, ", but must be 0");
   CAULK_TRY(check_range("weight_update", args.weight_update, CAULK_OVERWRITE, CAULK_ACCUMULATE));
   CAULK_TRY(checker.common(args, Pass::kBackward));
@@ -168,6 +193,36 @@ Status check_forward(const Plan& plan, const caulk_rnn_forward_args& args) {
   CAULK_TRY(checker.states("h_initial", args.h_initial, "c_initial", args.c_initial));
   CAULK_TRY(checker.states("h_final", args.h_final, "c_final", args.c_final));
   return check_overlaps(plan.problem, args);
+}
+
+// A small step takes less time than Checker would, and its arrays are all dense.
+Status check_step(const Plan& plan, const caulk_rnn_step_args& args) {
+  const Problem& p = plan.problem;
+  if (!p.stepping) return invalid("the plan's mode is not stepping");
+  CAULK_TRY(check_run_size("batch", args.batch, "max_batch", p.max_batch));
+  if (!is_ours(plan, args.prepared)) return invalid(kNotOurs);
+  const int64_t needed = plan.workspaces.forward.bytes_if_prepared;
+  if (args.workspace_bytes < needed)
+    return Regions().buffer("workspace", args.workspace, args.workspace_bytes, needed);
+  if (args.c != nullptr && !p.has_c()) return invalid("c is given, but only an LSTM has a c");
+  if (args.batch == 0) return {};
+  const int64_t element = p.element_bytes();
+  const int64_t state = size_of(p.state_dtype);
+  const std::array spans{Span("prepared", args.prepared.data, plan.prepared_bytes, CAULK_ALIGNMENT),
+                         Span("workspace", args.workspace, needed, CAULK_ALIGNMENT),
+                         Span("x", args.x, args.batch * p.input * element, element),
+                         Span("y", args.y, args.batch * p.output * element, element),
+                         Span("h", args.h, p.layers * args.batch * p.output * state, state),
+                         Span("c", args.c, p.has_c() ? p.layers * args.batch * p.hidden * state : 0, state)};
+  for (const Span* span = spans.begin() + 1; span != spans.end() && span->bytes != 0; ++span) {
+    if (span->begin == 0) return invalid(span->name, " is null");
+    if ((span->begin & (span->alignment - 1)) != 0)
+      return invalid(span->name, " must be aligned to ", span->alignment, " bytes");
+    for (const Span* other = spans.begin(); other != span; ++other) {
+      if (span->meets(*other)) return invalid(span->name, " overlaps ", other->name);
+    }
+  }
+  return {};
 }
 
 Status check_backward(const Plan& plan, const caulk_rnn_backward_args& args) {

@@ -106,8 +106,31 @@ class Forward : Frame {
 }  // namespace
 
 Status Plan::forward(const caulk_rnn_forward_args& args) const {
+  if (problem.stepping) return invalid("the plan's mode is stepping, so it runs only caulk_rnn_step");
   CAULK_TRY(check_forward(*this, args));
   return on_device(*device, [&] { return Forward(*this, args).run_layers(); });
+}
+
+Status Plan::step(const caulk_rnn_step_args& args) const {
+  CAULK_TRY(check_step(*this, args));
+  if (args.batch == 0) return {};
+  if (stepper) {
+    stepper->step(args);
+    return {};
+  }
+  const caulk_rnn_forward_args one{.stream = args.stream,
+                                   .steps = 1,
+                                   .batch = args.batch,
+                                   .x = {args.x, args.batch * problem.input, problem.input},
+                                   .y = {args.y, args.batch * problem.output, problem.output},
+                                   .h_initial = args.h,
+                                   .c_initial = args.c,
+                                   .h_final = args.h,
+                                   .c_final = args.c,
+                                   .workspace = args.workspace,
+                                   .workspace_bytes = args.workspace_bytes,
+                                   .prepared = args.prepared};
+  return on_device(*device, [&] { return Forward(*this, one).run_layers(); });
 }
 
 }  // namespace caulk::rnn

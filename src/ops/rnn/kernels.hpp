@@ -68,6 +68,21 @@ struct ChunkPreference {
   [[nodiscard]] int64_t steps_for(const Problem& problem, Pass pass) const;
 };
 
+// A whole step in one call, with its own form of prepared weights. A small network's step takes less time
+// than the driver would to describe it.
+class Stepper {
+ public:
+  Stepper() = default;
+  Stepper(const Stepper&) = delete;
+  Stepper& operator=(const Stepper&) = delete;
+  virtual ~Stepper() = default;
+
+  [[nodiscard]] virtual int64_t prepared_bytes() const = 0;
+  [[nodiscard]] virtual int64_t workspace_bytes() const = 0;
+  virtual Status prepare(const caulk_rnn_weights* weights, void* memory) const = 0;
+  virtual void step(const caulk_rnn_step_args& args) const = 0;
+};
+
 // The order of the columns in a gate row, and so in a record's slots, is the back end's own. All its variants
 // share a record's. No matrix given to these functions is empty; a sweep may have no steps.
 class Kernels {
@@ -80,6 +95,9 @@ class Kernels {
   // The variant's own scratch. The driver's follows it.
   [[nodiscard]] virtual const Layout& layout(Pass pass) const = 0;
   [[nodiscard]] virtual ChunkPreference chunk_preference() const = 0;
+
+  // For a stepping plan. Without one, the driver runs a forward pass of one step.
+  [[nodiscard]] virtual std::unique_ptr<Stepper> make_stepper() const { return nullptr; }
 
   virtual Status copy(const Run& run, const RowCopy& copy) const = 0;
 

@@ -135,6 +135,11 @@ Status lay_out_memory(Plan& plan) {
   Layout prepared;
   prepared.add(plan.lasting_weights(nullptr, nullptr).bytes());
   plan.prepared_bytes = prepared.bytes();
+  if (plan.stepper) {
+    plan.workspaces.forward.bytes = plan.workspaces.forward.bytes_if_prepared =
+        plan.stepper->workspace_bytes();
+    plan.prepared_bytes = plan.stepper->prepared_bytes();
+  }
   const int64_t needed = std::max(plan.workspaces.forward.bytes, plan.workspaces.backward.bytes);
   if (std::max({needed, plan.deferred.bytes, plan.prepared_bytes}) == kOverflow) {
     return invalid("the scratch for max_steps ", problem.max_steps, " and max_batch ", problem.max_batch,
@@ -145,6 +150,12 @@ Status lay_out_memory(Plan& plan) {
 
 Status prepare(const Variant& variant, const Problem& problem, Plan& plan) {
   CAULK_TRY(variant.prepare(*plan.device, problem, &plan.kernels));
+  plan.stepper = problem.stepping ? plan.kernels->make_stepper() : nullptr;
+  if (problem.weight_dtype != problem.dtype && !plan.stepper) {
+    return unsupported(plan.device->is_host()
+                           ? "weight_dtype needs an input matrix, and sizes of at most 16384"
+                           : "weight_dtype is for the CPU. Use a 16-bit dtype with fp32 states");
+  }
   return lay_out_memory(plan);
 }
 
@@ -205,6 +216,7 @@ Weights Plan::lasting_weights(const void* prepared, const caulk_rnn_weights* giv
 Status Plan::prepare_weights(const caulk_rnn_prepare_args& args) const {
   CAULK_TRY(check_preparing(*this, args));
   CAULK_TRY(on_device(*device, [&] {
+    if (stepper) return stepper->prepare(args.weights, args.memory);
     return kernels->pack(lasting_weights(args.memory, args.weights), 0, problem.layers, args.stream);
   }));
   *args.prepared = {args.memory, prepared_bytes, stamp_for(args.memory)};

@@ -54,6 +54,7 @@ struct Plan {
   Problem problem{};
   const char* variant = nullptr;
   std::unique_ptr<Kernels> kernels;
+  std::unique_ptr<Stepper> stepper;
   PerPass<Workspace> workspaces;
   DeferredLayout deferred;
   int64_t prepared_bytes = 0;
@@ -69,6 +70,7 @@ struct Plan {
   // These check every argument before they write anything.
   Status prepare_weights(const caulk_rnn_prepare_args& args) const;
   Status forward(const caulk_rnn_forward_args& args) const;
+  Status step(const caulk_rnn_step_args& args) const;
   Status backward(const caulk_rnn_backward_args& args) const;
   Status backward_weights(const caulk_rnn_backward_args& args) const;
 };

@@ -12,6 +12,22 @@ constexpr int64_t kMaxWidth = int64_t{1} << 24;
 constexpr int64_t kMaxBatch = int64_t{1} << 30;
 constexpr int64_t kMaxLayers = int64_t{1} << 10;
 
+Status read_stepping(const caulk_rnn_desc& desc, Problem& problem) {
+  if (desc.reserved != 0) return unsupported("reserved is ", desc.reserved, ", but must be 0");
+  problem.stepping = desc.mode == CAULK_RNN_STEPPING;
+  if (problem.stepping && desc.direction != CAULK_RNN_FORWARD)
+    return invalid("a reverse direction starts from the last frame, so it cannot run a step at a time");
+  CAULK_TRY(check_real_type("weight_dtype", desc.weight_dtype, "a recurrent network"));
+  problem.weight_dtype = dtype_or(desc.weight_dtype, problem.dtype);
+  if (problem.weight_dtype == problem.dtype) return {};
+  if (problem.dtype != Dtype::kF32 || size_of(problem.weight_dtype) != 2) {
+    return invalid("weight_dtype is ", name_of(problem.weight_dtype), " in a network of ",
+                   name_of(problem.dtype),
+                   ", but must be the network's type, or a 16-bit one in an fp32 network");
+  }
+  return problem.stepping ? Status{} : unsupported("only a stepping plan takes a weight_dtype");
+}
+
 }  // namespace
 
 const char* name_of(Tensor tensor) {
@@ -89,20 +105,21 @@ int64_t Network::most_padded_elements(Tensor matrix) const {
 
 Status Problem::from(const caulk_rnn_desc& desc, Problem* problem) {
   CAULK_TRY(Network::from(desc, problem));
-  CAULK_TRY(check_known("mode", desc.mode, CAULK_RNN_TRAINING_LEAN));
+  CAULK_TRY(check_known("mode", desc.mode, CAULK_RNN_STEPPING));
+  CAULK_TRY(read_stepping(desc, *problem));
+  problem->max_steps = problem->stepping ? 1 : desc.max_steps;
   CAULK_TRY(check_known("math", desc.math, CAULK_MATH_ALLOW_TF32));
-  CAULK_TRY(check_range("max_steps", desc.max_steps, 1, kOverflow));
+  CAULK_TRY(check_range("max_steps", problem->max_steps, 1, kOverflow));
   CAULK_TRY(check_range("max_batch", desc.max_batch, 1, kMaxBatch));
   CAULK_TRY(check_range("max_scratch_bytes", desc.max_scratch_bytes, 0, kOverflow));
-  problem->training = desc.mode != CAULK_RNN_INFERENCE;
   problem->lean = desc.mode == CAULK_RNN_TRAINING_LEAN;
+  problem->training = desc.mode == CAULK_RNN_TRAINING || problem->lean;
   problem->allows_tf32 = desc.math == CAULK_MATH_ALLOW_TF32 && problem->dtype == Dtype::kF32;
-  problem->max_steps = desc.max_steps;
   problem->max_batch = desc.max_batch;
   problem->max_scratch_bytes = desc.max_scratch_bytes != 0 ? desc.max_scratch_bytes : kOverflow;
   const int64_t widest_row = std::max({problem->saved_row_bytes(), problem->layer_row_bytes(),
                                        padded(problem->input) * problem->element_bytes()});
-  if (checked_product(desc.max_steps, desc.max_batch, widest_row) == kOverflow) {
+  if (checked_product(problem->max_steps, desc.max_batch, widest_row) == kOverflow) {
     return invalid("max_steps ", desc.max_steps, " times max_batch ", desc.max_batch, " rows of ", widest_row,
                    " bytes overflow a 64-bit size");
   }

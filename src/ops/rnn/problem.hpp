@@ -86,7 +86,8 @@ struct PerPass {
 };
 
 struct Problem : Network {
-  bool training, lean, allows_tf32;
+  bool training, lean, stepping, allows_tf32;
+  Dtype weight_dtype;
   Selection selection;
   int64_t max_steps, max_batch;
   int64_t max_scratch_bytes;  // kOverflow for no cap

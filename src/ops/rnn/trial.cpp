@@ -9,7 +9,9 @@ namespace caulk::rnn {
 Trial::Trial(const Plan& plan) : plan_(plan) {
   const Problem& p = plan.problem;
   const int64_t rows = p.max_steps * p.max_batch;
-  weights_ = layout_.add(flat_elements(p), p.element_bytes());
+  weights_ = p.stepping ? layout_.add(plan.prepared_bytes) : layout_.add(flat_elements(p), p.element_bytes());
+  for (Area<std::byte>* state : {&h_, &c_})
+    *state = layout_.add(p.stepping ? p.layers : 0, p.max_batch, p.hidden, size_of(p.state_dtype));
   x_ = layout_.add(rows, p.input, p.element_bytes());
   y_ = layout_.add(rows, p.output_width(), p.element_bytes());
   if (p.training) {
@@ -22,6 +24,7 @@ Trial::Trial(const Plan& plan) : plan_(plan) {
 
 Status Trial::run(Scratch scratch, caulk_stream stream) const {
   const Problem& p = plan_.problem;
+  if (p.stepping) return run_step(scratch, stream);
   std::vector<caulk_rnn_weights> weights(p.layers * p.directions);
   CAULK_TRY(point_into(p, CAULK_RNN_FLAT_NATIVE, scratch[weights_], weights.data(), std::ssize(weights)));
   const caulk_rnn_forward_args forward{.stream = stream,
@@ -36,6 +39,20 @@ Status Trial::run(Scratch scratch, caulk_stream stream) const {
                                        .workspace_bytes = workspace_bytes()};
   CAULK_TRY(plan_.forward(forward));
   return p.training ? run_backward(scratch, forward) : Status{};
+}
+
+// Any numbers serve as prepared weights.
+Status Trial::run_step(Scratch scratch, caulk_stream stream) const {
+  return plan_.step(
+      {.stream = stream,
+       .batch = plan_.problem.max_batch,
+       .prepared = {scratch[weights_], plan_.prepared_bytes, plan_.stamp_for(scratch[weights_])},
+       .x = scratch[x_],
+       .y = scratch[y_],
+       .h = scratch[h_],
+       .c = plan_.problem.has_c() ? scratch[c_] : nullptr,
+       .workspace = scratch[workspace_],
+       .workspace_bytes = workspace_bytes()});
 }
 
 // The output stands in for its own gradient.

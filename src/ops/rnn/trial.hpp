@@ -22,11 +22,12 @@ class Trial {
   Status run(Scratch scratch, caulk_stream stream) const;
 
  private:
+  Status run_step(Scratch scratch, caulk_stream stream) const;
   Status run_backward(Scratch scratch, const caulk_rnn_forward_args& forward) const;
 
   const Plan& plan_;
   Layout layout_;
-  Area<std::byte> weights_, x_, y_, weight_gradients_, dx_, saved_, workspace_;
+  Area<std::byte> weights_, x_, y_, h_, c_, weight_gradients_, dx_, saved_, workspace_;
 };
 
 }  // namespace caulk::rnn
