@@ -61,6 +61,15 @@ def test_a_converted_model_learns_as_the_original_does():
     assert min(time, our_time) > 0
 
 
+def test_a_flax_model_learns_as_the_original_does():
+    if find_spec("flax") is None or find_spec("statsmodels") is None:
+        pytest.skip("needs Flax and statsmodels")
+    output = output_of(sys.executable, EXAMPLES / "flax_forecaster.py", "--updates", "30")
+    theirs, ours = (numbers_after(name, output)[:2] for name in ("flax.linen", "caulk.flax"))
+    assert ours == pytest.approx(theirs, rel=2e-2)
+    assert ours[1] < 0.5 * ours[0]
+
+
 def test_gaussian_processes_predict_the_hidden_years(tmp_path):
     for package in ("jax", "matplotlib", "statsmodels"):
         if find_spec(package) is None:

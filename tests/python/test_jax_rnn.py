@@ -177,6 +177,89 @@ def test_dropout_follows_its_key_through_backward_and_vmap():
     )
 
 
+def test_weights_may_be_a_tree_and_a_row_may_come_alone():
+    x, flat, lengths = normal(1, (2, 5, 3)), weights_for(), jnp.array([5, 2])
+    parts = caulk.jax.unpack_lstm_weights(flat, *SIZES, False)
+    stems = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
+    named = {
+        f"{stem}_l{layer}": part[layer] for stem, part in zip(stems, parts, strict=True) for layer in (0, 1)
+    }
+    expected = caulk.jax.unpack_lstm_weights(jax.grad(loss)(flat, x), *SIZES, False)
+    assert_close(jax.grad(loss)(parts, x), expected)
+    assert_close(jax.grad(loss)(named, x)["bias_hh_l1"], expected[3][1])
+
+    def alone(x, length, h):
+        return caulk.jax.lstm(x, h, h, named, length, *SIZES, 0, False)
+
+    h = normal(2, (2, 2, 8))
+    mapped = jax.vmap(alone, (0, 0, 1), (0, 1, 1))
+    assert_close(mapped(x, lengths, h), caulk.jax.lstm(x, h, h, flat, lengths, *SIZES, 0, False))
+    assert calls(mapped, x, lengths, h) == ["rnn"]
+
+
+def test_an_equinox_cell_trains_as_its_own_scan_does():
+    equinox = pytest.importorskip("equinox")
+    cell, x = equinox.nn.GRUCell(3, 8, dtype="float32", key=jax.random.key(0)), normal(1, (2, 5, 3))
+
+    def ours(cell, row):
+        return caulk.jax.gru(row, None, cell, None, 3, 8, 1, 0, False)[0]
+
+    def theirs(cell, row):
+        return jax.lax.scan(lambda h, x: (cell(x, h),) * 2, jnp.zeros(8, "float32"), row)[1]
+
+    assert_close(*(with_gradients(jax.vmap(each, (None, 0)), cell, x) for each in (ours, theirs)))
+
+
+def with_options(kind):
+    """A function of x, the weights and a state, and those. Only the plain cell has dropout."""
+    sizes = 2, 3, 2 if kind == "rnn" else 1
+    weights = getattr(caulk.jax, f"init_{kind}_weight")(jax.random.key(0), *sizes, True).astype("float64")
+    keywords = {"key": jax.random.key(1), "resets": normal(2, (3, 4)) > 0.5}
+
+    def function(x, weights, h):
+        states = (h, None) if kind == "lstm" else (h,)
+        return getattr(caulk.jax, kind)(
+            x, *states, weights, jnp.array([4, 0, 3]), *sizes, 0.3, True, **keywords
+        )
+
+    return function, (normal(1, (3, 4, 2), "float64"), weights, normal(3, (2 * sizes[2], 3, 3), "float64"))
+
+
+@pytest.mark.parametrize("kind", ["lstm", "gru", "rnn"])
+def test_forward_mode_and_second_derivatives_agree_with_differences(kind):
+    function, arrays = with_options(kind)
+    along = tuple(normal(4, array.shape, "float64") for array in arrays)
+
+    @jax.jit
+    def results_and_gradients(*arrays):
+        results, pull_back = jax.vjp(function, *arrays)
+        return results, pull_back(jax.tree.map(jnp.cos, results))
+
+    after, before = (
+        results_and_gradients(*(array + size * change for array, change in zip(arrays, along, strict=True)))
+        for size in (1e-6, -1e-6)
+    )
+    derivatives = jax.jit(lambda *arrays: jax.jvp(results_and_gradients, arrays, along)[1])(*arrays)
+    assert_close(derivatives, jax.tree.map(lambda a, b: (a - b) / 2e-6, after, before), 1e-7)
+
+
+def test_every_way_to_a_hessian_agrees():
+    function, (x, weights, h) = with_options("gru")
+
+    def total(x):
+        return jnp.sin(
+            jax.vmap(jax.checkpoint(function), (0, None, None))(jnp.stack([x, -x]), weights, h)[0]
+        ).sum()
+
+    ways = [
+        jax.jit(outer(inner(total)))(x)
+        for outer in (jax.jacfwd, jax.jacrev)
+        for inner in (jax.jacfwd, jax.jacrev)
+    ]
+    assert_close(ways[1:], ways[:1] * 3, 1e-10)
+    assert abs(ways[0]).max() > 0.01
+
+
 def test_empty_input_has_zero_gradients():
     for shape in ((0, 5, 3), (2, 0, 3)):
         assert not jax.grad(loss)(weights_for(), jnp.zeros(shape, "float32")).any()
@@ -225,7 +308,7 @@ X = np.zeros((2, 5, 3), "float32")
     [
         (ValueError, "needs a key", lambda w: run(X, w, dropout=0.1)),
         (ValueError, "dropout must be", lambda w: run(X, w, dropout=2)),
-        (ValueError, "x must have shape", lambda w: run(X[0], w)),
+        (ValueError, "x must have shape", lambda w: run(X[0, 0], w)),
         (ValueError, "weights must have shape", lambda w: run(X, w[1:])),
         (TypeError, "x is float16 and weights float32", lambda w: run(X.astype("float16"), w)),
         (TypeError, "seq_lengths must hold integers", lambda w: run(X, w, X[:, 0, 0])),
@@ -234,8 +317,13 @@ X = np.zeros((2, 5, 3), "float32")
         (ValueError, "c_0 must have shape", lambda w: caulk.jax.lstm(X, None, X, w, None, *SIZES, 0, False)),
         (ValueError, "memory must be", lambda w: run(X, w, memory="small")),
         (caulk.Error, "this back end has", lambda w: run(X, w, variant="fastest")),
-        (NotImplementedError, "forward-mode", lambda w: jax.jvp(run, (X, w), (X, w))),
-        (NotImplementedError, "second derivatives", lambda w: jax.hessian(loss, 1)(w, X)),
+        (ValueError, "weights lacks weight_hh_l0", lambda _: run(X, {"weight_ih_l0": np.ones((32, 3))})),
+        (
+            ValueError,
+            r"weight_ih_l0 must have shape \(32, 3\)",
+            lambda _: run(X, {"weight_ih": np.ones((3, 32))}),
+        ),
+        (ValueError, "unexpected kernel", lambda w: run(X, {"kernel": w})),
     ],
 )
 def test_bad_input_is_named(error, cause, call):

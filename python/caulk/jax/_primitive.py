@@ -123,13 +123,13 @@ def _mapped(axis: Any, operands: Arrays, dims: Dims, *, operation: Operation) ->
     return outputs, list(out_dims)
 
 
-def _without_zeros(values: Arrays) -> list[Any]:
+def without_zeros(values: Arrays) -> list[Any]:
     return [None if isinstance(value, ad.Zero) or is_absent(value) else value for value in values]
 
 
 def _jvp(operands: Arrays, tangents: Arrays, *, operation: Operation) -> tuple[Arrays, Arrays]:
     with jax.numpy_rank_promotion("allow"):
-        results, derivatives = operation.jvp(operands, _without_zeros(tangents))
+        results, derivatives = operation.jvp(operands, without_zeros(tangents))
     return results, [
         ad.Zero(jax.typeof(result).to_tangent_aval()) if derivative is None else derivative
         for result, derivative in zip(results, derivatives, strict=True)
@@ -138,7 +138,7 @@ def _jvp(operands: Arrays, tangents: Arrays, *, operation: Operation) -> tuple[A
 
 def transposed(rule: Callable[[Arrays, Arrays], Arrays], cotangents: Arrays, operands: Arrays) -> list[Any]:
     """Applies a transposition rule, and gives each cotangent the sharding that its operand has."""
-    cotangents = _without_zeros(cotangents)
+    cotangents = without_zeros(cotangents)
     if all(cotangent is None for cotangent in cotangents):
         return [None] * len(operands)
     results = list(rule(cotangents, operands))

@@ -12,15 +12,15 @@ from .._network import Memory, Network, check_keywords, check_lengths, plain_cel
 from .._shapes import REAL_TYPES
 from ._precision import allows_tf32
 from ._rnn_operations import Forward
-from ._signature import absent
-from ._weights import check_flat, network_of
+from ._signature import absent, is_absent
+from ._weights import check_flat, flattened, network_of
 
 
 def lstm(
     x: ArrayLike,
     h_0: ArrayLike | None,
     c_0: ArrayLike | None,
-    weights: ArrayLike,
+    weights: Any,
     seq_lengths: ArrayLike | None,
     input_size: int,
     hidden_size: int,
@@ -38,6 +38,9 @@ def lstm(
     """As `jax.experimental.rnn.lstm`: from x [B, T, I] to y and the final h and c.
 
     Args:
+        x: It may lack the batch axis, and then so do the other arrays.
+        weights: One vector, a mapping named like a `torch.nn` state dict, the parts that
+            `unpack_lstm_weights` gives, or an Equinox cell for each layer and direction.
         h_0, c_0: [layers x directions, B, H], or None for zeros.
         seq_lengths: [B], each from 0 to T, or None for T. Past a row's length y is zero. A length out of
             range is an error, but in a GPU's memory it makes its row's results NaN.
@@ -56,7 +59,7 @@ def lstm(
 def gru(
     x: ArrayLike,
     h_0: ArrayLike | None,
-    weights: ArrayLike,
+    weights: Any,
     seq_lengths: ArrayLike | None,
     input_size: int,
     hidden_size: int,
@@ -80,7 +83,7 @@ def gru(
 def rnn(
     x: ArrayLike,
     h_0: ArrayLike | None,
-    weights: ArrayLike,
+    weights: Any,
     seq_lengths: ArrayLike | None,
     input_size: int,
     hidden_size: int,
@@ -113,7 +116,7 @@ def _checked(name: str, given: ArrayLike | None, shape: tuple[int, ...], *dtypes
     return array
 
 
-def _lengths(given: ArrayLike | None, rows: int, steps: int) -> Any:
+def _lengths(given: ArrayLike | None, rows: tuple[int, ...], steps: int) -> Any:
     if given is None:
         return absent()
     # JAX would narrow a NumPy array's integers, and wrap them.
@@ -126,10 +129,10 @@ def _lengths(given: ArrayLike | None, rows: int, steps: int) -> Any:
     if lengths.dtype != jnp.int32:  # What is out of range stays so.
         own, narrow = np.iinfo(lengths.dtype), np.iinfo(np.int32)
         lengths = lengths.clip(max(own.min, narrow.min), min(own.max, narrow.max)).astype(np.int32)
-    return _checked("seq_lengths", lengths, (rows,), "int32")
+    return _checked("seq_lengths", lengths, rows, "int32")
 
 
-def _row_keys(dropout: float, key: Array | None, layers: int, rows: int) -> Any:
+def _row_keys(dropout: float, key: Array | None, layers: int, rows: tuple[int, ...]) -> Any:
     """A key for each row, so that its masks do not depend on how rows are sharded or mapped."""
     if not 0 <= dropout <= 1:
         raise ValueError(f"dropout must be from 0 to 1, got {dropout}")
@@ -139,7 +142,7 @@ def _row_keys(dropout: float, key: Array | None, layers: int, rows: int) -> Any:
         raise ValueError(
             f"dropout is {dropout}, so it needs a key: pass key=jax.random.key(...), or a dropout of 0"
         )
-    return jax.random.bits(key, (rows, 2), jnp.uint32) if layers > 1 else absent()
+    return jax.random.bits(key, (*rows, 2), jnp.uint32) if layers > 1 else absent()
 
 
 def _run(
@@ -147,7 +150,7 @@ def _run(
     given: ArrayLike,
     h_0: ArrayLike | None,
     c_0: ArrayLike | None,
-    weights: ArrayLike,
+    weights: Any,
     seq_lengths: ArrayLike | None,
     dropout: float,
     precision: Any,
@@ -156,16 +159,18 @@ def _run(
     keywords: tuple[Memory, int | None, str | None],
 ) -> tuple[Array, Array, Array]:
     check_keywords(*keywords)
-    x, flat = jnp.asarray(given), jnp.asarray(weights)
-    if x.ndim != 3 or x.shape[-1] != network.input_size:
-        raise ValueError(f"x must have shape [batch, steps, {network.input_size}], got {x.shape}")
+    x, flat = jnp.asarray(given), flattened(weights, network)
+    if x.ndim not in (2, 3) or x.shape[-1] != network.input_size:
+        raise ValueError(
+            f"x must have shape [batch, steps, {network.input_size}], or no batch, got {x.shape}"
+        )
     if x.dtype.name not in REAL_TYPES or flat.dtype != x.dtype:
         raise TypeError(f"x is {x.dtype} and weights {flat.dtype}, but they must be one floating type")
     check_flat(flat, network)
-    rows, steps, _ = x.shape
+    rows, steps = x.shape[:-2], x.shape[-2]
     allowed, states = state_types(x.dtype.name), []
     for name, state in (("h_0", h_0), ("c_0", c_0)):
-        states.append(_checked(name, state, network.state_shapes(rows)[0], *allowed))
+        states.append(_checked(name, state, network.state_shapes(*rows)[0], *allowed))
         allowed = allowed if state is None else (states[-1].dtype.name,)
     memory, cap, variant = keywords
     network = network._replace(
@@ -175,12 +180,15 @@ def _run(
         variant=variant or "",
         strict=not allows_tf32(precision),
     )
-    y, h, c, _ = Forward(network, allowed[0])(
-        x,
-        flat,
+    marks = [
         _lengths(seq_lengths, rows, steps),
-        _checked("resets", resets, (rows, steps), "bool"),
+        _checked("resets", resets, (*rows, steps), "bool"),
         _row_keys(dropout, key, network.layers, rows),
-        *states,
-    )
-    return y, h, c
+    ]
+    forward = Forward(network, allowed[0])
+    if rows:
+        y, h, c, _ = forward(x, flat, *marks, *states)
+        return y, h, c
+    marks = [mark if is_absent(mark) else mark[None] for mark in marks]
+    y, h, c, _ = forward(x[None], flat, *marks, *(s if is_absent(s) else s[:, None] for s in states))
+    return y[0], h[:, 0], c if is_absent(c) else c[:, 0]

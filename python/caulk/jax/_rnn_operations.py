@@ -1,13 +1,15 @@
 """The recurrent primitives.
 
-Differentiating forward gives a linear map of the tangents that exists only to be transposed into backward. So
-`vmap` has already merged its calls when `grad` sees them, and only the gradients that are wanted are made.
+Differentiating forward gives a linear map of the tangents, whose transpose is backward. So `vmap` has already
+merged its calls when `grad` sees them, and only the gradients that are wanted are made. Whatever else is
+asked of that map, or of backward, is worked out from the network in JAX's own operations.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +21,16 @@ from jax.sharding import NamedSharding, PartitionSpec
 from .. import _core
 from .._network import Network
 from .._sites import CPU, Site
-from ._primitive import BLIND_WORKSPACE_BYTES, Dims, Operation, result_types_of, transposed, unmapped
+from ._primitive import (
+    BLIND_WORKSPACE_BYTES,
+    Dims,
+    Operation,
+    result_types_of,
+    transposed,
+    unmapped,
+    without_zeros,
+)
+from ._rnn_reference import run_by_steps
 from ._signature import Arrays, Axes, Signature, absent, is_absent, result_axes
 
 _WEIGHTS = ("weight",)
@@ -87,8 +98,11 @@ class _Recurrent(Operation):
         results = jax.lax.map(lambda slices: self(*(slices.get(i, x) for i, x in enumerate(operands))), whole)
         return [_resharded(result, split) for result in results]
 
-    def jvp(self, operands: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
-        raise NotImplementedError("caulk's recurrent networks have no second derivatives in JAX")
+    def by_steps(self, operands: Arrays, *differentiable: Any) -> list[Any]:
+        """y, h and c, from forward's operands with four in place of those that have derivatives."""
+        x, weights, *states = differentiable
+        with jax.numpy_rank_promotion("allow"):
+            return run_by_steps(self.network, self.state_dtype, x, weights, *operands[2:5], *states)
 
 
 def _resharded(array: Any, first: Any) -> Any:
@@ -134,17 +148,18 @@ class Forward(_Recurrent):
         return self.plan_pass(self._as_run, operands[0], site, is_backward=False)
 
     def jvp(self, operands: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
-        if self.trains:
-            return super().jvp(operands, tangents)
         *results, saved = replace(self, trains=True)(*operands)
         given = [absent() if tangents[index] is None else tangents[index] for index in _DIFFERENTIABLE]
-        derivatives = _tangents.bind(*operands, saved, *given, operation=self)
-        return [*results, _like_absent(results[0])], [*derivatives, None]
+        derivatives = _tangents.bind(*operands, saved, *given, operation=replace(self, trains=False))
+        return [*results, saved if self.trains else _like_absent(results[0])], [*derivatives, None]
 
 
 @dataclass(frozen=True)
 class _Backward(_Recurrent):
-    """From the common operands, the saved array, dy, dh and dc to the gradients of x, weights, h and c."""
+    """From the common operands, the saved array, dy, dh, dc, h and c to the gradients of x, weights, h and c.
+
+    Only its own derivatives read h and c.
+    """
 
     target = "caulk_rnn_backward"
 
@@ -155,7 +170,7 @@ class _Backward(_Recurrent):
         state = axes.state, jnp.dtype(self.state_dtype)
         results = zip([(axes.x, dtype), (_WEIGHTS, dtype), state, state], self.wanted, strict=True)
         return Signature(
-            _present((*axes.common, axes.saved, axes.y, axes.state, axes.state), operands),
+            _present((*axes.common, axes.saved, axes.y, *[axes.state] * 4), operands),
             [result if is_wanted else None for result, is_wanted in results],
             splittable=axes.rows,
             other_sizes=self.sizes(),
@@ -164,6 +179,29 @@ class _Backward(_Recurrent):
     def plan(self, operands: Arrays, site: Site | None) -> tuple[dict[str, Any], int]:
         return self.plan_pass(self.network, operands[0], site, is_backward=True)
 
+    def jvp(self, operands: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
+        def gradients(*given: Any) -> list[Any]:
+            x, weights, _, _, _, _, *cotangents, h, c = given
+            results, pull_back = jax.vjp(partial(self.by_steps, given), x, weights, h, c)
+            return list(pull_back([_or_zeros(*pair) for pair in zip(cotangents, results, strict=True)]))
+
+        derivatives = zip(_derivatives(gradients, operands, tangents), self.wanted, strict=True)
+        return self(*operands), [derivative if is_wanted else None for derivative, is_wanted in derivatives]
+
+
+def _or_zeros(array: Any, like: Any) -> Any:
+    return jnp.zeros_like(like) if is_absent(array) else array
+
+
+def _derivatives(function: Callable[..., list[Any]], operands: Arrays, tangents: Arrays) -> list[Any]:
+    """Of its results, along the tangents that are not None."""
+    given = {index: tangent for index, tangent in enumerate(tangents) if tangent is not None}
+
+    def of_varied(varied: dict[int, Any]) -> list[Any]:
+        return function(*(varied.get(index, operand) for index, operand in enumerate(operands)))
+
+    return list(jax.jvp(of_varied, [{index: operands[index] for index in given}], [given])[1])
+
 
 def _like_absent(array: Any) -> Any:
     """Absent, and varying over the same shards."""
@@ -171,16 +209,33 @@ def _like_absent(array: Any) -> Any:
 
 
 def _run_backward(forward: Forward, cotangents: Arrays, operands: Arrays) -> Arrays:
-    *common, _, _, saved = operands[:-4]
+    *common, h, c, saved = operands[:-4]
     wanted = tuple(ad.is_undefined_primal(tangent) for tangent in operands[-4:])
     gradients = _Backward(forward.network, forward.state_dtype, wanted)(
-        *common, saved, *(absent() if cotangent is None else cotangent for cotangent in cotangents)
+        *common, saved, *(absent() if cotangent is None else cotangent for cotangent in cotangents), h, c
     )
     return [*[None] * (len(operands) - 4), *gradients]
 
 
-def _refuse_forward_mode(*_: Any, **__: Any) -> NoReturn:
-    raise NotImplementedError("caulk's recurrent networks have no forward-mode derivatives in JAX")
+def _push_forward(*operands: Any, operation: Forward) -> list[Any]:
+    tangents = [None if is_absent(tangent) else tangent for tangent in operands[-4:]]
+    primals = [operands[index] for index in _DIFFERENTIABLE]
+    return _derivatives(partial(operation.by_steps, operands), primals, tangents)
+
+
+def _map_tangents(axis: Any, operands: Arrays, dims: Dims, *, operation: Forward) -> tuple[Arrays, Dims]:
+    return jax.vmap(partial(_push_forward, operation=operation), tuple(dims), axis_size=axis.size)(
+        *operands
+    ), [0] * 3
+
+
+def _differentiate_tangents(
+    operands: Arrays, tangents: Arrays, *, operation: Forward
+) -> tuple[Arrays, Arrays]:
+    function = partial(_push_forward, operation=operation)
+    return _tangents.bind(*operands, operation=operation), _derivatives(
+        function, operands, without_zeros(tangents)
+    )
 
 
 # From forward's operands, the saved array and four tangents to the tangents of y, h and c.
@@ -189,9 +244,10 @@ _tangents.multiple_results = True
 _tangents.def_abstract_eval(
     lambda *operands, operation: result_types_of(*operands[:7], operation=operation)[:3]
 )
-_tangents.def_impl(_refuse_forward_mode)
-mlir.register_lowering(_tangents, _refuse_forward_mode)
-batching.fancy_primitive_batchers[_tangents] = _refuse_forward_mode
+_tangents.def_impl(_push_forward)
+mlir.register_lowering(_tangents, mlir.lower_fun(_push_forward, multiple_results=True))
+batching.fancy_primitive_batchers[_tangents] = _map_tangents
+ad.primitive_jvps[_tangents] = _differentiate_tangents
 ad.primitive_transposes[_tangents] = lambda cotangents, *operands, operation: transposed(
     partial(_run_backward, operation), cotangents, operands
 )

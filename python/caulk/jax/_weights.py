@@ -2,13 +2,16 @@
 
 import math
 import operator
-from typing import TypeAlias
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._network import Network, weight_shapes
+from .._network import Network, Weights, weight_shapes
+from ..weights._equinox import entry_of as equinox_entry
+from ..weights._layers import as_list
 
 # W_ih, W_hh, b_ih and b_hh, each by layer times directions plus direction.
 _Unpacked: TypeAlias = tuple[dict[int, Array], dict[int, Array], dict[int, Array], dict[int, Array]]
@@ -31,12 +34,50 @@ def check_flat(weights: Array, network: Network) -> None:
         raise ValueError(f"weights must have shape ({flat_size(network)},), got {weights.shape}")
 
 
+def flattened(weights: Any, network: Network) -> Array:
+    """From one vector, a mapping named like a state dict, what `unpacked` gives, or Equinox's cells."""
+    shapes = weight_shapes(network)
+    if isinstance(weights, Weights) and weights.cell != network.cell:
+        raise ValueError(f"the weights are for the cell {weights.cell!r}, not {network.cell!r}")
+    named = _named(weights, network)
+    if named is None:
+        return jnp.asarray(weights)
+    if unexpected := sorted(named.keys() - shapes.keys()):
+        raise ValueError(f"weights has an unexpected {unexpected[0]}")
+    parts: list[Array] = []
+    for name in sorted(shapes, key=lambda name: name.startswith("bias")):
+        if named.get(name) is None and not name.startswith("bias"):
+            raise ValueError(f"weights lacks {name}")
+        part = (
+            jnp.zeros(shapes[name], parts[0].dtype) if named.get(name) is None else jnp.asarray(named[name])
+        )
+        if part.shape != shapes[name]:
+            raise ValueError(f"{name} must have shape {shapes[name]}, got {part.shape}")
+        parts.append(part.ravel())
+    return jnp.concatenate(parts)
+
+
+def _named(weights: Any, network: Network) -> Mapping[str, Any] | None:
+    if isinstance(weights, Mapping):
+        return {name + "_l0" * ("weight_ih" in weights): array for name, array in weights.items()}
+    parts = as_list(weights)
+    if parts and all(hasattr(part, "weight_ih") for part in parts):
+        entries = [list(equinox_entry(cell, jnp)[1:]) for cell in parts]
+    elif len(parts) == 4 and all(isinstance(part, Mapping) for part in parts):
+        entries = [[part.get(index) for part in parts] for index in sorted(parts[0])]
+    else:
+        return None
+    if len(entries) != (expected := network.layers * network.directions):
+        raise ValueError(f"weights must have {expected} layers and directions, got {len(entries)}")
+    return dict(zip(weight_shapes(network), (array for entry in entries for array in entry), strict=True))
+
+
 def _uniform(rng: Array, network: Network) -> Array:
     bound = math.sqrt(1 / network.hidden_size)
     return jax.random.uniform(rng, (flat_size(network),), jnp.float32, -bound, bound)
 
 
-def _unpacked(weights: Array, network: Network) -> _Unpacked:
+def unpacked(weights: Array, network: Network) -> _Unpacked:
     check_flat(weights, network)
     kinds: dict[str, dict[int, Array]] = {"weight_ih": {}, "weight_hh": {}, "bias_ih": {}, "bias_hh": {}}
     start = 0
@@ -63,7 +104,7 @@ def unpack_lstm_weights(
     weights: Array, input_size: int, hidden_size: int, num_layers: int, bidirectional: bool
 ) -> _Unpacked:
     """As `jax.experimental.rnn.unpack_lstm_weights`."""
-    return _unpacked(weights, network_of("lstm", input_size, hidden_size, num_layers, bidirectional))
+    return unpacked(weights, network_of("lstm", input_size, hidden_size, num_layers, bidirectional))
 
 
 def get_num_params_in_gru(input_size: int, hidden_size: int, num_layers: int, bidirectional: bool) -> int:
@@ -82,7 +123,7 @@ def unpack_gru_weights(
     weights: Array, input_size: int, hidden_size: int, num_layers: int, bidirectional: bool
 ) -> _Unpacked:
     """As `unpack_lstm_weights`."""
-    return _unpacked(weights, network_of("gru", input_size, hidden_size, num_layers, bidirectional))
+    return unpacked(weights, network_of("gru", input_size, hidden_size, num_layers, bidirectional))
 
 
 def get_num_params_in_rnn(input_size: int, hidden_size: int, num_layers: int, bidirectional: bool) -> int:
@@ -101,4 +142,4 @@ def unpack_rnn_weights(
     weights: Array, input_size: int, hidden_size: int, num_layers: int, bidirectional: bool
 ) -> _Unpacked:
     """As `unpack_lstm_weights`."""
-    return _unpacked(weights, network_of("tanh", input_size, hidden_size, num_layers, bidirectional))
+    return unpacked(weights, network_of("tanh", input_size, hidden_size, num_layers, bidirectional))

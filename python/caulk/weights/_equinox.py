@@ -8,12 +8,13 @@ from ._layers import Entry, as_list, stacked
 
 def from_equinox(cells: Any) -> Weights:
     """From an `LSTMCell` or a `GRUCell`, or a list of them that are stacked."""
-    return stacked([[_entry(cell)] for cell in as_list(cells)])
-
-
-def _entry(cell: Any) -> Entry:
-    import equinox
     import numpy
+
+    return stacked([[entry_of(cell, numpy)] for cell in as_list(cells)])
+
+
+def entry_of(cell: Any, numpy: Any) -> Entry:
+    import equinox
 
     if type(cell).__call__ is equinox.nn.LSTMCell.__call__:
         return Entry("lstm", cell.weight_ih, cell.weight_hh, cell.bias)

@@ -18,19 +18,18 @@ bool is_ours(const Plan& plan, const caulk_rnn_prepared& given) {
   return given.stamp == plan.stamp_for(given.data) && given.bytes == plan.prepared_bytes;
 }
 
-// One array of a step.
-struct Span {
+struct StepArray {
   const char* name;
   std::uintptr_t begin;
   int64_t bytes, alignment;
 
-  Span(const char* its_name, const void* data, int64_t its_bytes, int64_t its_alignment)
+  StepArray(const char* its_name, const void* data, int64_t its_bytes, int64_t its_alignment)
       : name(its_name),
         begin(reinterpret_cast<std::uintptr_t>(data)),
         bytes(its_bytes),
         alignment(its_alignment) {}
 
-  [[nodiscard]] bool meets(const Span& other) const {
+  [[nodiscard]] bool meets(const StepArray& other) const {
     return begin < other.begin + other.bytes && other.begin < begin + bytes;
   }
 };
@@ -208,18 +207,19 @@ Status check_step(const Plan& plan, const caulk_rnn_step_args& args) {
   if (args.batch == 0) return {};
   const int64_t element = p.element_bytes();
   const int64_t state = size_of(p.state_dtype);
-  const std::array spans{Span("prepared", args.prepared.data, plan.prepared_bytes, CAULK_ALIGNMENT),
-                         Span("workspace", args.workspace, needed, CAULK_ALIGNMENT),
-                         Span("x", args.x, args.batch * p.input * element, element),
-                         Span("y", args.y, args.batch * p.output * element, element),
-                         Span("h", args.h, p.layers * args.batch * p.output * state, state),
-                         Span("c", args.c, p.has_c() ? p.layers * args.batch * p.hidden * state : 0, state)};
-  for (const Span* span = spans.begin() + 1; span != spans.end() && span->bytes != 0; ++span) {
-    if (span->begin == 0) return invalid(span->name, " is null");
-    if ((span->begin & (span->alignment - 1)) != 0)
-      return invalid(span->name, " must be aligned to ", span->alignment, " bytes");
-    for (const Span* other = spans.begin(); other != span; ++other) {
-      if (span->meets(*other)) return invalid(span->name, " overlaps ", other->name);
+  const std::array arrays{
+      StepArray("prepared", args.prepared.data, plan.prepared_bytes, CAULK_ALIGNMENT),
+      StepArray("workspace", args.workspace, needed, CAULK_ALIGNMENT),
+      StepArray("x", args.x, args.batch * p.input * element, element),
+      StepArray("y", args.y, args.batch * p.output * element, element),
+      StepArray("h", args.h, p.layers * args.batch * p.output * state, state),
+      StepArray("c", args.c, p.has_c() ? p.layers * args.batch * p.hidden * state : 0, state)};
+  for (const StepArray* array = arrays.begin() + 1; array != arrays.end() && array->bytes != 0; ++array) {
+    if (array->begin == 0) return invalid(array->name, " is null");
+    if ((array->begin & (array->alignment - 1)) != 0)
+      return invalid(array->name, " must be aligned to ", array->alignment, " bytes");
+    for (const StepArray* other = arrays.begin(); other != array; ++other) {
+      if (array->meets(*other)) return invalid(array->name, " overlaps ", other->name);
     }
   }
   return {};
