@@ -128,6 +128,18 @@ TEST_P(Stepping, AgreesWithTheReference) {
   }
 }
 
+TEST_P(Stepping, TakesALargeNetwork) {
+  if (is_slow()) GTEST_SKIP() << "too large for this device";
+  Scenario s = typical();
+  s.input = 100;
+  s.hidden = 300;
+  for (const caulk_rnn_cell cell : {CAULK_RNN_LSTM, CAULK_RNN_GRU}) {
+    s.cell = cell;
+    s.wide_states = cell == CAULK_RNN_LSTM;
+    check_steps(s);
+  }
+}
+
 TEST_P(Stepping, TakesEveryTypeAndASkippedInput) {
   for (const caulk_dtype dtype : kDtypes) {
     Scenario s = typical();

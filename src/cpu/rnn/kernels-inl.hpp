@@ -65,7 +65,10 @@ class RnnKernels final : public rnn::Kernels {
             rnn::kStepsOfACarry};
   }
 
-  [[nodiscard]] std::unique_ptr<rnn::Stepper> make_stepper() const override { return stepper_for<T>(p_); }
+  Status make_stepper(std::unique_ptr<rnn::Stepper>* stepper) const override {
+    *stepper = stepper_for<T>(p_);
+    return {};
+  }
 
   Status copy(const Run& run, const rnn::RowCopy& copy) const override {
     return divide(

@@ -46,10 +46,11 @@ class RnnStepper final : public rnn::Stepper {
   [[nodiscard]] int64_t prepared_bytes() const override { return offset_of(p_.layers); }
   [[nodiscard]] int64_t workspace_bytes() const override { return scratch_.bytes(); }
 
-  Status prepare(const caulk_rnn_weights* weights, void* memory) const override {
+  Status prepare(const caulk_rnn_prepare_args& args) const override {
+    const caulk_rnn_weights* weights = args.weights;
     if constexpr (std::is_same_v<Weight, Half>) CAULK_TRY(check_range_of_half(weights));
     for (int64_t layer = 0; layer < p_.layers; ++layer) {
-      const Layer ours = layer_in(memory, layer);
+      const Layer ours = layer_in(args.memory, layer);
       merge_biases<Real>(p_, weights[layer], ours.biases());
       for (const Tensor matrix : rnn::kMatrices) {
         const auto* given = static_cast<const Real*>(member(weights[layer], matrix));
@@ -60,11 +61,12 @@ class RnnStepper final : public rnn::Stepper {
     return {};
   }
 
-  void step(const caulk_rnn_step_args& args) const override {
+  Status step(const caulk_rnn_step_args& args) const override {
     const FloatMode callers = FloatMode::current();
     callers.without_denormals().install();
     Range{0, args.batch}.for_each_part(block_rows_, [&](Range rows) { step_block(args, rows); });
     callers.install();
+    return {};
   }
 
  private:

@@ -10,6 +10,7 @@ set(CAULK_PORTABLE_KERNELS
   rnn/persistent_kernels.cu
   rnn/row_kernels.cu
   rnn/step_kernels.cu
+  rnn/stepper_kernels.cu
   rnn/weight_kernels.cu)
 
 set(CAULK_PORTABLE_HOST_CODE
@@ -25,6 +26,7 @@ set(CAULK_PORTABLE_HOST_CODE
   rnn/layer_guards.cpp
   rnn/layer_weights.cpp
   rnn/persistent.cpp
+  rnn/stepper.cpp
   rnn/stepwise.cpp)
 
 list(TRANSFORM CAULK_PORTABLE_KERNELS PREPEND ${CMAKE_CURRENT_LIST_DIR}/)

@@ -114,10 +114,7 @@ Status Plan::forward(const caulk_rnn_forward_args& args) const {
 Status Plan::step(const caulk_rnn_step_args& args) const {
   CAULK_TRY(check_step(*this, args));
   if (args.batch == 0) return {};
-  if (stepper) {
-    stepper->step(args);
-    return {};
-  }
+  if (stepper) return stepper->step(args);
   const caulk_rnn_forward_args one{.stream = args.stream,
                                    .steps = 1,
                                    .batch = args.batch,

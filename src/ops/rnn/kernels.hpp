@@ -68,8 +68,7 @@ struct ChunkPreference {
   [[nodiscard]] int64_t steps_for(const Problem& problem, Pass pass) const;
 };
 
-// A whole step in one call, with its own form of prepared weights. A small network's step takes less time
-// than the driver would to describe it.
+// A whole step in one call, with its own form of prepared weights.
 class Stepper {
  public:
   Stepper() = default;
@@ -79,8 +78,9 @@ class Stepper {
 
   [[nodiscard]] virtual int64_t prepared_bytes() const = 0;
   [[nodiscard]] virtual int64_t workspace_bytes() const = 0;
-  virtual Status prepare(const caulk_rnn_weights* weights, void* memory) const = 0;
-  virtual void step(const caulk_rnn_step_args& args) const = 0;
+  virtual Status prepare(const caulk_rnn_prepare_args& args) const = 0;
+  // Making the device current is left to this, since the CPU has no time for that.
+  virtual Status step(const caulk_rnn_step_args& args) const = 0;
 };
 
 // The order of the columns in a gate row, and so in a record's slots, is the back end's own. All its variants
@@ -97,7 +97,7 @@ class Kernels {
   [[nodiscard]] virtual ChunkPreference chunk_preference() const = 0;
 
   // For a stepping plan. Without one, the driver runs a forward pass of one step.
-  [[nodiscard]] virtual std::unique_ptr<Stepper> make_stepper() const { return nullptr; }
+  virtual Status make_stepper(std::unique_ptr<Stepper>* /*stepper*/) const { return {}; }
 
   virtual Status copy(const Run& run, const RowCopy& copy) const = 0;
 

@@ -150,7 +150,8 @@ Status lay_out_memory(Plan& plan) {
 
 Status prepare(const Variant& variant, const Problem& problem, Plan& plan) {
   CAULK_TRY(variant.prepare(*plan.device, problem, &plan.kernels));
-  plan.stepper = problem.stepping ? plan.kernels->make_stepper() : nullptr;
+  plan.stepper = nullptr;
+  if (problem.stepping) CAULK_TRY(plan.kernels->make_stepper(&plan.stepper));
   if (problem.weight_dtype != problem.dtype && !plan.stepper) {
     return unsupported(plan.device->is_host()
                            ? "weight_dtype needs an input matrix, and sizes of at most 16384"
@@ -216,7 +217,7 @@ Weights Plan::lasting_weights(const void* prepared, const caulk_rnn_weights* giv
 Status Plan::prepare_weights(const caulk_rnn_prepare_args& args) const {
   CAULK_TRY(check_preparing(*this, args));
   CAULK_TRY(on_device(*device, [&] {
-    if (stepper) return stepper->prepare(args.weights, args.memory);
+    if (stepper) return stepper->prepare(args);
     return kernels->pack(lasting_weights(args.memory, args.weights), 0, problem.layers, args.stream);
   }));
   *args.prepared = {args.memory, prepared_bytes, stamp_for(args.memory)};

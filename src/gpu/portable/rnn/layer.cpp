@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "gpu/portable/rnn/stepper.hpp"
+
 namespace caulk::gpu {
 
 using rnn::ConstMatrix;
@@ -29,6 +31,8 @@ int64_t split_bytes(const gemm::Shape& product, int64_t least_part_bytes, const 
 
 Status check_plain_layer(const rnn::Problem& problem) {
   if (problem.dtype == Dtype::kF64) return unsupported("it takes fp16, bf16 and fp32, and dtype is fp64");
+  if (!problem.selection.is_forced && prefers_stepper(problem))
+    return unsupported("one product is faster for a lone step");
   return problem.projected ? unsupported("it has no projection") : Status{};
 }
 

@@ -15,7 +15,7 @@
 
 namespace caulk::gpu {
 
-// Refuses what only `stepwise` takes.
+// Refuses what only `stepwise` takes, or does better.
 Status check_plain_layer(const rnn::Problem& problem);
 
 // A sweep sums the slots' gradients over its steps with no carry, so it takes no more than this.

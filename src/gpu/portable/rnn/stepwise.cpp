@@ -3,6 +3,7 @@
 
 #include "gpu/portable/rnn/layer.hpp"
 #include "gpu/portable/rnn/step_kernels.hpp"
+#include "gpu/portable/rnn/stepper.hpp"
 #include "gpu/portable/rnn/variants.hpp"
 
 namespace caulk::gpu {
@@ -25,6 +26,10 @@ class Stepwise final : public LayerKernels {
     CAULK_TRY(prepare_layers());
     CAULK_TRY(prepare_pass(Pass::kForward, forward_, Form::kApply));
     return problem().training ? prepare_pass(Pass::kBackward, backward_, Form::kTranspose) : Status{};
+  }
+
+  Status make_stepper(std::unique_ptr<rnn::Stepper>* stepper) const override {
+    return make_joined_stepper(device(), problem(), stepper);
   }
 
   Status sweep(const Run& run, int64_t layer, std::span<const rnn::ForwardSweep> sweeps) const override {
