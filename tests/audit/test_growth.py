@@ -31,6 +31,11 @@ LEVEL = {
         "for _ in range(10):\n for tensor in [make() for _ in range(200)]: destroy(tensor)",
         0,
     ),
+    "plans for training, and then for evaluation": (
+        "for steps in (150, 50):\n plans = [make() for _ in range(20)]\n"
+        " for _ in range(steps): [*map(use, plans)]",
+        40,
+    ),
     "tidied at exit": ("for tensor in [make() for _ in range(128)]: destroy(tensor)", 0),
 }
 

@@ -66,18 +66,19 @@ class Dates {
     const uint64_t times = occasions(0);
     const bool is_late = goes_on_late();
     if (!is_late && times < bounds.doubt) return {};
+    if (occasions(span() / 32) < 3 && has_served()) return {};
     const bool is_a_net_gain = count() / 2 + others_ >= r_.survivors.front().most_alive;
     if (!is_a_net_gain) return undecided(kTidy);
-    if (occasions(span() / 32) < kOccasionsOfALeak) return undecided(kRepeat);
-    if (times >= bounds.leak) return leak();
+    const bool is_rare = occasions(span() / 32) < kOccasionsOfALeak;
+    if (times >= bounds.leak && !(is_rare && has_served())) return leak();
+    if (is_rare) return undecided(kRepeat);
     if (!is_late) return undecided(kMark);
     if (!is_steady()) return undecided(kRunLonger);
-    // Unless uses are seen, what has stopped may be a full cache, and a last moment's work may be a pool.
-    const bool uses_are_seen = r_.nature == Nature::kDescribing;
+    // Of the other natures, what has stopped may be a full cache, and a last moment's work may be a pool.
     const uint64_t longest_pause =
         r_.nature == Nature::kHeap ? span() / 4 : std::max(span() / 32, 4 * span() / times);
     const bool lasts = quiet() <= longest_pause && (span() >= r_.end / 8 || times >= 32);
-    return uses_are_seen || lasts ? leak() : undecided(kRunLonger);
+    return r_.nature == Nature::kDescribing || lasts ? leak() : undecided(kRunLonger);
   }
 
   [[nodiscard]] uint64_t count() const { return r_.survivors.size(); }
@@ -101,12 +102,25 @@ class Dates {
 
   // Whether the older half is still used once most of the rest exist. A pool may keep most of itself idle.
   [[nodiscard]] bool is_reused() const {
-    if (r_.nature == Nature::kOpaque || r_.nature == Nature::kHeap) return false;
+    if (!uses_are_seen()) return false;
     const uint64_t mostly_full = r_.survivors[count() * 3 / 4].date_in_calls;
     const uint64_t reused =
         std::ranges::count_if(r_.survivors | std::views::take(count() / 2),
                               [&](const Survivor& s) { return s.last_use > mostly_full; });
     return 100 * reused >= count();
+  }
+
+  // Whether some stayed in use for long, as those do that training makes before evaluation makes its own.
+  [[nodiscard]] bool has_served() const {
+    if (!uses_are_seen()) return true;
+    const uint64_t between = r_.survivors.back().date_in_calls - r_.survivors.front().date_in_calls;
+    const uint64_t served = std::ranges::count_if(
+        r_.survivors, [&](const Survivor& s) { return s.last_use > s.date_in_calls + between / 16; });
+    return 4 * served >= count();
+  }
+
+  [[nodiscard]] bool uses_are_seen() const {
+    return r_.nature == Nature::kDescribing || r_.nature == Nature::kPooled;
   }
 
   // A pool that has filled still takes the odd object later, and the heap has many such pools.
