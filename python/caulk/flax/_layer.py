@@ -21,9 +21,8 @@ class Options(NamedTuple):
 
     @staticmethod
     def of(layer: Any, given: Mapping[str, bool | None]) -> "Options":
-        return Options(
-            *(getattr(layer, name) if given[name] is None else given[name] for name in Options._fields)
-        )  # type: ignore[arg-type]
+        chosen = (getattr(layer, name) if given[name] is None else given[name] for name in Options._fields)
+        return Options(*map(bool, chosen))
 
     def shape_of_a_step(self, inputs: Any) -> tuple[int, ...]:
         shape: tuple[int, ...] = jnp.shape(inputs)

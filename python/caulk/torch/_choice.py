@@ -12,6 +12,8 @@ from .._shapes import REAL_TYPES
 from .._sites import Site
 from ._tensors import TYPE_NAMES, allows_tf32, place_of
 
+_STEPWISE = "cuDNN is as fast where a step takes several launches"
+
 
 def reason_by_type(x: Tensor) -> str | None:
     """It is asked first, since it takes so little time."""
@@ -19,6 +21,8 @@ def reason_by_type(x: Tensor) -> str | None:
         return None
     if TYPE_NAMES.get(x.dtype) not in REAL_TYPES:
         return "caulk's networks have no such type"
+    if x.is_cuda and x.dtype is torch.float64:
+        return _STEPWISE
     return "PyTorch can use the processor's 16-bit products" if x.is_cpu and x.itemsize == 2 else None
 
 
@@ -78,11 +82,7 @@ def _on_a_gpu(site: Site, network: Network, dtype: str, steps: int, rows: int) -
         return "caulk has not been timed against MIOpen"
     # PyTorch does not give bf16 to cuDNN's fast kernels.
     variant = _core.plan("rnn", site, network.attributes(dtype, dtype, steps, rows))[0]
-    return (
-        "cuDNN is as fast where a step takes several launches"
-        if variant == "stepwise" and dtype != "bfloat16"
-        else None
-    )
+    return _STEPWISE if variant == "stepwise" and dtype != "bfloat16" else None
 
 
 def _on_the_cpu(network: Network, dtype: torch.dtype, steps: int, rows: int) -> str | None:
@@ -96,8 +96,11 @@ def _on_the_cpu(network: Network, dtype: torch.dtype, steps: int, rows: int) -> 
         return "oneDNN is as fast with weights that are so large"
     if not is_fused and steps <= 2 and rows < 32:
         return "there are too few steps to repay packing the weights"
-    threads = torch.get_num_threads()
-    is_long = weights > 1 << 18 or (is_fused and steps > 4)
-    if is_long and threads > 2 and rows * network.directions < 4 * threads:
+    if (threads := torch.get_num_threads()) <= 2:
+        return None
+    if weights > 1 << 18 and steps < 16:
+        return "there are too few steps to repay each thread's reading the weights"
+    pytorch_divides = weights > 1 << 18 or (is_fused and (infers or steps > 4))
+    if pytorch_divides and rows * network.directions < 4 * threads:
         return "caulk's threads divide the rows, and there are too few"
     return None
