@@ -43,11 +43,12 @@ test-kernels:
 	$(CONFIGURE_ALL)
 	cmake --build $(BUILD) --target caulk_machine_code -j $(JOBS)
 
+# One test starts its own program again, which an emulated process cannot do.
 test-arm:
 	scripts/set-up library arm
 	cmake --preset arm
 	cmake --build build/arm -j $(JOBS) --target caulk_tests
-	qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/tests/caulk_tests --gtest_brief=1
+	qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/tests/caulk_tests --gtest_brief=1 --gtest_filter='-*AsTheProcessExits*'
 
 # One operation's kernels, which refuse to compile if they would be scalar.
 test-arm-build:

@@ -20,7 +20,10 @@ def test_a_green_context_stays_current(nvidia_gpu, plans_first):
 
     def results():
         y = network(x)[0]
-        return y, *torch.autograd.grad(y.sum(), [*network.parameters()]), cholesky_ex(a)[0], gemm(a, a)
+        # Autograd's own thread has another context, whose stream is in no order with this one's.
+        with torch.autograd.set_multithreading_enabled(False):
+            gradients = torch.autograd.grad(y.sum(), [*network.parameters()])
+        return y, *gradients, cholesky_ex(a)[0], gemm(a, a)
 
     if plans_first:
         results()
