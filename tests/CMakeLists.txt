@@ -12,6 +12,7 @@ add_library(caulk_test_suite OBJECT
   rnn/accuracy_test.cpp
   rnn/contract_test.cpp
   rnn/edges_test.cpp
+  rnn/ensemble_test.cpp
   rnn/errors_test.cpp
   rnn/flat_test.cpp
   rnn/prepared_test.cpp

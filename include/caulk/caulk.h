@@ -167,7 +167,9 @@ typedef struct caulk_rnn_desc {
   /* Stepping in CAULK_F32 on the CPU may keep the matrices in CAULK_F16 or CAULK_BF16. The rest stays fp32.
    */
   caulk_dtype weight_dtype;
-  int32_t reserved; /* zero */
+  /* An ensemble is this many networks of one shape, each with its own weights and an equal share of a run's
+   * rows, in order. It takes no packed input, prepared weights or `deferred`. 0 is 1. */
+  int32_t members;
 } caulk_rnn_desc;
 
 /* ---- Recurrent networks: plans ---------------------------------------------------------------------------
@@ -313,6 +315,9 @@ typedef struct caulk_rnn_forward_args {
   void* workspace; /* may hold anything */
   int64_t workspace_bytes;
   caulk_rnn_prepared prepared; /* optional; it takes the place of `weights`, which is then null */
+  /* In an ensemble, `weights` has the first member's tensors. Each later member's lie this many elements on,
+   * as in an array of flat buffers. With 0, each tensor is a dense array [members, ...] instead. */
+  int64_t member_stride;
 } caulk_rnn_forward_args;
 
 typedef int32_t caulk_gradient_update;
@@ -349,6 +354,7 @@ typedef struct caulk_rnn_backward_args {
   caulk_gradient_update weight_update;
   int32_t reserved;            /* zero */
   caulk_rnn_prepared prepared; /* as in forward; either pass may use it or `weights` */
+  int64_t member_stride;       /* as in forward, and of `weight_gradients` too */
 } caulk_rnn_backward_args;
 
 CAULK_API caulk_status caulk_rnn_forward(const caulk_rnn_plan* plan, const caulk_rnn_forward_args* args);

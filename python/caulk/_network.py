@@ -32,6 +32,7 @@ class Network(NamedTuple):
     max_scratch_bytes: int = 0
     variant: str = ""
     strict: bool = False  # This rules out TF32, whatever the settings have become since forward ran.
+    members: int = 0  # Under `vmap`, so many networks share the rows, and each weight has that axis first.
 
     @property
     def directions(self) -> int:
@@ -59,7 +60,9 @@ class Network(NamedTuple):
     def saved_row_bytes(self, dtype: str) -> int:
         """The same on every back end, so that it can be known without a device."""
         return _core.plan(
-            "rnn", CPU, self._replace(max_scratch_bytes=0, variant="").attributes(dtype, dtype, 1, 1)
+            "rnn",
+            CPU,
+            self._replace(max_scratch_bytes=0, variant="", members=0).attributes(dtype, dtype, 1, 1),
         )[3]
 
 

@@ -11,7 +11,7 @@ namespace caulk::python {
 // In each, `get(name)` gives an integer.
 
 template <class Get>
-caulk_rnn_desc rnn_desc(const Get& get) {
+caulk_rnn_desc rnn_desc(const Get& get, std::int64_t members) {
   const auto code = [&](const char* name) { return static_cast<std::int32_t>(get(name)); };
   return {.cell = code("cell"),
           .dtype = code("dtype"),
@@ -26,7 +26,8 @@ caulk_rnn_desc rnn_desc(const Get& get) {
           .bias = get("bias") != 0 ? CAULK_RNN_WITH_BIAS : CAULK_RNN_NO_BIAS,
           .state_dtype = code("state_dtype"),
           .math = get("allow_tf32") != 0 ? CAULK_MATH_ALLOW_TF32 : CAULK_MATH_STRICT,
-          .max_scratch_bytes = get("max_scratch_bytes")};
+          .max_scratch_bytes = get("max_scratch_bytes"),
+          .members = static_cast<std::int32_t>(members)};
 }
 
 template <class Get>

@@ -24,7 +24,7 @@ nb::object plan(std::string_view operation, nb::handle where, const nb::dict& at
   const auto variant =
       attributes.contains("variant") ? nb::cast<std::string_view>(attributes["variant"]) : "";
   if (operation == "rnn") {
-    const caulk_rnn_plan_info info = find_plan(site, rnn_desc(get), variant)->info();
+    const caulk_rnn_plan_info info = find_plan(site, rnn_desc(get, get("members")), variant)->info();
     return nb::make_tuple(info.variant, info.forward_workspace_bytes, info.backward_workspace_bytes,
                           info.saved_row_bytes);
   }

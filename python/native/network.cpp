@@ -24,7 +24,8 @@ Network::Network(const nb::tuple& fields)
            .projection_size = nb::cast<int64_t>(fields[3]),
            .layers = nb::cast<int64_t>(fields[4]),
            .bias = nb::cast<bool>(fields[6]) ? CAULK_RNN_WITH_BIAS : CAULK_RNN_NO_BIAS,
-           .max_scratch_bytes = nb::cast<int64_t>(fields[10])},
+           .max_scratch_bytes = nb::cast<int64_t>(fields[10]),
+           .members = nb::cast<std::int32_t>(fields[13])},
       batch_first(nb::cast<bool>(fields[7])),
       dropout(nb::cast<double>(fields[8])),
       variant(nb::cast<std::string_view>(fields[11])) {}
@@ -33,23 +34,25 @@ std::vector<Array> Network::read_weights(Call& call, const nb::tuple& arrays, st
                                          const Type& type) const {
   const int64_t rows =
       (desc.cell == CAULK_RNN_LSTM ? 4 : (desc.cell == CAULK_RNN_GRU ? 3 : 1)) * desc.hidden_size;
+  const int64_t members = desc.members;
   std::vector<Array> weights;
   weights.reserve(arrays.size());
   std::size_t next = first;
   for (int64_t entry = 0; entry < desc.layers * directions(); ++entry) {
     const int64_t layer = entry / directions();
-    const auto take = [&](const char* stem, std::initializer_list<int64_t> shape) {
+    const auto take = [&](const char* stem, std::initializer_list<int64_t> stacked) {
       const Name name{stem, layer, entry % directions() == 1};
       if (next >= arrays.size() || arrays[next].is_none())
         throw nb::type_error((name.text() + " is missing").c_str());
-      weights.push_back(call.read(name, arrays[next++], type, shape));
+      weights.push_back(
+          call.read(name, arrays[next++], type, std::span(stacked).subspan(desc.members != 0 ? 0 : 1)));
     };
-    take("weight_ih", {rows, layer == 0 ? desc.input_size : directions() * output()});
-    take("weight_hh", {rows, output()});
+    take("weight_ih", {members, rows, layer == 0 ? desc.input_size : directions() * output()});
+    take("weight_hh", {members, rows, output()});
     for (const char* stem : {"bias_ih", "bias_hh"}) {
-      if (desc.bias == CAULK_RNN_WITH_BIAS) take(stem, {rows});
+      if (desc.bias == CAULK_RNN_WITH_BIAS) take(stem, {members, rows});
     }
-    if (desc.projection_size != 0) take("weight_hr", {desc.projection_size, desc.hidden_size});
+    if (desc.projection_size != 0) take("weight_hr", {members, desc.projection_size, desc.hidden_size});
   }
   if (next != arrays.size()) throw std::invalid_argument("there are too many weights");
   return weights;

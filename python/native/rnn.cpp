@@ -43,7 +43,8 @@ class Pass : Network {
     desc.state_dtype = state_type_->code;
     desc.math = allows_tf32 ? CAULK_MATH_ALLOW_TF32 : CAULK_MATH_STRICT;
     desc.max_steps = planned_size(steps_);
-    desc.max_batch = planned_size(rows_);
+    const int64_t members = std::max(desc.members, 1);
+    desc.max_batch = members * planned_size(rows_ / members);
     plan_ = find_plan(call_.site, desc, variant);
 
     weights_ = read_weights(call_, arrays, first_weight, type_);

@@ -21,9 +21,15 @@ auto fitting_plan(const XlaCall& call, Desc desc) {
 constexpr auto kForwardBytes = &caulk_rnn_plan_info::forward_workspace_bytes;
 constexpr auto kBackwardBytes = &caulk_rnn_plan_info::backward_workspace_bytes;
 
+// The weights of an ensemble have axes before the flat one.
+caulk_rnn_desc network_of(const XlaCall& call) {
+  return rnn_desc(call,
+                  call.operand(1).matrices() * std::max<std::int64_t>(call.operand(1).size_from_end(1), 1));
+}
+
 template <auto kBytes>
 auto plan_of_network(const XlaCall& call) {
-  return fitting_plan<kBytes>(call, rnn_desc(call));
+  return fitting_plan<kBytes>(call, network_of(call));
 }
 auto plan_of_gemm(const XlaCall& call) {
   return fitting_plan<&caulk_gemm_plan_info::workspace_bytes>(call, gemm_desc(call));
@@ -47,6 +53,7 @@ Args with_shared_arguments(const XlaCall& call, const std::vector<caulk_rnn_weig
   args.steps = x.size_from_end(1);
   args.batch = x.matrices();
   args.weights = weights.data();
+  args.member_stride = call.operand(1).size_from_end(0);
   args.x = batch_major<caulk_const_sequence>(x);
   args.lengths = call.operand(2).data<std::int32_t>();
   args.resets = {call.operand(3).data(), 1, args.steps};
@@ -59,7 +66,7 @@ Args with_shared_arguments(const XlaCall& call, const std::vector<caulk_rnn_weig
 }
 
 void rnn_forward(const XlaCall& call) {
-  const caulk_rnn_desc desc = rnn_desc(call);
+  const caulk_rnn_desc desc = network_of(call);
   const auto weights = RnnFlatLayout(desc).weights(call.operand(1).data());
   const caulk_rnn_forward_args args{.y = batch_major<caulk_sequence>(call.result(0)),
                                     .h_initial = call.operand(5).data(),
@@ -71,7 +78,7 @@ void rnn_forward(const XlaCall& call) {
 }
 
 void rnn_backward(const XlaCall& call) {
-  const caulk_rnn_desc desc = rnn_desc(call);
+  const caulk_rnn_desc desc = network_of(call);
   const RnnFlatLayout flat(desc);
   const auto weights = flat.weights(call.operand(1).data());
   void* flat_gradients = call.result(1).data();

@@ -131,6 +131,32 @@ def test_vmap_over_four_models_and_per_sample_gradients_equal_loops():
     )
 
 
+def test_an_ensemble_is_one_call_in_each_pass_however_it_is_nested():
+    xs, models = normal(1, (3, 2, 5, 3)), normal(2, (2, 3, len(weights_for()))) / 3
+    keys, lengths = jax.random.split(jax.random.key(0), 2), jnp.array([5, 2])
+
+    def one(weights, x, key):
+        return run(x, weights, lengths, 0.3, key=key)
+
+    def mapped(models, xs):
+        return jax.vmap(jax.vmap(one, (0, 0, None)), (0, None, 0))(models, xs, keys)
+
+    def looped(models, xs):
+        return jnp.array([[one(models[i, j], xs[j], keys[i]) for j in range(3)] for i in range(2)])
+
+    def shared(models, xs):
+        return jax.vmap(jax.vmap(one, (0, None, None)), (None, 0, None))(models[0], xs, keys[0])
+
+    assert_close(with_gradients(mapped, models, xs), with_gradients(looped, models, xs))
+    assert_close(jnp.diagonal(shared(models, xs)).transpose(3, 0, 1, 2), looped(models, xs)[0])
+    for function in (mapped, shared):
+        program = jax.jit(lambda *arrays, function=function: with_gradients(function, *arrays))
+        assert [name for name in calls(program, models, xs) if "rnn" in name] == ["rnn", "rnn_backward"]
+        assert " scan[" not in str(program.trace(models, xs).jaxpr)
+    assert_close(*(jax.jvp(function, (models, xs), (-models, xs)) for function in (mapped, looped)))
+    assert mapped(models[:, :0], xs[:0]).shape == (2, 0, 2, 5, 8)
+
+
 def test_scan_and_checkpoint_over_chunks_equal_the_whole():
     x, weights, resets = normal(1, (2, 12, 3)), weights_for(), normal(2, (2, 12)) > 1
 

@@ -44,6 +44,8 @@ WEIGHTS = (caulk.jax.get_num_params_in_lstm(*SIZES, False),)
 MODELS = {
     "vmap beside the batch": (mapped_network, WEIGHTS),
     "vmap over the batch": (lambda w, x: jax.vmap(lambda row: network(w, row[None]))(x), WEIGHTS),
+    "an ensemble of each row": (lambda w, x: jax.vmap(lambda r: network(w * r[0, 0], r[None]))(x), WEIGHTS),
+    "an ensemble of the batch": (lambda w, x: jax.vmap(network, (0, None), 1)(w, x), (2, *WEIGHTS)),
     "gemm along a sequence": (lambda w, x: layer(w, x.swapaxes(0, 1)).swapaxes(0, 1), (3, 6)),
     "one jitter": (lambda j, x: caulk.jax.spd_solve(jax.lax.stop_gradient(x @ x.mT), x, jitter=1 + j)[0], ()),
     "lstm": (network, WEIGHTS),

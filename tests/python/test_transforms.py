@@ -144,10 +144,59 @@ def test_vmap_over_four_stacked_models_equals_a_loop(device):
         )
 
 
+def ensemble_of(module, *counts):
+    """A function of stacked parameters, and so many sets of them."""
+    stacked = {
+        name: torch.randn(*counts, *p.shape, device=p.device, dtype=p.dtype).div(3).requires_grad_()
+        for name, p in module.named_parameters()
+    }
+    return lambda own, *arguments, **keywords: functional_call(module, own, arguments, keywords), stacked
+
+
+@pytest.mark.parametrize(("kind", "options"), [(LSTM, {"proj_size": 2}), (GRU, {"batch_first": True})])
+def test_an_ensemble_is_one_call_in_each_pass(device, kind, options):
+    module = kind(3, 4, 2, bidirectional=True, device=device, dtype=torch.double, **options)
+    call, stacked = ensemble_of(module, 2, 3)
+    xs, lengths = torch.randn(3, 5, 5, 3).to(device, torch.double), torch.randint(6, (2, 5), device=device)
+
+    def loss(own, x, lengths):
+        y, state = call(own, x, lengths=lengths)
+        return y.sin().sum() + state[0].square().sum()
+
+    def with_all_gradients(losses):
+        return losses, torch.autograd.grad(losses.square().sum(), list(stacked.values()))
+
+    with Recorder() as recorder:
+        got = with_all_gradients(vmap(vmap(loss, (0, 0, None)), (0, None, 0))(stacked, xs, lengths))
+    assert recorder.names() == ["rnn", "rnn_backward"]
+    each = [
+        loss({name: p[i, j] for name, p in stacked.items()}, xs[j], lengths[i])
+        for i in range(2)
+        for j in range(3)
+    ]
+    assert_close(got, with_all_gradients(torch.stack(each).view(2, 3)))
+
+
+def test_an_ensemble_may_be_mapped_over_inputs_and_differentiated_twice(device):
+    call, stacked = ensemble_of(RNN(2, 2, device=device, dtype=torch.double), 2)
+    xs = torch.randn(3, 2, 1, 2).to(device, torch.double)
+
+    def run(*weights):
+        ensemble = vmap(lambda own, x: call(own, x)[0], (0, None))
+        return vmap(ensemble, (None, 0))(dict(zip(stacked, weights, strict=True)), xs)
+
+    weights = tuple(stacked.values())
+    assert_close(run(*weights)[2, 1], call({name: p[1] for name, p in stacked.items()}, xs[2])[0])
+    assert gradcheck(run, weights, fast_mode=True)
+    assert gradgradcheck(run, weights, fast_mode=True)
+
+
 def test_per_sample_gradients_and_jacobians(device):
     gru, xs = GRU(3, 4, device=device), torch.randn(3, 5, 3, device=device)
     parameters = {name: parameter.detach() for name, parameter in gru.named_parameters()}
-    each = vmap(grad(lambda own, x: functional_call(gru, own, x)[0].sum()), (None, 0))(parameters, xs)
+    with Recorder() as recorder:
+        each = vmap(grad(lambda own, x: functional_call(gru, own, x)[0].sum()), (None, 0))(parameters, xs)
+    assert recorder.names() == ["rnn", "rnn_backward"]
     for index, x in enumerate(xs):
         assert_close(each["weight_ih_l0"][index], torch.autograd.grad(gru(x)[0].sum(), gru.weight_ih_l0)[0])
 

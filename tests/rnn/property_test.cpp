@@ -47,8 +47,9 @@ void draw_network(Dice& dice, bool is_large, Scenario& s) {
 void draw_batch(Dice& dice, bool is_large, Scenario& s) {
   s.steps = dice.one_in(25) ? 0 : dice.near({2, 4, 8});
   s.batch = dice.one_in(25) ? 0 : dice.near({2, 4, 8, is_large ? 4 : 16});
-  s.arrangement = dice.pick(
-      {Arrangement::kTimeMajor, Arrangement::kBatchMajor, Arrangement::kGapped, Arrangement::kPacked});
+  s.batch *= s.members;
+  s.arrangement = dice.pick({Arrangement::kTimeMajor, Arrangement::kBatchMajor, Arrangement::kGapped,
+                             s.members > 1 ? Arrangement::kBatchMajor : Arrangement::kPacked});
   if (s.arrangement == Arrangement::kPacked || dice.one_in(2)) {
     for (int64_t row = 0; row < s.batch; ++row)
       s.lengths.push_back(static_cast<int>(std::clamp<int64_t>(dice.below(s.steps + 4) - 1, 0, s.steps)));
@@ -74,19 +75,21 @@ void draw_call(Dice& dice, Scenario& s) {
   s.has_dy = !dice.one_in(6);
   s.spare_steps = dice.pick({0, 0, 1, 40});
   s.spare_batch = dice.pick({0, 0, 1, 9});
-  s.prepares_weights = s.seed % 4 == 0;
+  s.prepares_weights = s.seed % 4 == 0 && s.members == 1;
+  s.stacks_flat = s.members > 1 && dice.one_in(2);
   s.accumulates = dice.one_in(3);
-  s.defers_weights = dice.one_in(4);
+  s.defers_weights = dice.one_in(4) && s.members == 1;
   s.unwanted = dice.one_in(3) ? static_cast<std::uint32_t>(dice.bits()) : 0;
 }
 
 class Property : public RnnTest {
  protected:
-  void check_draws(std::uint64_t first_seed, int count, bool is_large) {
+  void check_draws(std::uint64_t first_seed, int count, bool is_large, int most_members = 1) {
     constexpr double kTypicalMagnitude = 0.25;
     for (std::uint64_t seed = first_seed; count > 0 && !HasFailure(); ++seed) {
       Dice dice(seed);
       Scenario s{.seed = seed};
+      if (most_members > 1) s.members = 2 + static_cast<int>(dice.below(most_members - 1));
       draw_network(dice, is_large, s);
       draw_batch(dice, is_large, s);
       draw_call(dice, s);
@@ -104,6 +107,11 @@ TEST_P(Property, SmallNetworksMatchTheReference) {
 
 TEST_P(Property, LargeNetworksMatchTheReference) {
   check_draws(5000 + 1000 * GetParam().device, is_slow() ? 2 : 20, true);
+}
+
+TEST_P(Property, EnsemblesMatchTheReference) {
+  check_draws(10'000 + 1000 * GetParam().device, is_slow() ? 25 : 80, false, is_slow() ? 3 : 5);
+  check_draws(15'000 + 1000 * GetParam().device, is_slow() ? 0 : 6, true, 3);
 }
 
 CAULK_TEST_ON(every_rnn_variant, Property);

@@ -178,7 +178,10 @@ TEST_P(Stepping, RefusesDescriptionsThatCannotStep) {
   refuses(CAULK_INVALID_ARGUMENT, "starts from the last frame",
           [](auto& d) { d.direction = CAULK_RNN_BIDIRECTIONAL; });
   refuses(CAULK_INVALID_ARGUMENT, "weight_dtype is fp64", [](auto& d) { d.weight_dtype = CAULK_F64; });
-  refuses(CAULK_UNSUPPORTED, "reserved", [](auto& d) { d.reserved = 1; });
+  refuses(CAULK_UNSUPPORTED, "takes no ensemble", [](auto& d) {
+    d.members = 2;
+    d.max_batch = 4;
+  });
   refuses(CAULK_UNSUPPORTED, "only a stepping plan", [](auto& d) {
     d.mode = CAULK_RNN_INFERENCE;
     d.weight_dtype = CAULK_F16;

@@ -12,7 +12,7 @@
 namespace caulk::sim {
 
 struct Index {
-  unsigned x = 0, y = 0;
+  unsigned x = 0, y = 0, z = 0;
 };
 
 // NOLINTBEGIN(readability-identifier-naming): the names that kernels use

@@ -60,11 +60,13 @@ Status wait(caulk_stream /*stream*/) { return {}; }
 Status load(const KernelEntry& /*kernel*/) { return {}; }
 
 Status launch(const KernelEntry& kernel, Grid grid, caulk_stream /*stream*/, const void* params) {
-  if (grid.x < 1 || grid.x > 0x7FFFFFFF || grid.y < 1 || grid.y > 0xFFFF || kernel.threads > 1024) {
-    return fail(CAULK_DEVICE_ERROR, "no device launches ", grid.x, " x ", grid.y, " blocks of ",
-                kernel.threads);
+  if (grid.x < 1 || grid.x > 0x7FFFFFFF || std::min(grid.y, grid.z) < 1 ||
+      std::max(grid.y, grid.z) > 0xFFFF || kernel.threads > 1024) {
+    return fail(CAULK_DEVICE_ERROR, "no device launches ", grid.x, " x ", grid.y, " x ", grid.z,
+                " blocks of ", kernel.threads);
   }
-  sim::gridDim = {static_cast<unsigned>(grid.x), static_cast<unsigned>(grid.y)};
+  sim::gridDim = {static_cast<unsigned>(grid.x), static_cast<unsigned>(grid.y),
+                  static_cast<unsigned>(grid.z)};
   sim::blockDim = {static_cast<unsigned>(kernel.threads), 1};
   const sim::BlockLaunch block{.body = reinterpret_cast<sim::ThreadBody>(const_cast<void*>(kernel.function)),
                                .params = params,
@@ -72,9 +74,11 @@ Status launch(const KernelEntry& kernel, Grid grid, caulk_stream /*stream*/, con
                                .shared_bytes = kernel.shared_bytes,
                                .wave_size = wave_size_of(current_device),
                                .starts_from_last_thread = current_device == 1};
-  for (int64_t turn = 0; turn < grid.x * grid.y; ++turn) {
-    const int64_t index = block.starts_from_last_thread ? grid.x * grid.y - 1 - turn : turn;
-    sim::blockIdx = {static_cast<unsigned>(index % grid.x), static_cast<unsigned>(index / grid.x)};
+  const int64_t blocks = grid.x * grid.y * grid.z;
+  for (int64_t turn = 0; turn < blocks; ++turn) {
+    const int64_t index = block.starts_from_last_thread ? blocks - 1 - turn : turn;
+    sim::blockIdx = {static_cast<unsigned>(index % grid.x), static_cast<unsigned>(index / grid.x % grid.y),
+                     static_cast<unsigned>(index / grid.x / grid.y)};
     if (!sim::run_block(block)) return fail(CAULK_DEVICE_ERROR, "threads of block ", index, " wait for ever");
   }
   return {};

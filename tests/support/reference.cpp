@@ -249,6 +249,16 @@ class Row {
   std::vector<std::vector<Step>> tape_;
 };
 
+std::vector<Tensors> share_of(std::vector<Tensors> entries, int64_t member, int64_t members) {
+  for (Tensors& tensors : entries) {
+    for (Values& values : tensors) {
+      const int64_t size = std::ssize(values) / members;
+      values = Values(values.begin() + member * size, values.begin() + (member + 1) * size);
+    }
+  }
+  return entries;
+}
+
 }  // namespace
 
 std::array<std::uint32_t, 4> reference_philox(std::array<std::uint32_t, 4> counter,
@@ -273,20 +283,27 @@ Results run_reference(const Scenario& s, const Inputs& inputs) {
   for (const char* name : {"c_final", "dc_initial"})
     results[name].resize(s.entries() * s.batch * s.c_width());
 
-  std::vector<Tensors> dw = inputs.old_gradients;
-  dw.resize(s.entries());
-  for (int64_t entry = 0; entry < s.entries(); ++entry) {
-    for (int t = 0; t < kTensorCount; ++t) dw[entry][t].resize(inputs.weights[entry][t].size());
-  }
   const int64_t period = s.distinct_rows != 0 ? std::min(s.distinct_rows, s.batch) : s.batch;
-  for (int64_t index = 0; index < period; ++index) {
-    Row row(s, inputs, index, period, results);
-    row.forward();
-    if (trains) row.backward(dw);
-  }
-  for (int64_t entry = 0; entry < s.entries(); ++entry) {
-    for (int t = 0; t < kTensorCount; ++t)
-      results[gradient_name(entry, static_cast<Tensor>(t))] = dw[entry][t];
+  const int64_t rows = period / s.members;
+  Inputs own = inputs;
+  for (int64_t member = 0; member < s.members; ++member) {
+    own.weights = share_of(inputs.weights, member, s.members);
+    std::vector<Tensors> dw = share_of(inputs.old_gradients, member, s.members);
+    dw.resize(s.entries());
+    for (int64_t entry = 0; entry < s.entries(); ++entry) {
+      for (int t = 0; t < kTensorCount; ++t) dw[entry][t].resize(own.weights[entry][t].size());
+    }
+    for (int64_t index = member * rows; index < (member + 1) * rows; ++index) {
+      Row row(s, own, index, period, results);
+      row.forward();
+      if (trains) row.backward(dw);
+    }
+    for (int64_t entry = 0; entry < s.entries(); ++entry) {
+      for (int t = 0; t < kTensorCount; ++t) {
+        Values& all = results[gradient_name(entry, static_cast<Tensor>(t))];
+        all.insert(all.end(), dw[entry][t].begin(), dw[entry][t].end());
+      }
+    }
   }
   return results;
 }

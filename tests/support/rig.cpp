@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "support/numbers.hpp"
 
@@ -52,9 +53,16 @@ void Rig::set_up_batch() {
 
 void Rig::set_up_forward(const Inputs& inputs) {
   for (const Tensors& w : inputs.weights) {
-    weights.push_back({input(s_.dtype, w[kInputMatrix]), input(s_.dtype, w[kRecurrentMatrix]),
-                       input(s_.dtype, w[kInputBias]), input(s_.dtype, w[kRecurrentBias]),
-                       input(s_.dtype, w[kProjection])});
+    for (const Values& tensor : w)
+      forward.member_stride =
+          std::max<int64_t>(forward.member_stride, s_.stacks_flat ? tensor.size() / s_.members + 3 : 0);
+  }
+  for (const Tensors& w : inputs.weights) {
+    const auto weight = [&](Tensor t) {
+      return input(s_.dtype, stacked(w[t], std::ssize(w[t]) / s_.members));
+    };
+    weights.push_back({weight(kInputMatrix), weight(kRecurrentMatrix), weight(kInputBias),
+                       weight(kRecurrentBias), weight(kProjection)});
   }
   const int64_t state_rows = s_.entries() * s_.batch;
   if (s_.prepares_weights) {
@@ -84,8 +92,12 @@ void Rig::set_up_backward(const Inputs& inputs) {
   forward.saved_bytes = saved.bytes();
   for (int64_t entry = 0; entry < s_.entries(); ++entry) {
     const auto gradient = [&](Tensor tensor) {
-      return output(gradient_name(entry, tensor), s_.dtype, std::ssize(inputs.weights[entry][tensor]),
-                    s_.accumulates ? inputs.old_gradients[entry][tensor] : Values{});
+      const int64_t size = s_.elements(entry / s_.directions(), tensor);
+      const Values old = s_.accumulates ? stacked(inputs.old_gradients[entry][tensor], size) : Values{};
+      const int64_t extent = size == 0 ? 0 : (s_.members - 1) * std::max(forward.member_stride, size) + size;
+      void* data = output(gradient_name(entry, tensor), s_.dtype, extent, old);
+      if (data != nullptr) outputs_[gradient_name(entry, tensor)].member_elements = size;
+      return data;
     };
     gradients.push_back({gradient(kInputMatrix), gradient(kRecurrentMatrix), gradient(kInputBias),
                          gradient(kRecurrentBias), gradient(kProjection)});
@@ -114,7 +126,8 @@ void Rig::set_up_backward(const Inputs& inputs) {
               .deferred = deferred.data(),
               .deferred_bytes = deferred.bytes(),
               .weight_update = s_.accumulates ? CAULK_ACCUMULATE : CAULK_OVERWRITE,
-              .prepared = forward.prepared};
+              .prepared = forward.prepared,
+              .member_stride = forward.member_stride};
 }
 
 Results Rig::run() {
@@ -144,7 +157,14 @@ Results Rig::results() const {
   for (const auto& [name, output] : outputs_) {
     const int64_t width = output.placement.width;
     if (width == 0) {
-      results[name] = output.array.values(output.dtype);
+      Values& values = results[name] = output.array.values(output.dtype);
+      const int64_t size = output.member_elements;
+      for (int64_t member = 1; member < s_.members && size != 0 && s_.stacks_flat; ++member) {
+        const auto gap = values.begin() + member * size;
+        const auto end = gap + (forward.member_stride - size);
+        EXPECT_TRUE(std::all_of(gap, end, [](double value) { return std::isnan(value); })) << name;
+        values.erase(gap, end);
+      }
       continue;
     }
     Bytes bytes = output.array.contents();
@@ -187,6 +207,15 @@ int64_t Rig::position(const Placement& p, int64_t step, int64_t row) const {
 // With gaps, every array is also aligned to no more than its element.
 int64_t Rig::offset(caulk_dtype dtype) const {
   return s_.arrangement == Arrangement::kGapped ? bytes_of(dtype) : 0;
+}
+
+// With NaN between the members, each of which has `size` elements.
+Values Rig::stacked(const Values& tensor, int64_t size) const {
+  Values all = tensor;
+  for (int64_t member = s_.members - 1; member > 0 && size != 0 && s_.stacks_flat; --member)
+    all.insert(all.begin() + member * size, forward.member_stride - size,
+               std::numeric_limits<double>::quiet_NaN());
+  return all;
 }
 
 bool Rig::wants_next() { return (s_.unwanted >> optional_results_++ % 32 & 1) == 0; }

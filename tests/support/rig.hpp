@@ -43,7 +43,8 @@ class Rig {
   struct Output {
     Guarded array;
     caulk_dtype dtype;
-    Placement placement;  // of width 0 unless it is a sequence
+    Placement placement;          // of width 0 unless it is a sequence
+    int64_t member_elements = 0;  // of a weight's gradient
   };
 
   void set_up_batch();
@@ -54,6 +55,7 @@ class Rig {
   [[nodiscard]] int64_t position(const Placement& placement, int64_t step, int64_t row) const;  // -1 for none
   [[nodiscard]] int64_t offset(caulk_dtype dtype) const;
   [[nodiscard]] bool wants_next();
+  [[nodiscard]] Values stacked(const Values& tensor, int64_t size) const;
 
   template <class T>
   const T* input(const std::vector<T>& values);

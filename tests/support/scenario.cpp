@@ -44,9 +44,10 @@ class Draw {
     for (int t = 0; t < kTensorCount; ++t) {
       const int64_t columns = s_.columns(layer, static_cast<Tensor>(t));
       const double terms = static_cast<double>(std::max<int64_t>(columns, 2));
-      all[t].resize(s_.elements(layer, static_cast<Tensor>(t)));
+      const int64_t elements = s_.elements(layer, static_cast<Tensor>(t));
+      all[t].resize(s_.members * elements);
       for (int64_t i = 0; i < std::ssize(all[t]); ++i) {
-        const bool is_off = i / columns % 3 == 1 && !(s_.skips_input && layer == 0);
+        const bool is_off = i % elements / columns % 3 == 1 && !(s_.skips_input && layer == 0);
         all[t][i] = rounded(
             s_.dtype, avoids_kinks() ? (is_off ? -1 : 1) * positive() / terms : any() / std::sqrt(terms));
       }
@@ -111,13 +112,14 @@ caulk_rnn_desc Scenario::desc(const char* variant) const {
           .projection_size = projection,
           .layers = layers,
           .max_steps = std::max<int64_t>(steps + spare_steps, 1),
-          .max_batch = std::max<int64_t>(batch + spare_batch, 1),
+          .max_batch = std::max<int64_t>(batch / members + spare_batch, 1) * members,
           .bias = biased ? CAULK_RNN_WITH_BIAS : CAULK_RNN_NO_BIAS,
           .input = skips_input ? CAULK_RNN_SKIP_INPUT : CAULK_RNN_LINEAR_INPUT,
           .state_dtype = wide_states ? state_dtype() : CAULK_DTYPE_DEFAULT,
           .math = allows_tf32 ? CAULK_MATH_ALLOW_TF32 : CAULK_MATH_STRICT,
           .max_scratch_bytes = max_scratch_bytes,
-          .variant = variant};
+          .variant = variant,
+          .members = members};
 }
 
 // A result has been through a handful of roundings in each layer, each of at most half an epsilon.
@@ -130,12 +132,12 @@ double Scenario::tolerance() const {
 
 std::ostream& operator<<(std::ostream& out, const Scenario& s) {
   return out << "cell " << s.cell << " dtype " << s.dtype << " I " << s.input << " H " << s.hidden << " P "
-             << s.projection << " L " << s.layers << " T " << s.steps << " B " << s.batch << " direction "
-             << s.direction << " mode " << s.mode << " arrangement " << static_cast<int>(s.arrangement)
-             << (s.skips_input ? " skip" : "") << (s.lengths.empty() ? "" : " lengths")
-             << (s.resets.empty() ? "" : " resets") << (s.defers_weights ? " deferred" : "")
-             << (s.prepares_weights ? " prepared" : "") << " dropout " << s.dropout.probability << " cap "
-             << s.max_scratch_bytes << " seed " << s.seed;
+             << s.projection << " L " << s.layers << " T " << s.steps << " B " << s.batch << " members "
+             << s.members << " direction " << s.direction << " mode " << s.mode << " arrangement "
+             << static_cast<int>(s.arrangement) << (s.skips_input ? " skip" : "")
+             << (s.lengths.empty() ? "" : " lengths") << (s.resets.empty() ? "" : " resets")
+             << (s.defers_weights ? " deferred" : "") << (s.prepares_weights ? " prepared" : "")
+             << " dropout " << s.dropout.probability << " cap " << s.max_scratch_bytes << " seed " << s.seed;
 }
 
 Inputs draw_inputs(const Scenario& s) {

@@ -32,6 +32,7 @@ struct Scenario {
   caulk_dtype dtype = CAULK_F32;
   int64_t input = 5, hidden = 7, projection = 0, layers = 1;
   int64_t steps = 4, batch = 3;
+  int32_t members = 1;  // They share the batch.
   caulk_rnn_direction direction = CAULK_RNN_FORWARD;
   caulk_rnn_mode mode = CAULK_RNN_TRAINING;
   bool biased = true, skips_input = false, wide_states = false, allows_tf32 = false;
@@ -46,6 +47,7 @@ struct Scenario {
   int64_t spare_steps = 0, spare_batch = 0;  // the plan is made for so many more
   int64_t max_scratch_bytes = 0;
   bool accumulates = false, defers_weights = false, seed_on_device = false, prepares_weights = false;
+  bool stacks_flat = false;    // An ensemble's tensors then have one stride, with gaps between the members.
   std::uint32_t unwanted = 0;  // a bit for each optional result, in turn
 
   // If not zero, row b repeats row b modulo this, so that the reference can afford a large batch.
@@ -74,7 +76,8 @@ std::ostream& operator<<(std::ostream& out, const Scenario& scenario);
 
 using Tensors = std::array<Values, kTensorCount>;
 
-// Dense and time-major, and exact in their types. Padding holds NaN. What is absent is empty.
+// Dense and time-major, and exact in their types. Padding holds NaN. What is absent is empty. Each
+// tensor holds one member after another.
 struct Inputs {
   Values x, h_initial, c_initial;
   Values dy, dh_final, dc_final;

@@ -16,7 +16,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
-from jax.sharding import NamedSharding, PartitionSpec
 
 from .. import _core
 from .._network import Network
@@ -31,21 +30,24 @@ from ._primitive import (
     without_zeros,
 )
 from ._rnn_reference import run_by_steps
-from ._signature import Arrays, Axes, Signature, absent, is_absent, result_axes
+from ._signature import Arrays, Axes, Signature, absent, is_absent, result_axes, result_shapes
 
-_WEIGHTS = ("weight",)
 _DIFFERENTIABLE = (0, 1, 5, 6)  # x, weights, h and c, among forward's operands
 
 
 class _Axes:
-    """Each `vmap` adds an axis of rows. Only the handlers merge them, so that each keeps its sharding."""
+    """Each `vmap` adds an axis of rows. Only the handlers merge them, so that each keeps its sharding.
 
-    def __init__(self, x: Any) -> None:
+    The weights of an ensemble have the first few of those axes too.
+    """
+
+    def __init__(self, x: Any, weights: Any) -> None:
         self.rows = rows = tuple(f"row{index}" for index in range(x.ndim - 2))
+        self.weights = (*rows[: weights.ndim - 1], "weight")
         self.x, self.y = (*rows, "step", "input"), (*rows, "step", "output")
         self.state, self.saved = ("entry", *rows, "unit"), ("step", *rows, "byte")
         # x, weights, lengths, resets and row_keys, which both passes take first.
-        self.common = self.x, _WEIGHTS, rows, (*rows, "step"), (*rows, "word")
+        self.common = self.x, self.weights, rows, (*rows, "step"), (*rows, "word")
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,10 @@ class _Recurrent(Operation):
     state_dtype: str
 
     def plan_pass(
-        self, network: Network, x: Any, site: Site | None, is_backward: bool
+        self, network: Network, operands: Arrays, site: Site | None, is_backward: bool
     ) -> tuple[dict[str, Any], int]:
-        sizes = max(x.shape[-2], 1), max(math.prod(x.shape[:-2]), 1)
+        x, network = operands[0], network._replace(members=math.prod(operands[1].shape[:-1]))
+        sizes = max(x.shape[-2], 1), max(math.prod(x.shape[:-2]), network.members)
         attributes = network.attributes(x.dtype.name, self.state_dtype, *sizes)
         if site is not None:
             _, forward, backward, _ = _core.plan("rnn", site, attributes)
@@ -73,44 +76,38 @@ class _Recurrent(Operation):
         return [("output", self.network.output_size), ("entry", entries), ("unit", units)]
 
     def mapped(self, size: int, operands: Arrays, dims: Dims) -> tuple[Arrays, Dims]:
-        """As one call with more rows, unless each call has weights, or their gradient, of its own."""
+        """As one call with more rows: an ensemble, if each has weights or their gradient of its own."""
         signature = self.signature(unmapped(operands, dims))
         results = result_axes(signature)
-        if dims[1] is not None or _WEIGHTS in results:
-            return self._looped(operands, dims), [0] * len(results)
+        if size == 0:
+            shapes = result_shapes(signature, unmapped(operands, dims))
+            return [jnp.zeros((0, *result.shape), result.dtype) for result in shapes], [0] * len(results)
+        shared = None if dims[1] is not None or signature.operands[1] in results else ("weight",)
+
+        def place(axes: Axes) -> int:
+            return axes.index("row0") if "row0" in axes else 0
 
         def beside_rows(x: Any, dim: int | None, axes: Axes | None) -> Any:
-            if axes is None or axes == _WEIGHTS:
+            if axes is None or axes == shared:
                 return x
             x = jnp.broadcast_to(x, (size, *x.shape)) if dim is None else x
-            return jnp.moveaxis(x, dim or 0, axes.index("row0"))
+            return jnp.moveaxis(x, dim or 0, place(axes))
 
         outputs = self(
             *(beside_rows(*entry) for entry in zip(operands, dims, signature.operands, strict=True))
         )
-        return outputs, [None if axes is None else axes.index("row0") for axes in results]
-
-    def _looped(self, operands: Arrays, dims: Dims) -> Any:
-        mapped = {i: jnp.moveaxis(operands[i], dim, 0) for i, dim in enumerate(dims) if dim is not None}
-        # A loop cannot go over a sharded axis.
-        split = next((spec[0] for x in mapped.values() if (spec := jax.typeof(x).sharding.spec)[0]), None)
-        whole = {i: _resharded(x, None) for i, x in mapped.items()}
-        results = jax.lax.map(lambda slices: self(*(slices.get(i, x) for i, x in enumerate(operands))), whole)
-        return [_resharded(result, split) for result in results]
+        return outputs, [None if axes is None else place(axes) for axes in results]
 
     def by_steps(self, operands: Arrays, *differentiable: Any) -> list[Any]:
         """y, h and c, from forward's operands with four in place of those that have derivatives."""
         x, weights, *states = differentiable
+        arrays = x, weights, *operands[2:5], *states
+        axes = [None if is_absent(array) else int(index >= 5) for index, array in enumerate(arrays)]
+        run = partial(run_by_steps, self.network, self.state_dtype)
+        for _ in weights.shape[:-1]:
+            run = jax.vmap(run, axes, [0, 1, 1 if self.network.cell == "lstm" else None])
         with jax.numpy_rank_promotion("allow"):
-            return run_by_steps(self.network, self.state_dtype, x, weights, *operands[2:5], *states)
-
-
-def _resharded(array: Any, first: Any) -> Any:
-    """With its first axis split as that entry of a PartitionSpec says."""
-    sharding = jax.typeof(array).sharding
-    if sharding.spec[0] == first:
-        return array
-    return jax.sharding.reshard(array, NamedSharding(sharding.mesh, PartitionSpec(first, *sharding.spec[1:])))
+            return run(*arrays)
 
 
 def _present(axes: tuple[Axes, ...], operands: Arrays) -> list[Axes | None]:
@@ -130,7 +127,7 @@ class Forward(_Recurrent):
         return self.network if self.trains else self.network._replace(mode="inference")
 
     def signature(self, operands: Arrays) -> Signature:
-        network, dtype, axes = self._as_run, operands[0].dtype, _Axes(operands[0])
+        network, dtype, axes = self._as_run, operands[0].dtype, _Axes(*operands[:2])
         state = axes.state, jnp.dtype(self.state_dtype)
         return Signature(
             _present((*axes.common, axes.state, axes.state), operands),
@@ -145,7 +142,7 @@ class Forward(_Recurrent):
         )
 
     def plan(self, operands: Arrays, site: Site | None) -> tuple[dict[str, Any], int]:
-        return self.plan_pass(self._as_run, operands[0], site, is_backward=False)
+        return self.plan_pass(self._as_run, operands, site, is_backward=False)
 
     def jvp(self, operands: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         *results, saved = replace(self, trains=True)(*operands)
@@ -166,9 +163,9 @@ class _Backward(_Recurrent):
     wanted: tuple[bool, ...]
 
     def signature(self, operands: Arrays) -> Signature:
-        dtype, axes = operands[0].dtype, _Axes(operands[0])
+        dtype, axes = operands[0].dtype, _Axes(*operands[:2])
         state = axes.state, jnp.dtype(self.state_dtype)
-        results = zip([(axes.x, dtype), (_WEIGHTS, dtype), state, state], self.wanted, strict=True)
+        results = zip([(axes.x, dtype), (axes.weights, dtype), state, state], self.wanted, strict=True)
         return Signature(
             _present((*axes.common, axes.saved, axes.y, *[axes.state] * 4), operands),
             [result if is_wanted else None for result, is_wanted in results],
@@ -177,7 +174,7 @@ class _Backward(_Recurrent):
         )
 
     def plan(self, operands: Arrays, site: Site | None) -> tuple[dict[str, Any], int]:
-        return self.plan_pass(self.network, operands[0], site, is_backward=True)
+        return self.plan_pass(self.network, operands, site, is_backward=True)
 
     def jvp(self, operands: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         def gradients(*given: Any) -> list[Any]:

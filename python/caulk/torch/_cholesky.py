@@ -66,7 +66,7 @@ class _Factor(Operator[_FactorOptions]):
         self, call: Call, size: int, dims: Dims, options: _FactorOptions, tensors: Tensors
     ) -> tuple[Tensors, Dims]:
         solved = None if tensors[2] is None else 0
-        return call(with_leading_batch(dims, tensors, (2, 0, 2))), (0, solved, solved, 0)
+        return call(options, with_leading_batch(dims, tensors, (2, 0, 2))), (0, solved, solved, 0)
 
     def kept(self, options: _FactorOptions, outputs: Tensors) -> Tensors:
         return *outputs[:2], outputs[3]
@@ -131,7 +131,7 @@ class _Solve(Operator[tuple[()]]):
     def mapped(
         self, call: Call, size: int, dims: Dims, options: tuple[()], tensors: Tensors
     ) -> tuple[Tensors, Dims]:
-        return call(with_leading_batch(dims, tensors, (2, 2))), (0,)
+        return call(options, with_leading_batch(dims, tensors, (2, 2))), (0,)
 
     def kept(self, options: tuple[()], outputs: Tensors) -> Tensors:
         return outputs

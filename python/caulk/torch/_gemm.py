@@ -60,7 +60,7 @@ class _Gemm(Operator[GemmOptions]):
     def mapped(
         self, call: Call, size: int, dims: Dims, options: GemmOptions, tensors: Tensors
     ) -> tuple[Tensors, Dims]:
-        return call(with_leading_batch(dims, tensors, (2, 2, 2, 1))), (0,)
+        return call(options, with_leading_batch(dims, tensors, (2, 2, 2, 1))), (0,)
 
     def kept(self, options: GemmOptions, outputs: Tensors) -> Tensors:
         return outputs if options.activation in BY_VALUE else ()

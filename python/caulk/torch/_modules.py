@@ -14,7 +14,7 @@ from .._network import Memory, Network, check_keywords
 from ._batch import Batch, lengths_as_tensor, packed_batch, padded_batch
 from ._dynamo import admit
 from ._fallback import is_exporting_onnx, reason_to_fall_back
-from ._operator import is_direct, is_forward_mode, is_tracing, needs_gradients
+from ._operator import is_direct, is_forward_mode, is_tracing, needs_gradients, will_need_gradients
 from ._rnn import recurrence
 from ._tensors import autocast, check_tensors
 
@@ -85,7 +85,7 @@ class _Recurrent(nn.RNNBase):
         for state in states:
             check_tensors(hx=state)
         # A trace must be the same with and without gradients, so there backward runs forward again.
-        saves = needs_gradients((x, *weights, *states)) and not is_tracing() and not is_forward_mode()
+        saves = will_need_gradients((x, *weights, *states)) and not is_tracing() and not is_forward_mode()
         network = self._network(x.dim() == 3 and bool(self.batch_first), saves)
         if is_packed:
             y, final = _run_packed(network, input, states, weights, lengths, resets)

@@ -10,7 +10,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 import torch
@@ -30,7 +29,7 @@ from ._tensors import PLAIN_TYPES, TENSORS
 # An operator's tensors are one flat sequence, with None for those that a call lacks.
 Tensors: TypeAlias = Sequence[Any]
 Dims: TypeAlias = Sequence[int | None]
-Call: TypeAlias = Callable[[Tensors], Tensors]
+Call: TypeAlias = Callable[[Any, Tensors], Tensors]  # It takes the options first.
 Forms: TypeAlias = Sequence[tuple[Sequence[int], torch.dtype] | None]
 Options = TypeVar("Options", bound=tuple[Any, ...])
 
@@ -225,9 +224,7 @@ class Operator(ABC, Generic[Options]):
     def _mapped_by_dispatcher(self, info: Any, in_dims: Sequence[Any], *arguments: Any) -> tuple[Any, Any]:
         options, tensors = self._split(arguments)
         dims = (*in_dims[: self.fixed], *(in_dims[self.fixed] if self._has_list else []))
-        outputs, out_dims = self.mapped(
-            partial(self._dispatched, options), info.batch_size, dims, options, tensors
-        )
+        outputs, out_dims = self.mapped(self._dispatched, info.batch_size, dims, options, tensors)
         return self._as_returned(_filled(outputs, arguments[0])), self._as_returned(out_dims)
 
 
@@ -237,6 +234,20 @@ def needs_gradients(tensors: Tensors) -> bool:
             if tensor is not None and tensor.requires_grad:
                 return True
     return False
+
+
+def will_need_gradients(tensors: Tensors) -> bool:
+    """The same, seen through `vmap`, whose tensors never say that they do."""
+    if needs_gradients(tensors):
+        return True
+    if not _are_functorch_transforms_active() or is_dynamo_compiling():
+        return False
+    inner = [torch._C._functorch.get_unwrapped(t) for t in tensors if _is_mapped(t)]
+    return bool(inner) and will_need_gradients(inner)
+
+
+def _is_mapped(tensor: Any) -> bool:
+    return isinstance(tensor, Tensor) and torch._C._functorch.is_batchedtensor(tensor)
 
 
 def is_forward_mode() -> bool:
@@ -316,7 +327,7 @@ class _TransformedNode(torch.autograd.Function):
     @staticmethod
     def vmap(info: Any, in_dims: Any, operator: Operator[Any], options: Any, *tensors: Any) -> Any:
         outputs, out_dims = operator.mapped(
-            lambda given: operator(options, *given), info.batch_size, in_dims[2:], options, tensors
+            lambda own, given: operator(own, *given), info.batch_size, in_dims[2:], options, tensors
         )
         return tuple(outputs), tuple(out_dims)
 

@@ -11,6 +11,7 @@ from .. import _core
 from .._network import Network, weight_shapes
 from ._operator import Call, Dims, Forms, Operator, Tensors
 from ._rnn_checks import RnnInputs, check, checked_sizes
+from ._rnn_mapping import WEIGHT, Mapped, as_one_call, member_by_member, output_axes, row_axes
 from ._rnn_reference import run_by_steps
 from ._tensors import TENSORS, TYPE_NAMES, allows_tf32
 
@@ -21,6 +22,8 @@ _OPTIONS = (
     "str cell, int input_size, int hidden_size, int projection_size, int layers, bool bidirectional,"
     " bool bias, bool batch_first, float dropout, str mode, int max_scratch_bytes, str variant"
 )
+_ADDED = "bool strict=False, int members=0"  # Backward has its own option before these.
+_FIRST_ADDED = Network._fields.index("strict")
 _COMMON = len(RnnInputs._fields)
 _LENGTHS = RnnInputs._fields.index("lengths")
 _PADDING = 16  # Each part of a saved row has a multiple of this many units.
@@ -28,7 +31,7 @@ _PADDING = 16  # Each part of a saved row has a multiple of this many units.
 
 class _Forward(Operator[Network]):
     schema = (
-        f"rnn({_INPUTS}, Tensor[] weights, {_OPTIONS}, bool strict=False)"
+        f"rnn({_INPUTS}, Tensor[] weights, {_OPTIONS}, {_ADDED})"
         " -> (Tensor y, Tensor h, Tensor c, Tensor saved)"
     )
     fixed = _COMMON
@@ -56,22 +59,19 @@ class _Forward(Operator[Network]):
         )
 
     def flops(self, options: Network, tensors: Tensors) -> int:
-        return _flops_of(tensors[0], tensors[_COMMON:])
+        return _flops_of(options, tensors[0], tensors[_COMMON:])
 
     def reference(self, options: Network, tensors: Tensors) -> Tensors:
+        if options.members:
+            return member_by_member(self.reference, options, tensors)
         return *run_by_steps(options, RnnInputs(*tensors[:_COMMON]), tensors[_COMMON:]), None
 
     def mapped(
         self, call: Call, size: int, dims: Dims, options: Network, tensors: Tensors
     ) -> tuple[Tensors, Dims]:
-        axes = _row_axes(options, len(tensors))
-        out_axes = [
-            axes[0],
-            1,
-            1 if options.cell == "lstm" else None,
-            None if options.mode == "inference" else 1,
-        ]
-        return _merged(call, size, dims, tensors, axes, out_axes)
+        axes, out_axes = row_axes(options, len(tensors)), output_axes(options)
+        is_ensemble = any(dim is not None for dim in dims[_COMMON:])
+        return as_one_call(call, options, size, is_ensemble, Mapped(tensors, dims, axes, out_axes))
 
     def for_backward(self, options: Network) -> Network:
         return options if allows_tf32(of_networks=True) else options._replace(strict=True)
@@ -95,31 +95,26 @@ class _Forward(Operator[Network]):
         dy, dh, dc, _ = cotangents
         chosen = tuple(compress(count(), wanted))
         given = *kept, dy, dh, dc if options.cell == "lstm" else None
-        found = _backward(
-            (*options[:-1], chosen, options.strict), *tensors[:_COMMON], *given, *tensors[_COMMON:]
-        )
+        found = _backward(_with_wanted(options, chosen), *tensors[:_COMMON], *given, *tensors[_COMMON:])
         return _scattered(chosen, found, len(tensors))
 
 
 class _Backward(Operator[Any]):
     schema = (
         f"rnn_backward({_INPUTS}, Tensor? saved, Tensor? dy, Tensor? dh, Tensor? dc, Tensor[] weights,"
-        f" {_OPTIONS}, int[] wanted, bool strict=False) -> Tensor[]"
+        f" {_OPTIONS}, int[] wanted, {_ADDED}) -> Tensor[]"
     )
     fixed = _COMMON + 4
 
     @staticmethod
     def options_type(*fields: Any) -> Any:
-        """Forward's options, with the positions of the wanted gradients before the last."""
-        return fields if len(fields) > len(Network._fields) else (*fields, False)
+        """Forward's options with the positions of the wanted gradients, of which some may be left out."""
+        return _with_wanted(*_without_wanted(fields))
 
     def _unpacked(self, options: Any, tensors: Tensors) -> tuple[Network, Tensors, Sequence[int]]:
         """Forward's options and tensors, and the positions that are wanted."""
-        return (
-            Network._make((*options[:-2], options[-1])),
-            (*tensors[:_COMMON], *tensors[self.fixed :]),
-            options[-2],
-        )
+        network, wanted = _without_wanted(options)
+        return network, (*tensors[:_COMMON], *tensors[self.fixed :]), wanted
 
     def output_forms(self, options: Any, tensors: Tensors) -> Forms:
         shared, primals, wanted = self._unpacked(options, tensors)
@@ -133,16 +128,17 @@ class _Backward(Operator[Any]):
         return [(primals[index].shape, primals[index].dtype) for index in wanted]
 
     def launch(self, options: Any, tensors: tuple[Any, ...], fills_gaps: bool) -> Tensors:
-        return _core.rnn_backward(
-            TENSORS, options, _takes_tf32(tensors[0], options[-1]), tensors, options[-2]
-        )
+        network, wanted = _without_wanted(options)
+        return _core.rnn_backward(TENSORS, network, _takes_tf32(tensors[0], network.strict), tensors, wanted)
 
     def flops(self, options: Any, tensors: Tensors) -> int:
         """A matrix takes a product for its operand's gradient, and one for its own."""
         shared, primals, wanted = self._unpacked(options, tensors)
         named = zip(weight_shapes(shared), primals[_COMMON:], strict=True)
         passing = [weight for name, weight in named if 0 in wanted or not name.startswith("weight_ih_l0")]
-        return _flops_of(tensors[0], [*passing, *(primals[index] for index in wanted if index >= _COMMON)])
+        return _flops_of(
+            shared, tensors[0], [*passing, *(primals[index] for index in wanted if index >= _COMMON)]
+        )
 
     def reference(self, options: Any, tensors: Tensors) -> Tensors:
         shared, primals, wanted = self._unpacked(options, tensors)
@@ -158,22 +154,36 @@ class _Backward(Operator[Any]):
         self, call: Call, size: int, dims: Dims, options: Any, tensors: Tensors
     ) -> tuple[Tensors, Dims]:
         shared, _, wanted = self._unpacked(options, tensors)
-        axes = _row_axes(shared, len(tensors))
+        axes = row_axes(shared, len(tensors))
         axes[_COMMON : self.fixed] = 1, axes[0], 1, 1
-        out_axes = [axes[index] if index < _COMMON else 0 for index in wanted]
+        out_axes = [axes[index] if index < _COMMON else WEIGHT for index in wanted]
         # A weight's gradient is summed over the rows, so it must not see those of other calls.
-        if any(index >= _COMMON for index in wanted):
-            return _looped(call, size, dims, tensors, out_axes)
-        return _merged(call, size, dims, tensors, axes, out_axes)
+        is_ensemble = any(dim is not None for dim in dims[self.fixed :]) or WEIGHT in out_axes
+        return as_one_call(
+            lambda network, given: call(_with_wanted(network, wanted), given),
+            shared,
+            size,
+            is_ensemble,
+            Mapped(tensors, dims, axes, out_axes),
+        )
+
+
+def _with_wanted(network: Network, wanted: Sequence[int]) -> tuple[Any, ...]:
+    return *network[:_FIRST_ADDED], wanted, *network[_FIRST_ADDED:]
+
+
+def _without_wanted(options: Sequence[Any]) -> tuple[Network, Sequence[int]]:
+    return Network(*options[:_FIRST_ADDED], *options[_FIRST_ADDED + 1 :]), options[_FIRST_ADDED]
 
 
 def _saved_width(options: Network, x: Tensor) -> int:
     return options.saved_row_bytes(TYPE_NAMES[x.dtype])
 
 
-def _flops_of(x: Tensor, weights: Tensors) -> int:
+def _flops_of(network: Network, x: Tensor, weights: Tensors) -> int:
     """Of one product of each matrix with every row."""
-    return int(2 * x.shape[:-1].numel() * sum(weight.numel() for weight in weights if weight.dim() == 2))
+    shapes = [weight.shape[bool(network.members) :] for weight in weights]
+    return int(2 * x.shape[:-1].numel() * sum(shape.numel() for shape in shapes if len(shape) == 2))
 
 
 def _takes_tf32(x: Tensor, is_strict: bool) -> bool:
@@ -185,40 +195,6 @@ def _scattered(positions: Sequence[int], values: Tensors, length: int) -> list[A
     for position, value in zip(positions, values, strict=True):
         result[position] = value
     return result
-
-
-def _row_axes(options: Network, length: int) -> list[int | None]:
-    """Of forward's tensors."""
-    return [0 if options.batch_first else 1, 1, 1, 0, 1, None, 0, *[None] * (length - _COMMON)]
-
-
-def _looped(call: Call, size: int, dims: Dims, tensors: Tensors, out_axes: Dims) -> tuple[Tensors, Dims]:
-    given = list(zip(tensors, dims, strict=True))
-    calls = [call([t if dim is None else t.select(dim, index) for t, dim in given]) for index in range(size)]
-    out_dims = [None if axis is None else 0 for axis in out_axes]
-    stacks = zip(zip(*calls, strict=True), out_dims, strict=True)
-    return [None if dim is None else torch.stack(stack) for stack, dim in stacks], out_dims
-
-
-def _merged(
-    call: Call, size: int, dims: Dims, tensors: Tensors, axes: Dims, out_axes: Dims
-) -> tuple[Tensors, Dims]:
-    """As one call with more rows, if all have the same weights and none is packed."""
-    given = list(zip(tensors, dims, axes, strict=True))
-    is_packed = RnnInputs(*tensors[:_COMMON]).step_starts is not None
-    if is_packed or any(dim is not None and axis is None for _, dim, axis in given):
-        return _looped(call, size, dims, tensors, out_axes)
-
-    def beside_rows(tensor: Tensor, dim: int | None, axis: int) -> Tensor:
-        return (tensor.expand(size, *tensor.shape) if dim is None else tensor).movedim(dim or 0, axis)
-
-    x_axis = axes[0] or 0
-    rows = beside_rows(tensors[0], dims[0], x_axis).shape[x_axis + 1]
-    folded = [
-        t if t is None or at is None else beside_rows(t, dim, at).flatten(at, at + 1) for t, dim, at in given
-    ]
-    outputs = zip(call(folded), out_axes, strict=True)
-    return [None if at is None else output.unflatten(at, (size, rows)) for output, at in outputs], out_axes
 
 
 recurrence, _backward = _Forward(), _Backward()

@@ -83,4 +83,4 @@ def _check_weights(x: Tensor, network: Network, weights: Sequence[Tensor]) -> No
             raise ValueError(
                 f"input has dtype {dtype} and {name} {weight.dtype}, but they must be one real floating type"
             )
-        check(x, name, weight, shape, dtype)
+        check(x, name, weight, (network.members, *shape) if network.members else shape, dtype)

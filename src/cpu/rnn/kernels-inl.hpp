@@ -76,7 +76,7 @@ class RnnKernels final : public rnn::Kernels {
         [&](Task task) { copy_rows<T>(copy, task.share_of(copy.batch), left_block(run, task).data); });
   }
 
-  Status pack(const rnn::Weights& weights, int64_t first_layer, int64_t count,
+  Status pack(const rnn::Weights& weights, int64_t first_layer, int64_t count, int64_t /*members*/,
               caulk_stream /*stream*/) const override {
     const bool is_light = weights.has(images_.unpacked(Tensor::kRecurrent));
     return divide(is_light ? 0 : checked_product(kWorkOfMove, count, layer_elements()), most_tasks_,
@@ -186,7 +186,7 @@ class RnnKernels final : public rnn::Kernels {
     return divide(kWorkOfMove * layer_elements(), most_tasks_, [&](Task task) {
       for (int d = 0; d < p_.directions; ++d) {
         for (const Tensor matrix : rnn::kMatrices) {
-          if (void* given = member(gradients[d], matrix)) {
+          if (void* given = pointer_to(gradients[d], matrix)) {
             WeightMatrix<T>(p_, layer, matrix)
                 .store_gradient(rnn::as<Real>(sums[d].of(matrix)), static_cast<T*>(given), accumulates, task);
           }
@@ -248,7 +248,7 @@ class RnnKernels final : public rnn::Kernels {
   }
 
   HWY_NOINLINE void pack_entry(const rnn::Weights& weights, int64_t layer, int direction, Task task) const {
-    const caulk_rnn_weights& entry = weights.given(layer, direction);
+    const caulk_rnn_weights entry = weights.given(layer, direction);
     const auto place = [&](rnn::Image image) {
       const int64_t offset = weights.offset(image, layer);
       return offset != rnn::Weights::kNotPacked ? rnn::as<Real>(weights.start(layer, direction) + offset)
@@ -256,7 +256,7 @@ class RnnKernels final : public rnn::Kernels {
     };
     for (const Tensor matrix : rnn::kMatrices) {
       const WeightMatrix<T> ours(p_, layer, matrix);
-      const auto* given = static_cast<const T*>(member(entry, matrix));
+      const auto* given = static_cast<const T*>(pointer_to(entry, matrix));
       if (Real* to = place(images_.panels(Form::kApply, matrix))) ours.pack_applied(given, to, task);
       if (Real* to = place(images_.panels(Form::kTranspose, matrix))) ours.pack_transposed(given, to, task);
       if (matrix != Tensor::kRecurrent) continue;

@@ -53,7 +53,7 @@ class RnnStepper final : public rnn::Stepper {
       const Layer ours = layer_in(args.memory, layer);
       merge_biases<Real>(p_, weights[layer], ours.biases());
       for (const Tensor matrix : rnn::kMatrices) {
-        const auto* given = static_cast<const Real*>(member(weights[layer], matrix));
+        const auto* given = static_cast<const Real*>(pointer_to(weights[layer], matrix));
         const WeightMatrix<Real> order(p_, layer, matrix);
         ours.matrix(matrix).set_columns([&](int64_t column) { return order.given_rows(given, column); });
       }
@@ -117,7 +117,7 @@ class RnnStepper final : public rnn::Stepper {
     constexpr Real kLeastOverflow = 65520;
     for (int64_t layer = 0; layer < p_.layers; ++layer) {
       for (const Tensor matrix : rnn::kMatrices) {
-        const auto* given = static_cast<const Real*>(member(weights[layer], matrix));
+        const auto* given = static_cast<const Real*>(pointer_to(weights[layer], matrix));
         const Real* end = given + p_.extent(layer, matrix).elements();
         const Real* found = std::find_if(given, end, [](Real w) { return std::abs(w) >= kLeastOverflow; });
         if (found != end)

@@ -34,10 +34,11 @@ Status GpuDevice::load(std::initializer_list<KernelEntry> kernels) const {
   return {};
 }
 
-Grid GpuDevice::grid_for(const KernelEntry& kernel, int64_t items, int64_t jobs) const {
+Grid GpuDevice::grid_for(const KernelEntry& kernel, int64_t items, int64_t jobs, int64_t members) const {
   constexpr int64_t kResidentThreads = 2048;  // of a multiprocessor, at most
   const int64_t resident_blocks = facts_.multiprocessors * kResidentThreads / kernel.threads;
-  return {std::clamp<int64_t>(ceil_div(items, kernel.threads), 1, resident_blocks), jobs};
+  return {std::clamp<int64_t>(ceil_div(items, kernel.threads), 1, ceil_div(resident_blocks, members)), jobs,
+          members};
 }
 
 }  // namespace caulk::gpu

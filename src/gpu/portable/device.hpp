@@ -33,7 +33,8 @@ class GpuDevice final : public Device {
   Status load(std::initializer_list<KernelEntry> kernels) const;
 
   // For a kernel that strides over `items`, one a thread.
-  [[nodiscard]] Grid grid_for(const KernelEntry& kernel, int64_t items, int64_t jobs = 1) const;
+  [[nodiscard]] Grid grid_for(const KernelEntry& kernel, int64_t items, int64_t jobs = 1,
+                              int64_t members = 1) const;
 
   [[nodiscard]] caulk_backend backend() const override { return vendor::backend(); }
   [[nodiscard]] const std::string& name() const override { return facts_.name; }

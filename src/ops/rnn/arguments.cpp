@@ -13,6 +13,7 @@ namespace caulk::rnn {
 namespace {
 
 constexpr const char* kNotOurs = "prepared was not written by this plan, or has been changed or moved";
+constexpr const char* kNotPrepared = "an ensemble takes no prepared weights";
 
 bool is_ours(const Plan& plan, const caulk_rnn_prepared& given) {
   return given.stamp == plan.stamp_for(given.data) && given.bytes == plan.prepared_bytes;
@@ -40,7 +41,12 @@ class Checker : Regions {
  public:
   template <class Args>
   Checker(const Plan& plan, const Args& args)
-      : plan_(plan), problem_(plan.problem), steps_(args.steps), batch_(args.batch), packing_(args.packing) {}
+      : plan_(plan),
+        problem_(plan.problem),
+        steps_(args.steps),
+        batch_(args.batch),
+        member_stride_(args.member_stride),
+        packing_(args.packing) {}
 
   explicit Checker(const Plan& plan) : plan_(plan), problem_(plan.problem) {}
 
@@ -50,7 +56,8 @@ class Checker : Regions {
   template <class Args>
   Status common(const Args& args, Pass pass) {
     CAULK_TRY(check_run_size("steps", steps_, "max_steps", problem_.max_steps));
-    CAULK_TRY(check_run_size("batch", batch_, "max_batch", problem_.max_batch));
+    CAULK_TRY(check_run_size("batch", batch_, "max_batch", problem_.max_run_batch()));
+    CAULK_TRY(ensemble(args));
     CAULK_TRY(prepared(args.prepared));
     const Workspace& workspace = plan_.workspaces[pass];
     CAULK_TRY(buffer("workspace", args.workspace, args.workspace_bytes,
@@ -115,7 +122,7 @@ class Checker : Regions {
         const int64_t elements = problem_.extent(index / problem_.directions, tensor).elements();
         const bool is_bias = tensor == Tensor::kInputBias || tensor == Tensor::kRecurrentBias;
         const Status status =
-            weight(member(entries[index], tensor), elements, is_bias ? Presence::kOptional : presence);
+            weight(pointer_to(entries[index], tensor), elements, is_bias ? Presence::kOptional : presence);
         if (!status.ok()) return invalid(name, "[", index, "].", name_of(tensor), last_error().c_str());
       }
     }
@@ -132,6 +139,18 @@ class Checker : Regions {
              {"", width, 1}}};
   }
 
+  template <class Args>
+  Status ensemble(const Args& args) const {
+    CAULK_TRY(check_range("member_stride", member_stride_, 0, kOverflow));
+    if (!problem_.is_ensemble()) return {};
+    if (is_packed()) return unsupported("an ensemble takes no packed input");
+    if (args.prepared.data != nullptr) return unsupported(kNotPrepared);
+    if constexpr (std::is_same_v<Args, caulk_rnn_backward_args>) {
+      if (args.deferred != nullptr) return unsupported("an ensemble cannot defer its weight gradients");
+    }
+    return check_shares("batch", batch_, problem_);
+  }
+
   Status prepared(const caulk_rnn_prepared& given) {
     if (given.data == nullptr) {
       return given.bytes == 0 && given.stamp == 0 ? Status{} : invalid("prepared.data is null");
@@ -144,7 +163,11 @@ class Checker : Regions {
   Status weight(const void* data, int64_t elements, Presence presence) const {
     if (elements == 0) return data == nullptr ? Status{} : invalid(" is given, but the network has none");
     if (data == nullptr && presence == Presence::kRequired) return invalid(" is null");
-    return array("", data, elements, problem_.element_bytes());
+    const int64_t stride = member_stride_ != 0 ? member_stride_ : elements;
+    if (problem_.is_ensemble() && stride < elements)
+      return invalid(" has ", elements, " elements, but member_stride is ", stride);
+    return array("", data, checked_sum(checked_product(problem_.all_members - 1, stride), elements),
+                 problem_.element_bytes());
   }
 
   Status dropout(const caulk_dropout& dropout) const {
@@ -160,7 +183,7 @@ class Checker : Regions {
 
   const Plan& plan_;
   const Problem& problem_;
-  int64_t steps_ = 0, batch_ = 0;
+  int64_t steps_ = 0, batch_ = 0, member_stride_ = 0;
   caulk_packing packing_{};
 };
 
@@ -178,6 +201,7 @@ Status check_weight_gradients(const Plan& plan, const caulk_rnn_backward_args& a
 }  // namespace
 
 Status check_preparing(const Plan& plan, const caulk_rnn_prepare_args& args) {
+  if (plan.problem.is_ensemble()) return unsupported(kNotPrepared);
   Checker checker(plan);
   CAULK_TRY(check_not_null("prepared", args.prepared));
   CAULK_TRY(checker.buffer("memory", args.memory, args.memory_bytes, plan.prepared_bytes));

@@ -13,8 +13,8 @@ namespace {
 
 class Backward : Frame {
  public:
-  Backward(const Plan& plan, const caulk_rnn_backward_args& args)
-      : Frame(plan, Pass::kBackward, args),
+  Backward(const Plan& plan, const caulk_rnn_backward_args& args, Group group)
+      : Frame(plan, Pass::kBackward, args, group),
         args_(args),
         deferred_(plan.deferred),
         saved_(static_cast<const std::byte*>(args.saved)) {}
@@ -57,13 +57,17 @@ class Backward : Frame {
     return both.from_byte(direction * problem.output * problem.element_bytes());
   }
 
-  [[nodiscard]] ConstMatrix records(int64_t layer, int direction, const Chunk& part) const {
-    return rows_of(saved_, problem.saved_row_bytes(), part)
-        .from_byte(problem.record_offset(layer, direction));
-  }
-
-  [[nodiscard]] ConstMatrix previous_h(int64_t layer, int direction, const Chunk& part) const {
-    return records(layer, direction, part).from_byte(problem.record_layout().h_offset());
+  // In an ensemble the records of a member are not evenly spaced, so a product takes a copy.
+  Status find_previous_h(int64_t layer, int direction, const Chunk& part, ConstMatrix* h) const {
+    const ConstSequence all = records(saved_, layer, direction).from_byte(problem.record_layout().h_offset());
+    if (!problem.is_ensemble()) {
+      *h = rows_of(all.data, all.batch_stride, part);
+      return {};
+    }
+    const Matrix copy{run.scratch[workspace.previous_h], part.steps * run.batch,
+                      padded(problem.output) * problem.element_bytes()};
+    *h = copy.as_const();
+    return gather({all}, problem.output, part, copy);
   }
 
   [[nodiscard]] Matrix gradient_rows(int64_t layer, int direction, const Chunk& part) const {
@@ -97,10 +101,15 @@ class Backward : Frame {
     return (reinterpret_cast<std::uintptr_t>(dy.data) | sizes) % 4 == 0;
   }
 
-  // Null where the caller does not want it.
+  // They are null where the caller does not want them.
+  [[nodiscard]] caulk_rnn_weight_gradients given_gradients(int64_t layer, int direction) const {
+    if (args_.weight_gradients == nullptr) return {};
+    return run.weights.stacking().shifted(problem, layer, args_.weight_gradients[entry(layer, direction)]);
+  }
+
   [[nodiscard]] std::byte* given_gradient(int64_t layer, int direction, Tensor matrix) const {
-    if (args_.weight_gradients == nullptr) return nullptr;
-    return static_cast<std::byte*>(member(args_.weight_gradients[entry(layer, direction)], matrix));
+    const caulk_rnn_weight_gradients all = given_gradients(layer, direction);
+    return static_cast<std::byte*>(pointer_to(all, matrix));
   }
 
   [[nodiscard]] std::byte* destination(int64_t layer, int direction, Tensor matrix) const {
@@ -117,9 +126,9 @@ class Backward : Frame {
       if (!workspace.carries_matrices) continue;
       for (const Tensor matrix : kMatrices) {
         const auto index = static_cast<std::size_t>(matrix);
-        long_matrix_sums_[d][index] = {destination(layer, d, matrix),
-                                       run.scratch[workspace.matrix_totals[d][index]],
-                                       kernels.our_extent(layer, matrix).elements(), kAdditionsOfACarry};
+        long_matrix_sums_[d][index] = {
+            destination(layer, d, matrix), run.scratch[workspace.matrix_totals[d][index]],
+            run.members * kernels.our_extent(layer, matrix).elements(), kAdditionsOfACarry};
       }
     }
   }
@@ -141,13 +150,13 @@ class Backward : Frame {
       sweep.is_first = visit == 0;
       if (!has_rows()) continue;
       CAULK_TRY(long_slot_sums_[d].expect(part.steps, kernels, run));
-      sweep.records = part.in_sweep_order(records(layer, d, part).in_steps_of(run.batch));
-      sweep.gradients = part.in_sweep_order(gradient_rows(layer, d, part).in_steps_of(run.batch));
+      sweep.records = part.in_sweep_order(records(saved_, layer, d).from_step(part.first));
+      sweep.gradients = part.in_sweep_order(as_sequence(gradient_rows(layer, d, part)));
       sweep.slots = problem.lean ? sweep.gradients.as_const() : sweep.records;
       const ConstSeries dy = output_gradient(layer, d);
       if (dy.rows && (dy.is_packed() || !is_in_whole_words(dy.rows))) {
         CAULK_TRY(gather(dy, problem.output, part, staged_output(d, part)));
-        sweep.dy = part.in_sweep_order(staged_output(d, part).as_const().in_steps_of(run.batch));
+        sweep.dy = part.in_sweep_order(as_sequence(staged_output(d, part).as_const()));
       } else {
         sweep.dy = part.in_sweep_order(dy.rows.from_step(part.first));
       }
@@ -160,7 +169,9 @@ class Backward : Frame {
     ConstMatrix x;
     CAULK_TRY(input_rows(layer, input(layer), part, Padding::kMayHoldAnything, &x));
     CAULK_TRY(kernels.project_input(run, layer, direction, x, gates));
-    return kernels.recompute_slots(run, layer, direction, previous_h(layer, direction, part), gates);
+    ConstMatrix h;
+    CAULK_TRY(find_previous_h(layer, direction, part, &h));
+    return kernels.recompute_slots(run, layer, direction, h, gates);
   }
 
   Status find_input_gradient(int64_t layer, int64_t visit) const {
@@ -206,16 +217,16 @@ class Backward : Frame {
     const Chunk part = chunk(visit, direction);
     const ConstMatrix gates = gradient_rows(layer, direction, part).as_const();
     const bool is_in_place = sums_in_place(layer, matrix);
-    *product = {matrix,
-                gates,
-                previous_h(layer, direction, part),
-                destination(layer, direction, matrix),
-                is_in_place,
-                visit > 0 || (is_in_place && accumulates())};
+    *product = {matrix,      gates,
+                {},          destination(layer, direction, matrix),
+                is_in_place, visit > 0 || (is_in_place && accumulates())};
     if (matrix == Tensor::kInput) {
       CAULK_TRY(input_rows(layer, input(layer), part, Padding::kMustBeZero, &product->operand));
       product->is_operand_scratch = product->operand.data == run.scratch[workspace.staging];
-    } else if (matrix == Tensor::kProjection) {
+    } else if (matrix == Tensor::kRecurrent) {
+      CAULK_TRY(find_previous_h(layer, direction, part, &product->operand));
+      product->is_operand_scratch = problem.is_ensemble();
+    } else {
       product->is_operand_scratch = true;
       product->operand = gates.from_byte(problem.slot_columns() * problem.element_bytes());
       product->gradient = product->operand.from_byte(padded(problem.hidden) * problem.element_bytes());
@@ -228,20 +239,21 @@ class Backward : Frame {
       CAULK_TRY(kernels.sum_gradients(run, layer, {&product, 1}, run.scratch[workspace.staging]));
       if (product.is_in_place) continue;
       PerDirection<caulk_rnn_weight_gradients> alone{};
-      member(alone[direction], product.matrix) = given_gradient(layer, direction, product.matrix);
+      pointer_to(alone[direction], product.matrix) = given_gradient(layer, direction, product.matrix);
       CAULK_TRY(store(layer, alone));
     }
     return {};
   }
 
   // One step of a large batch can have more rows than should be summed between two carries. All of x's
-  // slices come first, since the other products may overwrite the staging area.
+  // slices come first, since the other products may overwrite the staging area. Members that share a group
+  // never have so many.
   Status sum_in_slices(int64_t layer, int direction, std::span<const GradientProduct> products) {
     const int64_t rows = products.empty() ? 0 : products[0].gradient.rows;
     const int64_t most = workspace.carries_matrices
                              ? checked_product(kernels.rows_of_an_addition(), kAdditionsOfACarry)
                              : rows;
-    if (rows <= most) return add_to_sums(layer, direction, products);
+    if (rows <= most || run.members > 1) return add_to_sums(layer, direction, products);
     for (const GradientProduct& whole : products) {
       for (int64_t first = 0; first < rows; first += most) {
         GradientProduct slice = whole;
@@ -257,7 +269,8 @@ class Backward : Frame {
   Status add_to_sums(int64_t layer, int direction, std::span<const GradientProduct> products) {
     for (const GradientProduct& product : products) {
       LongSum& sum = long_matrix_sums_[direction][static_cast<std::size_t>(product.matrix)];
-      CAULK_TRY(sum.expect(ceil_div(product.gradient.rows, kernels.rows_of_an_addition()), kernels, run));
+      CAULK_TRY(sum.expect(ceil_div(product.gradient.rows / run.members, kernels.rows_of_an_addition()),
+                           kernels, run));
     }
     return kernels.sum_gradients(run, layer, products, run.scratch[workspace.staging]);
   }
@@ -267,10 +280,10 @@ class Backward : Frame {
     PerDirection<caulk_rnn_weight_gradients> remaining{};
     for (int d = 0; d < problem.directions; ++d) {
       for (const LongSum& sum : long_matrix_sums_[d]) CAULK_TRY(sum.finish(kernels, run));
-      remaining[d] = args_.weight_gradients[entry(layer, d)];
+      remaining[d] = given_gradients(layer, d);
       for (const Tensor matrix : kMatrices) {
         if (has_rows() && (workspace.shares_sums || sums_in_place(layer, matrix)))
-          member(remaining[d], matrix) = nullptr;
+          pointer_to(remaining[d], matrix) = nullptr;
       }
     }
     return store(layer, remaining);
@@ -298,12 +311,14 @@ class Backward : Frame {
 
 Status Plan::backward(const caulk_rnn_backward_args& args) const {
   CAULK_TRY(check_backward(*this, args));
-  return on_device(*device, [&] { return Backward(*this, args).run_layers(); });
+  return on_device(*device, [&] {
+    return for_each_group(problem, [&](Group group) { return Backward(*this, args, group).run_layers(); });
+  });
 }
 
 Status Plan::backward_weights(const caulk_rnn_backward_args& args) const {
   CAULK_TRY(check_backward_weights(*this, args));
-  return on_device(*device, [&] { return Backward(*this, args).run_deferred_weights(); });
+  return on_device(*device, [&] { return Backward(*this, args, {0, 1}).run_deferred_weights(); });
 }
 
 }  // namespace caulk::rnn

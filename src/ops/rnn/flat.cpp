@@ -96,7 +96,7 @@ Status point_entries_into(const Network& network, caulk_rnn_flat_layout layout, 
     const auto direction = static_cast<int>(index % network.directions);
     for (const Tensor tensor : kTensors) {
       const int64_t offset = tensor_offset(network, layout, layer, direction, tensor);
-      member(entries[index], tensor) =
+      pointer_to(entries[index], tensor) =
           network.extent(layer, tensor).rows != 0 ? flat + offset * network.element_bytes() : nullptr;
     }
   }

@@ -10,8 +10,8 @@ namespace {
 
 class Forward : Frame {
  public:
-  Forward(const Plan& plan, const caulk_rnn_forward_args& args)
-      : Frame(plan, Pass::kForward, args), args_(args), saved_(static_cast<std::byte*>(args.saved)) {}
+  Forward(const Plan& plan, const caulk_rnn_forward_args& args, Group group)
+      : Frame(plan, Pass::kForward, args, group), args_(args), saved_(static_cast<std::byte*>(args.saved)) {}
 
   Status run_layers() const {
     if (run.batch == 0) return {};
@@ -26,13 +26,12 @@ class Forward : Frame {
  private:
   Status spoil_rows_of_bad_lengths() const {
     const auto dense = [&](void* data, int64_t entries, int64_t row_bytes) {
-      return BadLengths::Output{
-          {{static_cast<std::byte*>(data), run.batch * row_bytes, row_bytes}}, entries, row_bytes};
+      return BadLengths::Output{{own_rows(static_cast<std::byte*>(data), row_bytes)}, entries, row_bytes};
     };
     const int64_t entries = problem.layers * problem.directions;
     const int64_t state_bytes = size_of(problem.state_dtype);
     return kernels.spoil(
-        run, {.lengths = args_.lengths,
+        run, {.lengths = lengths(),
               .steps = args_.steps,
               .batch = run.batch,
               .y = {series(args_.y), args_.steps, problem.output_width() * problem.element_bytes()},
@@ -63,7 +62,7 @@ class Forward : Frame {
       if (!has_rows()) continue;
       const ConstMatrix given = in_place(input(layer), problem.input_width(layer), part);
       if (problem.skips(layer) && kernels.sweeps_take_x() && given.data != nullptr) {
-        sweeps[d].input = part.in_sweep_order(given.in_steps_of(run.batch));
+        sweeps[d].input = part.in_sweep_order(as_sequence(given));
         sweeps[d].takes_x = true;
         continue;
       }
@@ -85,14 +84,11 @@ class Forward : Frame {
   [[nodiscard]] ForwardSweep describe_sweep(int64_t layer, int64_t visit, int direction) const {
     const Chunk part = chunk(visit, direction);
     const Series y = output(layer, direction);
-    const Sequence records = rows_of(saved_, problem.saved_row_bytes(), part)
-                                 .in_steps_of(run.batch)
-                                 .from_byte(problem.record_offset(layer, direction));
     return {.time = timeline(part),
-            .input = part.in_sweep_order(gate_rows(direction, part).in_steps_of(run.batch)).as_const(),
-            .y = part.in_sweep_order(y.is_packed() ? staged_output(direction, part).in_steps_of(run.batch)
+            .input = part.in_sweep_order(as_sequence(gate_rows(direction, part))).as_const(),
+            .y = part.in_sweep_order(y.is_packed() ? as_sequence(staged_output(direction, part))
                                                    : y.rows.from_step(part.first)),
-            .records = part.in_sweep_order(records),
+            .records = part.in_sweep_order(records(saved_, layer, direction).from_step(part.first)),
             .from = visit == 0 ? given_states(args_.h_initial, args_.c_initial, layer, direction)
                                : carried_states(direction).as_const(),
             .to = is_last(visit) ? given_states(args_.h_final, args_.c_final, layer, direction)
@@ -108,7 +104,9 @@ class Forward : Frame {
 Status Plan::forward(const caulk_rnn_forward_args& args) const {
   if (problem.stepping) return invalid("the plan's mode is stepping, so it runs only caulk_rnn_step");
   CAULK_TRY(check_forward(*this, args));
-  return on_device(*device, [&] { return Forward(*this, args).run_layers(); });
+  return on_device(*device, [&] {
+    return for_each_group(problem, [&](Group group) { return Forward(*this, args, group).run_layers(); });
+  });
 }
 
 Status Plan::step(const caulk_rnn_step_args& args) const {
@@ -127,7 +125,7 @@ Status Plan::step(const caulk_rnn_step_args& args) const {
                                    .workspace = args.workspace,
                                    .workspace_bytes = args.workspace_bytes,
                                    .prepared = args.prepared};
-  return on_device(*device, [&] { return Forward(*this, one).run_layers(); });
+  return on_device(*device, [&] { return Forward(*this, one, {0, 1}).run_layers(); });
 }
 
 }  // namespace caulk::rnn

@@ -3,25 +3,34 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <utility>
 
 #include "math/dropout.hpp"
+#include "ops/regions.hpp"
 
 namespace caulk::rnn {
 
 Run Frame::describe_run(const Plan& plan, RunTraits traits, Scratch scratch, const caulk_rnn_weights* given,
-                        const caulk_rnn_prepared& prepared) {
+                        Stacking stacking, const caulk_rnn_prepared& prepared) {
   const ImageSet images = plan.kernels->images_for(traits);
   if (traits.is_prepared) return {traits, scratch, plan.lasting_weights(prepared.data, nullptr), images};
   Run run{traits, scratch, Weights::of_run(plan.problem, plan.kernels->weight_layout(), images), images};
-  run.weights.place(scratch[plan.workspaces[traits.pass].weights], given);
+  run.weights.place(scratch[plan.workspaces[traits.pass].weights], given, stacking);
   return run;
+}
+
+caulk_dropout Frame::from_first_row(caulk_dropout dropout) const {
+  dropout.first_row += first_row_;
+  if (dropout.row_keys != nullptr) dropout.row_keys += first_row_;
+  return dropout;
 }
 
 Status Frame::load_layer(int64_t layer) const {
   if (run.is_prepared) return {};
-  if (run.weights.lifetime() == Lifetime::kLayer) return kernels.pack(run.weights, layer, 1, run.stream);
+  if (run.weights.lifetime() == Lifetime::kLayer)
+    return kernels.pack(run.weights, layer, 1, run.members, run.stream);
   const bool is_first = layer == (run.pass == Pass::kForward ? 0 : problem.layers - 1);
-  return is_first ? kernels.pack(run.weights, 0, problem.layers, run.stream) : Status{};
+  return is_first ? kernels.pack(run.weights, 0, problem.layers, run.members, run.stream) : Status{};
 }
 
 int64_t Frame::count_chunks() const {
@@ -46,8 +55,8 @@ Timeline Frame::timeline(const Chunk& chunk) const {
 }
 
 Series Frame::passing_output(int64_t layer) const {
-  const int64_t pitch = problem.layer_row_bytes();
-  return {{run.scratch[workspace.between_layers[layer % 2]], run.batch * pitch, pitch}};
+  std::byte* rows = run.scratch[workspace.between_layers[layer % 2]];
+  return {as_sequence(Matrix{rows, steps_ * run.batch, problem.layer_row_bytes()})};
 }
 
 Matrix Frame::gate_rows(int direction, const Chunk& chunk) const {
@@ -61,11 +70,14 @@ States Frame::carried_states(int direction) const {
 
 // Zero unless the rows are evenly spaced, aligned and need no padding.
 int64_t Frame::even_pitch(ConstSequence rows, int64_t width, const Chunk& chunk) const {
-  const int64_t pitch = run.batch == 1 ? rows.step_stride : rows.batch_stride;
+  Axis inner{"", run.batch, rows.batch_stride};
+  Axis outer{"", chunk.steps, rows.step_stride};
+  if (run.members > 1) std::swap(inner, outer);
+  const int64_t pitch = inner.count == 1 ? outer.stride : inner.stride;
   const bool fits = width == padded(width) && pitch >= width * problem.element_bytes() &&
                     pitch <= std::numeric_limits<int32_t>::max();
   const bool aligned = (reinterpret_cast<std::uintptr_t>(rows.data) | pitch) % CAULK_ALIGNMENT == 0;
-  return fits && aligned && (chunk.steps == 1 || rows.step_stride == run.batch * pitch) ? pitch : 0;
+  return fits && aligned && (outer.count == 1 || outer.stride == inner.count * pitch) ? pitch : 0;
 }
 
 Status Frame::input_rows(int64_t layer, ConstSeries input, const Chunk& chunk, Padding padding,
@@ -102,7 +114,7 @@ RowCopy Frame::copy_of(const Chunk& chunk, int64_t width) const {
 Status Frame::gather(ConstSeries from, int64_t width, const Chunk& chunk, Matrix to) const {
   RowCopy copy = copy_of(chunk, width);
   copy.from = from.from_step(chunk.first);
-  copy.to = {to.in_steps_of(run.batch)};
+  copy.to = {as_sequence(to)};
   copy.padded_width = padded(width);
   return kernels.copy(run, copy);
 }
@@ -110,7 +122,7 @@ Status Frame::gather(ConstSeries from, int64_t width, const Chunk& chunk, Matrix
 Status Frame::scatter(ConstMatrix from, int64_t width, const Chunk& chunk, Series to,
                       bool accumulates) const {
   RowCopy copy = copy_of(chunk, width);
-  copy.from = {from.in_steps_of(run.batch)};
+  copy.from = {as_sequence(from)};
   copy.to = to.from_step(chunk.first);
   copy.accumulates = accumulates;
   return kernels.copy(run, copy);

@@ -1,4 +1,4 @@
-// One run as both passes see it: its chunks of time, and where each layer's arrays lie.
+// One group of a run as both passes see it: its chunks of time, and where each layer's arrays lie.
 #pragma once
 
 #include <cstddef>
@@ -29,16 +29,21 @@ enum class Padding : std::uint8_t { kMayHoldAnything, kMustBeZero };
 class Frame {
  public:
   template <class Args>
-  Frame(const Plan& plan, Pass pass, const Args& args)
+  Frame(const Plan& plan, Pass pass, const Args& args, Group group)
       : problem(plan.problem),
         kernels(*plan.kernels),
         workspace(plan.workspaces[pass]),
-        run(describe_run(plan, {pass, args.stream, args.batch, args.prepared.data != nullptr},
-                         Scratch(args.workspace), args.weights, args.prepared)),
+        run(describe_run(plan,
+                         {pass, args.stream, args.batch / problem.all_members * group.members,
+                          args.prepared.data != nullptr, group.members},
+                         Scratch(args.workspace), args.weights, {args.member_stride, group.first_member},
+                         args.prepared)),
         steps_(args.steps),
-        lengths_(args.lengths),
+        first_row_(group.first_member * run.member_rows()),
+        all_rows_(args.batch),
+        lengths_(args.lengths != nullptr ? args.lengths + first_row_ : nullptr),
         packing_(args.packing),
-        dropout_(args.dropout),
+        dropout_(from_first_row(args.dropout)),
         resets_(strided(args.resets, 1)),
         chunk_count_(count_chunks()) {}
 
@@ -51,6 +56,8 @@ class Frame {
   Status load_layer(int64_t layer) const;
 
   [[nodiscard]] bool has_rows() const { return steps_ > 0 && run.batch > 0; }
+
+  [[nodiscard]] const int32_t* lengths() const { return lengths_; }
 
   // At least one, so that a run of no steps still passes its states on.
   [[nodiscard]] int64_t chunk_count() const { return chunk_count_; }
@@ -72,12 +79,27 @@ class Frame {
     return {array + chunk.first * run.batch * row_bytes, chunk.steps * run.batch, row_bytes};
   }
 
+  // One of the workspace's matrices.
+  template <class Byte>
+  [[nodiscard]] BasicSequence<Byte> as_sequence(BasicMatrix<Byte> matrix) const {
+    if (run.members == 1) return matrix.in_steps_of(run.batch);
+    return {matrix.data, matrix.pitch, matrix.rows / run.batch * matrix.pitch};
+  }
+
+  // The group's part of a dense array that has a row for each of the run's, several times over.
+  template <class Byte>
+  [[nodiscard]] BasicSequence<Byte> own_rows(Byte* array, int64_t row_bytes) const {
+    return BasicSequence<Byte>{array, all_rows_ * row_bytes, row_bytes}.from_row(first_row_);
+  }
+
   // Where a layer's output, or its gradient, passes to a neighbour: in the saved array, or in the workspace.
   template <class Byte>
   [[nodiscard]] BasicSeries<Byte> saved_output(Byte* saved, int64_t layer) const {
-    const int64_t pitch = problem.saved_row_bytes();
-    return {
-        BasicSequence<Byte>{saved, run.batch * pitch, pitch}.from_byte(problem.saved_output_offset(layer))};
+    return {own_rows(saved, problem.saved_row_bytes()).from_byte(problem.saved_output_offset(layer))};
+  }
+  template <class Byte>
+  [[nodiscard]] BasicSequence<Byte> records(Byte* saved, int64_t layer, int direction) const {
+    return own_rows(saved, problem.saved_row_bytes()).from_byte(problem.record_offset(layer, direction));
   }
   [[nodiscard]] Series passing_output(int64_t layer) const;
 
@@ -87,7 +109,7 @@ class Frame {
   template <class Void>
   [[nodiscard]] auto given_states(Void* h, Void* c, int64_t layer, int direction) const {
     using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
-    const int64_t rows_before = (layer * problem.directions + direction) * run.batch;
+    const int64_t rows_before = (layer * problem.directions + direction) * all_rows_ + first_row_;
     const auto part = [&](Void* all, int64_t width) -> BasicState<Byte> {
       if (all == nullptr) return {};
       return {static_cast<Byte*>(all) + rows_before * width * size_of(problem.state_dtype),
@@ -121,7 +143,8 @@ class Frame {
 
  private:
   static Run describe_run(const Plan& plan, RunTraits traits, Scratch scratch, const caulk_rnn_weights* given,
-                          const caulk_rnn_prepared& prepared);
+                          Stacking stacking, const caulk_rnn_prepared& prepared);
+  [[nodiscard]] caulk_dropout from_first_row(caulk_dropout dropout) const;
 
   // The stride of an axis with one entry is never used, so it is not checked and may overflow.
   template <class View>
@@ -130,7 +153,8 @@ class Frame {
     if (view.data == nullptr || !has_rows()) return BasicSequence<Byte>{};
     return BasicSequence<Byte>{static_cast<Byte*>(view.data),
                                checked_product(view.step_stride, element_bytes),
-                               checked_product(view.batch_stride, element_bytes)};
+                               checked_product(view.batch_stride, element_bytes)}
+        .from_row(first_row_);
   }
 
   [[nodiscard]] int64_t count_chunks() const;
@@ -138,6 +162,7 @@ class Frame {
   [[nodiscard]] RowCopy copy_of(const Chunk& chunk, int64_t width) const;
 
   int64_t steps_;
+  int64_t first_row_, all_rows_;
   const int32_t* lengths_;
   caulk_packing packing_;
   caulk_dropout dropout_;

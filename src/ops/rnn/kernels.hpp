@@ -22,6 +22,9 @@ struct RunTraits {
   caulk_stream stream;
   int64_t batch;
   bool is_prepared;
+  int64_t members = 1;  // Only a GPU is given more. They share the batch, and each matrix's rows, in order.
+
+  [[nodiscard]] int64_t member_rows() const { return batch / members; }
 };
 
 struct Run : RunTraits {
@@ -31,6 +34,7 @@ struct Run : RunTraits {
 };
 
 // One direction's gradients, summed in Wide<T> so that chunks add up without loss. Null stands for zero.
+// Each member's follow those of the last.
 struct GradientSums {
   const std::byte* input;  // these three have Kernels::our_extent
   const std::byte* recurrent;
@@ -108,7 +112,7 @@ class Kernels {
   [[nodiscard]] virtual ImageSet images_for(const RunTraits& run) const = 0;
 
   // Writes the images of `count` layers from the caller's tensors. It uses no scratch.
-  virtual Status pack(const Weights& weights, int64_t first_layer, int64_t count,
+  virtual Status pack(const Weights& weights, int64_t first_layer, int64_t count, int64_t members,
                       caulk_stream stream) const = 0;
 
   // gates = x W_input', or x in every gate where the layer skips its input.

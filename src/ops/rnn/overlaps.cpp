@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "ops/apart.hpp"
+#include "ops/rnn/ensemble.hpp"
 
 namespace caulk::rnn {
 namespace {
@@ -21,20 +22,27 @@ struct Parameter {
     return Message(is_gradient ? "weight_gradients[" : "weights[", entry, "].", name_of(tensor));
   }
   [[nodiscard]] std::uintptr_t begin() const { return reinterpret_cast<std::uintptr_t>(footprint.data); }
-  [[nodiscard]] std::uintptr_t end() const { return begin() + footprint.line_bytes; }
+  [[nodiscard]] std::uintptr_t end() const {
+    return begin() + (footprint.repeats[0].count - 1) * footprint.repeats[0].stride_bytes +
+           footprint.line_bytes;
+  }
 };
 
 // Calls `visit(parameter)` for each that is given, up to the first that it refuses.
 template <class Pointers, class Visit>
-Status for_each_parameter(const Problem& problem, const Pointers* entries, Visit visit) {
+Status for_each_parameter(const Problem& problem, const Pointers* entries, Stacking stacking, Visit visit) {
   constexpr bool kAreGradients = std::is_same_v<Pointers, caulk_rnn_weight_gradients>;
   for (int64_t entry = 0; entries != nullptr && entry < problem.layers * problem.directions; ++entry) {
     for (const Tensor tensor : kTensors) {
-      const void* data = member(entries[entry], tensor);
+      const void* data = pointer_to(entries[entry], tensor);
       if (data == nullptr) continue;
-      const int64_t elements = problem.extent(entry / problem.directions, tensor).elements();
-      CAULK_TRY(visit(
-          Parameter{kAreGradients, entry, tensor, Apart::dense(data, elements, problem.element_bytes())}));
+      const int64_t layer = entry / problem.directions;
+      Footprint footprint =
+          Apart::dense(data, problem.extent(layer, tensor).elements(), problem.element_bytes());
+      if (problem.is_ensemble())
+        footprint.repeats[0] = {problem.all_members,
+                                stacking.stride(problem, layer, tensor) * problem.element_bytes()};
+      CAULK_TRY(visit(Parameter{kAreGradients, entry, tensor, footprint}));
     }
   }
   return {};
@@ -44,7 +52,11 @@ class Overlaps : public Apart {
  public:
   template <class Args>
   Overlaps(const Problem& problem, const Args& args)
-      : problem_(problem), steps_(args.steps), batch_(args.batch), packing_(args.packing) {}
+      : problem_(problem),
+        steps_(args.steps),
+        batch_(args.batch),
+        packing_(args.packing),
+        stacking_{args.member_stride} {}
 
   template <class Args>
   Status common_inputs(const Args& args) {
@@ -76,7 +88,7 @@ class Overlaps : public Apart {
   // These come last, since they are too many to be added.
   template <class Pointers>
   Status parameters(const Pointers* entries) const {
-    return for_each_parameter(problem_, entries, [&](const Parameter& parameter) {
+    return for_each_parameter(problem_, entries, stacking_, [&](const Parameter& parameter) {
       const char* other = find_clash({"", parameter.footprint, parameter.is_gradient});
       return other == nullptr ? Status{} : invalid(parameter.name().c_str(), " overlaps ", other);
     });
@@ -86,6 +98,7 @@ class Overlaps : public Apart {
   const Problem& problem_;
   int64_t steps_, batch_;
   caulk_packing packing_;
+  Stacking stacking_;
 };
 
 // The addresses from the first byte of some parameters to the last.
@@ -98,22 +111,22 @@ struct Span {
 
 // Comparing every pair is spared where gradients lie in order, and away from the weights, as in flat buffers.
 Status check_gradients_apart(const Problem& problem, const caulk_rnn_weight_gradients* gradients,
-                             const caulk_rnn_weights* weights) {
+                             const caulk_rnn_weights* weights, Stacking stacking) {
   Span all_weights;
   Span earlier;
-  CAULK_TRY(for_each_parameter(problem, weights, [&](const Parameter& weight) {
+  CAULK_TRY(for_each_parameter(problem, weights, stacking, [&](const Parameter& weight) {
     all_weights.cover(weight);
     return Status{};
   }));
-  return for_each_parameter(problem, gradients, [&](const Parameter& gradient) {
+  return for_each_parameter(problem, gradients, stacking, [&](const Parameter& gradient) {
     const auto check = [&](const Parameter& other) {
       const bool is_itself =
           other.is_gradient && other.entry == gradient.entry && other.tensor == gradient.tensor;
-      if (is_itself || !Span{gradient.begin(), gradient.end()}.meets(other)) return Status{};
+      if (is_itself || !may_overlap(gradient.footprint, other.footprint)) return Status{};
       return invalid(gradient.name().c_str(), " overlaps ", other.name().c_str());
     };
-    if (all_weights.meets(gradient)) CAULK_TRY(for_each_parameter(problem, weights, check));
-    if (earlier.meets(gradient)) CAULK_TRY(for_each_parameter(problem, gradients, check));
+    if (all_weights.meets(gradient)) CAULK_TRY(for_each_parameter(problem, weights, stacking, check));
+    if (earlier.meets(gradient)) CAULK_TRY(for_each_parameter(problem, gradients, stacking, check));
     earlier.cover(gradient);
     return Status{};
   });
@@ -143,14 +156,14 @@ Status check_overlaps(const Problem& problem, const caulk_rnn_backward_args& arg
   CAULK_TRY(arrays.output("dc_initial", arrays.state(args.dc_initial, problem.hidden), "dc_final"));
   CAULK_TRY(arrays.parameters(args.weights));
   CAULK_TRY(arrays.parameters(args.weight_gradients));
-  return check_gradients_apart(problem, args.weight_gradients, args.weights);
+  return check_gradients_apart(problem, args.weight_gradients, args.weights, {args.member_stride});
 }
 
 Status check_overlaps_of_weight_gradients(const Problem& problem, const caulk_rnn_backward_args& args) {
   Overlaps arrays(problem, args);
   CAULK_TRY(arrays.common_inputs(args));
   CAULK_TRY(arrays.parameters(args.weight_gradients));
-  return check_gradients_apart(problem, args.weight_gradients, nullptr);
+  return check_gradients_apart(problem, args.weight_gradients, nullptr, {args.member_stride});
 }
 
 }  // namespace caulk::rnn

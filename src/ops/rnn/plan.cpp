@@ -17,16 +17,17 @@ enum class LongSums : std::uint8_t { kCarried, kPlain };
 void lay_out_totals(const Problem& problem, const Kernels& kernels, int64_t chunk_steps, Layout& layout,
                     Workspace& workspace) {
   const int64_t chunks = ceil_div(problem.max_steps, chunk_steps);
-  const int64_t additions =
-      checked_product(chunks, ceil_div(workspace.chunk_rows, kernels.rows_of_an_addition()));
+  const int64_t additions = checked_product(
+      chunks, ceil_div(workspace.chunk_rows / problem.members, kernels.rows_of_an_addition()));
   workspace.carries_matrices = additions > kAdditionsOfACarry;
   workspace.carries_slots = chunks > 1 && problem.max_steps > kStepsOfACarry;
   for (int d = 0; d < problem.directions; ++d) {
     workspace.slot_totals[d] = layout.add(workspace.carries_slots ? problem.max_batch : 0,
                                           problem.slot_columns(), problem.wide_bytes());
     for (const Tensor matrix : kMatrices) {
-      workspace.matrix_totals[d][static_cast<std::size_t>(matrix)] = layout.add(
-          workspace.carries_matrices ? problem.most_padded_elements(matrix) : 0, problem.wide_bytes());
+      workspace.matrix_totals[d][static_cast<std::size_t>(matrix)] =
+          layout.add(workspace.carries_matrices ? problem.most_padded_elements(matrix) : 0, problem.members,
+                     problem.wide_bytes());
     }
   }
 }
@@ -40,12 +41,14 @@ void lay_out_matrix_sums(const Problem& problem, const Kernels& kernels, int64_t
   const auto bytes_for = [&](Tensor matrix) {
     const bool needs_none = workspace.may_sum_in_place && kernels.keeps_layout(0, matrix) &&
                             kernels.keeps_layout(problem.layers - 1, matrix);
-    return needs_none ? 0 : checked_product(problem.most_padded_elements(matrix), problem.wide_bytes());
+    return needs_none
+               ? 0
+               : checked_product(problem.most_padded_elements(matrix), problem.members, problem.wide_bytes());
   };
   int64_t largest = 0;
   for (const Tensor matrix : kMatrices) largest = std::max(largest, bytes_for(matrix));
   workspace.shares_sums = is_one_chunk && !workspace.carries_matrices &&
-                          workspace.chunk_rows < problem.hidden && largest >= kWorthALaunch;
+                          workspace.chunk_rows / problem.members < problem.hidden && largest >= kWorthALaunch;
   const Area<std::byte> shared = layout.add(workspace.shares_sums ? largest : 0);
   for (int d = 0; d < problem.directions; ++d) {
     for (const Tensor matrix : kMatrices) {
@@ -74,6 +77,8 @@ Workspace lay_out(const Problem& problem, const Kernels& kernels, Pass pass, int
     workspace.slot_sums[d] = layout.add(problem.max_batch, problem.slot_columns(), problem.wide_bytes());
   }
   if (pass == Pass::kBackward) {
+    workspace.previous_h = layout.add(problem.is_ensemble() ? workspace.chunk_rows : 0,
+                                      padded(problem.output), problem.element_bytes());
     if (sums == LongSums::kCarried) lay_out_totals(problem, kernels, chunk_steps, layout, workspace);
     lay_out_matrix_sums(problem, kernels, chunk_steps, sums, layout, workspace);
   }
@@ -130,11 +135,11 @@ Status lay_out_memory(Plan& plan) {
     plan.workspaces.backward = fit_workspace(problem, *plan.kernels, Pass::kBackward, LongSums::kCarried);
     if (plan.workspaces.backward.bytes > problem.max_scratch_bytes)
       plan.workspaces.backward = fit_workspace(problem, *plan.kernels, Pass::kBackward, LongSums::kPlain);
-    plan.deferred = lay_out_deferred(problem);
+    if (!problem.is_ensemble()) plan.deferred = lay_out_deferred(problem);
   }
   Layout prepared;
   prepared.add(plan.lasting_weights(nullptr, nullptr).bytes());
-  plan.prepared_bytes = prepared.bytes();
+  plan.prepared_bytes = problem.is_ensemble() ? 0 : prepared.bytes();
   if (plan.stepper) {
     plan.workspaces.forward.bytes = plan.workspaces.forward.bytes_if_prepared =
         plan.stepper->workspace_bytes();
@@ -171,6 +176,29 @@ Status try_variant(const Variant& variant, Plan& plan) {
   return prepare(variant, frugal, plan);
 }
 
+// A CPU does best to keep one member's weights in its caches. A GPU takes many, unless one fills it.
+int64_t most_members_at_once(const Device& device, const Problem& problem) {
+  constexpr int64_t kRowsThatFill = 1024;
+  constexpr int64_t kMostMembers = 4096;
+  constexpr int64_t kMostWeights = int64_t{1} << 26;
+  if (device.is_host() || problem.max_member_rows >= kRowsThatFill) return 1;
+  const int64_t weights = problem.directions * (problem.most_padded_elements(Tensor::kInput) +
+                                                problem.most_padded_elements(Tensor::kRecurrent));
+  return std::clamp<int64_t>(kMostWeights / weights, 1, kMostMembers);
+}
+
+Status choose_kernels(std::span<const Variant> variants, const char* forced, Plan& plan) {
+  Problem& problem = plan.problem;
+  for (int64_t most = most_members_at_once(*plan.device, problem);; most = problem.members / 2) {
+    problem.take_members_at_once(most);
+    const Status status = choose_variant(variants, forced, [&](const Variant& variant, Selection selection) {
+      problem.selection = selection;
+      return try_variant(variant, plan);
+    });
+    if (status.code != CAULK_INSUFFICIENT_MEMORY || problem.members == 1) return status;
+  }
+}
+
 // Counting from the clock makes it unlikely that another process has the same.
 uint64_t new_identity() {
   static std::atomic<uint64_t> next = std::chrono::system_clock::now().time_since_epoch().count();
@@ -194,12 +222,7 @@ Status Plan::make(std::shared_ptr<const Device> device, std::span<const Variant>
   CAULK_TRY(Problem::from(desc, &plan->problem));
   plan->device = std::move(device);
   plan->identity = new_identity();
-  return on_device(*plan->device, [&] {
-    return choose_variant(variants, desc.variant, [&](const Variant& variant, Selection selection) {
-      plan->problem.selection = selection;
-      return try_variant(variant, *plan);
-    });
-  });
+  return on_device(*plan->device, [&] { return choose_kernels(variants, desc.variant, *plan); });
 }
 
 uint64_t Plan::stamp_for(const void* prepared) const {
@@ -218,7 +241,7 @@ Status Plan::prepare_weights(const caulk_rnn_prepare_args& args) const {
   CAULK_TRY(check_preparing(*this, args));
   CAULK_TRY(on_device(*device, [&] {
     if (stepper) return stepper->prepare(args);
-    return kernels->pack(lasting_weights(args.memory, args.weights), 0, problem.layers, args.stream);
+    return kernels->pack(lasting_weights(args.memory, args.weights), 0, problem.layers, 1, args.stream);
   }));
   *args.prepared = {args.memory, prepared_bytes, stamp_for(args.memory)};
   return {};

@@ -28,7 +28,8 @@ struct Workspace {
   bool shares_sums = false;
   // For one chunk.
   PerDirection<Area<std::byte>> gates;
-  Area<std::byte> staging;  // a dense copy of whichever of x, y, dx and dy is in use
+  Area<std::byte> staging;     // a dense copy of whichever of x, y, dx and dy is in use
+  Area<std::byte> previous_h;  // for an ensemble
   // From one chunk to the next.
   PerDirection<Area<std::byte>> carried_h, carried_c;
   PerDirection<Area<std::byte>> slot_sums;

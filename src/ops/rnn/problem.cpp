@@ -13,7 +13,6 @@ constexpr int64_t kMaxBatch = int64_t{1} << 30;
 constexpr int64_t kMaxLayers = int64_t{1} << 10;
 
 Status read_stepping(const caulk_rnn_desc& desc, Problem& problem) {
-  if (desc.reserved != 0) return unsupported("reserved is ", desc.reserved, ", but must be 0");
   problem.stepping = desc.mode == CAULK_RNN_STEPPING;
   if (problem.stepping && desc.direction != CAULK_RNN_FORWARD)
     return invalid("a reverse direction starts from the last frame, so it cannot run a step at a time");
@@ -28,7 +27,22 @@ Status read_stepping(const caulk_rnn_desc& desc, Problem& problem) {
   return problem.stepping ? Status{} : unsupported("only a stepping plan takes a weight_dtype");
 }
 
+Status read_ensemble(const caulk_rnn_desc& desc, Problem& problem) {
+  CAULK_TRY(check_range("members", desc.members, 0, kMaxBatch));
+  problem.all_members = std::max(desc.members, 1);
+  problem.max_member_rows = desc.max_batch / problem.all_members;
+  CAULK_TRY(check_shares("max_batch", desc.max_batch, problem));
+  if (problem.is_ensemble() && problem.stepping) return unsupported("a stepping plan takes no ensemble");
+  problem.take_members_at_once(1);
+  return {};
+}
+
 }  // namespace
+
+Status check_shares(const char* name, int64_t rows, const Problem& problem) {
+  if (rows % problem.all_members == 0) return {};
+  return invalid(name, " is ", rows, ", which ", problem.all_members, " members cannot share equally");
+}
 
 const char* name_of(Tensor tensor) {
   constexpr std::array kNames{"input", "recurrent", "input_bias", "recurrent_bias", "projection"};
@@ -115,7 +129,7 @@ Status Problem::from(const caulk_rnn_desc& desc, Problem* problem) {
   problem->lean = desc.mode == CAULK_RNN_TRAINING_LEAN;
   problem->training = desc.mode == CAULK_RNN_TRAINING || problem->lean;
   problem->allows_tf32 = desc.math == CAULK_MATH_ALLOW_TF32 && problem->dtype == Dtype::kF32;
-  problem->max_batch = desc.max_batch;
+  CAULK_TRY(read_ensemble(desc, *problem));
   problem->max_scratch_bytes = desc.max_scratch_bytes != 0 ? desc.max_scratch_bytes : kOverflow;
   const int64_t widest_row = std::max({problem->saved_row_bytes(), problem->layer_row_bytes(),
                                        padded(problem->input) * problem->element_bytes()});
@@ -124,6 +138,11 @@ Status Problem::from(const caulk_rnn_desc& desc, Problem* problem) {
                    " bytes overflow a 64-bit size");
   }
   return {};
+}
+
+void Problem::take_members_at_once(int64_t most) {
+  members = even_part(all_members, most);
+  max_batch = members * max_member_rows;
 }
 
 RecordLayout Problem::record_layout() const {

@@ -34,7 +34,7 @@ const char* name_of(Tensor tensor);
 
 // The pointer for one tensor in caulk_rnn_weights or caulk_rnn_weight_gradients.
 template <class Pointers>
-auto& member(Pointers& pointers, Tensor tensor) {
+auto& pointer_to(Pointers& pointers, Tensor tensor) {
   switch (tensor) {
     case Tensor::kRecurrent: return pointers.recurrent;
     case Tensor::kInputBias: return pointers.input_bias;
@@ -89,10 +89,17 @@ struct Problem : Network {
   bool training, lean, stepping, allows_tf32;
   Dtype weight_dtype;
   Selection selection;
-  int64_t max_steps, max_batch;
+  int64_t max_steps;
+  int64_t all_members, max_member_rows;
+  // A run takes an ensemble's members in *groups*. Kernels see only one, which is at most this large.
+  int64_t members, max_batch;
   int64_t max_scratch_bytes;  // kOverflow for no cap
 
   static Status from(const caulk_rnn_desc& desc, Problem* problem);
+
+  [[nodiscard]] bool is_ensemble() const { return all_members > 1; }
+  [[nodiscard]] int64_t max_run_batch() const { return all_members * max_member_rows; }
+  void take_members_at_once(int64_t most);
 
   [[nodiscard]] bool runs(Pass pass) const { return pass == Pass::kForward || training; }
   [[nodiscard]] RecordLayout record_layout() const;
@@ -109,5 +116,7 @@ struct Problem : Network {
   // the gradient of its projected one follow, since they give the projection's gradient.
   [[nodiscard]] int64_t gate_row_bytes(Pass pass) const;
 };
+
+Status check_shares(const char* name, int64_t rows, const Problem& problem);
 
 }  // namespace caulk::rnn

@@ -31,6 +31,7 @@ struct BasicSequence {
     return {data != nullptr ? data + offset : nullptr, step_stride, batch_stride};
   }
   [[nodiscard]] BasicSequence from_step(int64_t step) const { return from_byte(step * step_stride); }
+  [[nodiscard]] BasicSequence from_row(int64_t row) const { return from_byte(row * batch_stride); }
   [[nodiscard]] BasicSequence<const std::byte> as_const() const { return {data, step_stride, batch_stride}; }
 };
 using Sequence = BasicSequence<std::byte>;

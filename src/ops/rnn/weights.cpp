@@ -13,11 +13,11 @@ Image WeightLayout::add(const ImageShape& shape) {
   return {count() - 1};
 }
 
-Weights::Weights(const Network& network, const WeightLayout& layout, ImageSet images, Lifetime lifetime)
-    : network_(&network), layout_(&layout), images_(images), lifetime_(lifetime) {
+Weights::Weights(const Problem& problem, const WeightLayout& layout, ImageSet images, Lifetime lifetime)
+    : problem_(&problem), layout_(&layout), images_(images), lifetime_(lifetime) {
   for (const int64_t layer : {0, 1}) {
     offsets_[layer].fill(kNotPacked);
-    for (int index = 0; index < layout.count() && layer < network.layers; ++index) {
+    for (int index = 0; index < layout.count() && layer < problem.layers; ++index) {
       const ImageShape& shape = layout.images[index];
       const bool is_borrowed = shape.is_source[layer] && lifetime != Lifetime::kLasting;
       if (!has({index}) || is_borrowed || shape.bytes[layer] == 0) continue;
@@ -27,30 +27,31 @@ Weights::Weights(const Network& network, const WeightLayout& layout, ImageSet im
   }
 }
 
-Weights Weights::of_run(const Network& network, const WeightLayout& layout, ImageSet images) {
-  Weights weights(network, layout, images, Lifetime::kRun);
+Weights Weights::of_run(const Problem& problem, const WeightLayout& layout, ImageSet images) {
+  Weights weights(problem, layout, images, Lifetime::kRun);
   if (weights.bytes() > layout.most_bytes_at_once) weights.lifetime_ = Lifetime::kLayer;
   return weights;
 }
 
-int64_t Weights::bytes() const {
+int64_t Weights::member_bytes() const {
   const auto [first, later] = entry_bytes_;
-  return checked_product(network_->directions,
+  return checked_product(problem_->directions,
                          lifetime_ == Lifetime::kLayer
                              ? std::max(first, later)
-                             : checked_sum(first, checked_product(network_->layers - 1, later)));
+                             : checked_sum(first, checked_product(problem_->layers - 1, later)));
 }
 
 std::byte* Weights::start(int64_t layer, int direction) const {
   const bool follows_others = layer > 0 && lifetime_ != Lifetime::kLayer;
   const int64_t before = follows_others ? entry_bytes_.first + (layer - 1) * entry_bytes_.later : 0;
-  return memory_ + before * network_->directions + direction * entry_bytes_[layer];
+  return memory_ + before * problem_->directions + direction * entry_bytes_[layer];
 }
 
 const std::byte* Weights::find(Image image, int64_t layer, int direction) const {
   if (offset(image, layer) != kNotPacked) return start(layer, direction) + offset(image, layer);
   if (!has(image) || layout_->images[image.index].bytes[layer] == 0) return nullptr;
-  return static_cast<const std::byte*>(member(given(layer, direction), layout_->images[image.index].source));
+  const caulk_rnn_weights entry = given(layer, direction);
+  return static_cast<const std::byte*>(pointer_to(entry, layout_->images[image.index].source));
 }
 
 }  // namespace caulk::rnn

@@ -11,6 +11,7 @@
 #include <initializer_list>
 #include <vector>
 
+#include "ops/rnn/ensemble.hpp"
 #include "ops/rnn/problem.hpp"
 
 namespace caulk::rnn {
@@ -71,22 +72,25 @@ enum class Lifetime : std::uint8_t {
   kLasting,  // Nothing is borrowed.
 };
 
-// Where some images lie. It owns nothing.
+// Where some images lie, for one member after another. It owns nothing.
 class Weights {
  public:
-  Weights(const Network& network, const WeightLayout& layout, ImageSet images, Lifetime lifetime);
+  Weights(const Problem& problem, const WeightLayout& layout, ImageSet images, Lifetime lifetime);
 
   // Those of an ordinary run.
-  static Weights of_run(const Network& network, const WeightLayout& layout, ImageSet images);
+  static Weights of_run(const Problem& problem, const WeightLayout& layout, ImageSet images);
 
   // `memory` has bytes(), and is aligned like an area. `given` has an entry for each layer and direction. It
   // is needed only to pack and to borrow.
-  void place(std::byte* memory, const caulk_rnn_weights* given) {
+  void place(std::byte* memory, const caulk_rnn_weights* given, Stacking stacking = {}) {
     memory_ = memory;
     given_ = given;
+    stacking_ = stacking;
   }
 
-  [[nodiscard]] int64_t bytes() const;
+  [[nodiscard]] int64_t bytes() const { return checked_product(problem_->members, member_bytes()); }
+  [[nodiscard]] int64_t member_bytes() const;
+  [[nodiscard]] const Stacking& stacking() const { return stacking_; }
   [[nodiscard]] Lifetime lifetime() const { return lifetime_; }
   [[nodiscard]] bool has(Image image) const { return images_.has(image); }
 
@@ -97,12 +101,12 @@ class Weights {
   static constexpr int64_t kNotPacked = -1;
   [[nodiscard]] int64_t offset(Image image, int64_t layer) const { return offsets_[layer][image.index]; }
   [[nodiscard]] std::byte* start(int64_t layer, int direction) const;
-  [[nodiscard]] const caulk_rnn_weights& given(int64_t layer, int direction) const {
-    return given_[layer * network_->directions + direction];
+  [[nodiscard]] caulk_rnn_weights given(int64_t layer, int direction) const {
+    return stacking_.shifted(*problem_, layer, given_[layer * problem_->directions + direction]);
   }
 
  private:
-  const Network* network_;
+  const Problem* problem_;
   const WeightLayout* layout_;
   ImageSet images_;
   Lifetime lifetime_;
@@ -110,6 +114,7 @@ class Weights {
   PerDepth<int64_t> entry_bytes_;  // An entry is one layer and direction.
   std::byte* memory_ = nullptr;
   const caulk_rnn_weights* given_ = nullptr;
+  Stacking stacking_;
 };
 
 }  // namespace caulk::rnn

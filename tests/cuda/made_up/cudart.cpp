@@ -194,7 +194,7 @@ cudaError_t cudaOccupancyMaxActiveClusters(int* clusters, const void* /*kernel*/
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* /*kernel*/,
                                 void** /*arguments*/) {
-  const int blocks = config->gridDim.x * config->gridDim.y;
+  const int blocks = config->gridDim.x * config->gridDim.y * config->gridDim.z;
   if (blocks == 0 || config->dynamicSmemBytes > facts().max_shared_bytes ||
       cluster_of(*config) > largest_cluster(config->stream) ||
       (find(*config, cudaLaunchAttributeCooperative) != nullptr &&

@@ -19,8 +19,8 @@ double grid_step(const DeviceFacts& facts, const rnn::Problem& problem, Precisio
   const auto room =
       static_cast<int>(std::max(facts.max_shared_bytes, grid::kOwnSharedBytes) - grid::kOwnSharedBytes);
   const int streamed = std::max(crew.k_tiles - grid::kRegisterKTiles - room / crew.k_tile_bytes(), 0);
-  const auto slices =
-      grid::Slices::of(facts.multiprocessors / crew.blocks, problem.directions, problem.max_batch);
+  const auto slices = grid::Slices::of(facts.multiprocessors / crew.blocks,
+                                       problem.directions * problem.members, problem.max_member_rows);
   const auto tiles = static_cast<double>(slices.tiles());
   const double filled_tiles = static_cast<double>(slices.rows) / grid::kTileRows;
   return static_cast<double>(slices.launches()) *
@@ -35,7 +35,7 @@ double stepwise_step(const DeviceFacts& facts, const rnn::Problem& problem, Prec
   const double product_rate = is_16_bit(precision) ? 2.1e6 : (precision == Precision::kTf32 ? 1e6 : 0.16e6);
   const auto weights = static_cast<double>(problem.extent(0, rnn::Tensor::kRecurrent).elements());
   const auto batch = static_cast<double>(problem.max_batch);
-  const double bytes = weights * static_cast<double>(problem.element_bytes());
+  const double bytes = weights * static_cast<double>(problem.members * problem.element_bytes());
   const double byte_rate = bytes <= kCachedBytes * facts.multiprocessors ? 50e3 : 26e3;
   const double product = std::max(bytes / byte_rate, weights * batch / product_rate);
   const double cells = batch * static_cast<double>(problem.hidden) / kCellRate;

@@ -18,7 +18,8 @@ int alignment_of(const gemm::Operands& operands) {
 bool is_small(const gemm::Shape& shape, const DeviceFacts& facts) {
   constexpr int64_t kMostTerms = 64;
   return shape.k <= kMostTerms && shape.input != Dtype::kF64 &&
-         ceil_div(shape.m, kProductTile) * ceil_div(shape.n, kProductTile) <= facts.multiprocessors;
+         shape.batch * ceil_div(shape.m, kProductTile) * ceil_div(shape.n, kProductTile) <=
+             facts.multiprocessors;
 }
 
 }  // namespace
@@ -26,9 +27,12 @@ bool is_small(const gemm::Shape& shape, const DeviceFacts& facts) {
 gemm::Shape RowProduct::dense_shape(int64_t rows) const {
   gemm::Shape shape = limits_.largest;
   shape.*limits_.rows = rows;
-  shape.a = {shape.a_extent().columns};
-  shape.b = {shape.b_extent().columns};
-  shape.c = shape.d = {shape.n};
+  const auto dense = [&](gemm::Extent extent) {
+    return gemm::Strides{extent.columns, shape.batch > 1 ? extent.rows * extent.columns : 0};
+  };
+  shape.a = dense(shape.a_extent());
+  shape.b = dense(shape.b_extent());
+  shape.c = shape.d = dense({shape.m, shape.n});
   return shape;
 }
 
@@ -73,18 +77,19 @@ Status RowProduct::plan(const GpuDevice& device, const Limits& limits) {
   return tiled_.load(device, limits.largest);
 }
 
-Status RowProduct::run(int64_t rows, Pitches pitches, const gemm::Operands& operands, void* workspace,
-                       caulk_stream stream) const {
+Status RowProduct::run(int64_t rows, int64_t batch, Strides strides, const gemm::Operands& operands,
+                       void* workspace, caulk_stream stream) const {
   gemm::Job job{limits_.largest, operands};
   job.*limits_.rows = rows;
-  job.a = {pitches.a};
-  job.b = {pitches.b};
-  job.c = job.d = {pitches.d};
+  job.batch = batch;
+  job.a = strides.a;
+  job.b = strides.b;
+  job.c = job.d = strides.d;
   const Choice& planned = std::find_if(ladder_.rbegin(), ladder_.rend(), [rows](const Rung& r) {
                             return r.rows >= rows;
                           })->choice;
   // A 16-bit sum over the rows is a weight's gradient, which is rounded once. Its caller keeps it short.
-  const bool stays_whole = limits_.rows == &gemm::Shape::k && job.output != wide(job.output);
+  const bool stays_whole = sums_rows() && job.output != wide(job.output);
   return for_each_piece(job, stays_whole ? kOverflow : planned.longest_sum,
                         [&](const gemm::Job& piece) { return run_piece(piece, planned, workspace, stream); });
 }

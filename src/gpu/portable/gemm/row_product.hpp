@@ -21,14 +21,14 @@ class RowProduct {
     bool spares_the_host = false;  // A small product then takes our own kernel, which is quicker to launch.
   };
 
-  // In elements.
-  struct Pitches {
-    int64_t a, b, d;
+  struct Strides {
+    gemm::Strides a, b, d;
   };
 
   Status plan(const GpuDevice& device, const Limits& limits);
 
   [[nodiscard]] Dtype output() const { return limits_.largest.output; }
+  [[nodiscard]] bool sums_rows() const { return limits_.rows == &gemm::Shape::k; }
 
   // The most terms that one addition to D takes, at the largest size.
   [[nodiscard]] int64_t longest_sum() const {
@@ -36,7 +36,7 @@ class RowProduct {
   }
 
   // C, if it is read, is D.
-  Status run(int64_t rows, Pitches pitches, const gemm::Operands& operands, void* workspace,
+  Status run(int64_t rows, int64_t batch, Strides strides, const gemm::Operands& operands, void* workspace,
              caulk_stream stream) const;
 
  private:

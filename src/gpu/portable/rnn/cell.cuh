@@ -6,6 +6,7 @@
 #include "gpu/portable/elementwise.cuh"
 #include "gpu/portable/exact_math.cuh"
 #include "gpu/portable/rnn/gate_order.hpp"
+#include "gpu/portable/rnn/layer_sweeps.hpp"
 #include "gpu/vendor/intrinsics.cuh"
 #include "math/cell_kind.hpp"
 #include "ops/rnn/views.hpp"
@@ -18,6 +19,19 @@ namespace caulk::gpu {
 template <class T, CellKind kKind>
 using ExactStep =
     Step<kKind, std::conditional_t<std::is_same_v<T, double>, ExactMath<double>, BranchlessMath>>;
+
+// These three are for the block's own direction and member.
+template <class Sweep>
+CAULK_DEVICE const std::byte* own_weights(const LayerSweeps<Sweep>& p) {
+  return p.weights[blockIdx.y] + blockIdx.z * p.member_bytes;
+}
+template <class Sweep>
+CAULK_DEVICE const std::byte* own_biases(const LayerSweeps<Sweep>& p) {
+  return p.biases[blockIdx.y] + blockIdx.z * p.member_bytes;
+}
+CAULK_DEVICE int row_in_batch(int member_row, int member_rows) {
+  return static_cast<int>(blockIdx.z) * member_rows + member_row;
+}
 
 template <class T, int kSlots>
 CAULK_DEVICE Pack<T, kSlots> fetch_slots(const std::byte* row, int64_t unit, GateLayout layout) {

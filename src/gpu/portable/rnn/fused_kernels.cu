@@ -72,6 +72,7 @@ class Tile {
 
  private:
   static CAULK_DEVICE int thread() { return static_cast<int>(threadIdx.x); }
+  static CAULK_DEVICE int64_t plane() { return blockIdx.z * gridDim.y + blockIdx.y; }
 
   [[nodiscard]] CAULK_DEVICE int cells() const { return p_.tile.squares() * kSquare * kUnitsOfASquare; }
   [[nodiscard]] CAULK_DEVICE int tile_row(int cell) const { return cell / kUnitsOfASquare >> p_.tile.width; }
@@ -89,12 +90,12 @@ class Tile {
     return {p_, p_.order, p_.first_row + row_of(cell), index_of(cell)};
   }
   [[nodiscard]] CAULK_DEVICE Carried& carried_of(int cell) const {
-    const int64_t row = int64_t{blockIdx.y} * p_.rows + row_of(cell);
+    const int64_t row = plane() * p_.rows + row_of(cell);
     return rnn::as<Carried>(p_.carried)[row * p_.shape.padded_hidden + index_of(cell)];
   }
 
   [[nodiscard]] CAULK_DEVICE int64_t first_term_of(int row) const {
-    return (int64_t{blockIdx.y} * ceil_div(p_.rows, kSquare) + row / kSquare) * terms_;
+    return (plane() * ceil_div(p_.rows, kSquare) + row / kSquare) * terms_;
   }
 
   CAULK_DEVICE void give(int cell, const typename Unit::Terms& terms) const {
@@ -114,7 +115,7 @@ class Tile {
     const int parts = kFusedThreads >> (p_.tile.height + p_.tile.width);
     const int part = thread() >> (p_.tile.height + p_.tile.width);
     const Four* next_terms = rnn::as<Four>(p_.terms) + first_term_of(row) + part;
-    const T* next_weights = rnn::as<T>(p_.weights[blockIdx.y]) + int64_t{part} * results_ + result;
+    const T* next_weights = rnn::as<T>(own_weights(p_)) + int64_t{part} * results_ + result;
 
     Four sums[kSquare] = {};
     CAULK_UNROLL_BY(1)

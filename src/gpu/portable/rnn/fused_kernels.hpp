@@ -27,11 +27,12 @@ struct FusedTile {
 template <class Sweep>
 struct FusedStep : LayerSweeps<Sweep> {
   GateOrder order;
-  int first_row, rows;  // of the batch's part that these launches take, and that the buffers below hold
+  int first_row,
+      rows;  // of the part of each member that these launches take, and that the buffers below hold
   FusedTile tile;
   unsigned tiles_across;
   int turn;  // -1 begins the sweep, and the number of steps ends it
-  // Of one direction, and each is followed by the other's.
+  // Each has a *plane* for every member and direction.
   const std::byte* terms;  // [squares of rows][term][row] of fp32
   std::byte* next_terms;
   std::byte* carried;  // [row][unit]

@@ -48,7 +48,7 @@ bool beats_stepwise(const DeviceFacts& facts, const rnn::Problem& problem) {
   const bool has_matrix_units = problem.dtype != Dtype::kF32 || problem.allows_tf32;
   const int64_t most_products = has_matrix_units ? 150'000 : 600'000;  // of a multiprocessor in a step
   const int64_t weights = problem.padded_extent(0, rnn::Tensor::kRecurrent).elements();
-  return checked_product(weights, round_up(problem.max_batch, kSquare)) <=
+  return checked_product(weights, problem.members, round_up(problem.max_member_rows, kSquare)) <=
          most_products * facts.multiprocessors;
 }
 

@@ -11,7 +11,7 @@ namespace caulk::gpu {
 
 class FusedSweeps {
  public:
-  // A larger batch than `most_rows` is swept in parts, which bounds the scratch.
+  // A member with more than `most_rows` is swept in parts, which bounds the scratch.
   FusedSweeps(const GpuDevice& device, const rnn::Problem& problem, GateOrder order, int64_t most_rows);
 
   Status prepare(rnn::Pass pass, Layout& layout);

@@ -17,7 +17,7 @@ template <class T>
 CAULK_DEVICE bool is_spoiled(const Mending::Product& p, int64_t top, int64_t left) {
   bool is_finite = true;
   for (int64_t column = left + lane(); column < left + kProductTile && column < p.n; column += wave_size()) {
-    const int64_t index = top * p.n + column;
+    const int64_t index = (blockIdx.z * p.m + top) * p.n + column;
     is_finite &= std::isfinite(p.is_wide ? as<Wide<T>>(p.sums)[index] : widen(as<T>(p.sums)[index]));
   }
   return any_in_wave(!is_finite);
@@ -29,14 +29,15 @@ CAULK_DEVICE void sum_again(const Mending::Product& p, int64_t top, int64_t left
   constexpr int64_t kBytes = sizeof(T);
   const int64_t k = p.gradient.rows;
   const Square<Real> sums =
-      sum_square<T>({as<T>(p.gradient.data), p.gradient.pitch / kBytes, false, top, p.m, k},
-                    {as<T>(p.operand.data), p.operand.pitch / kBytes, false, left, p.n, k}, k,
+      sum_square<T>({as<T>(p.gradient.at(blockIdx.z * k)), p.gradient.pitch / kBytes, false, top, p.m, k},
+                    {as<T>(p.operand.at(blockIdx.z * k)), p.operand.pitch / kBytes, false, left, p.n, k}, k,
                     [](Real gradient, Real x) { return gradient == 0 ? 0 : gradient * x; });
   // The extents are padded, so a square lies wholly inside them or outside.
   if (top + first_row() >= p.m || left + first_column() >= p.n) return;
   CAULK_UNROLL
   for (int i = 0; i < kSquare * kSquare; ++i) {
-    const int64_t index = (top + first_row() + i / kSquare) * p.n + left + first_column() + i % kSquare;
+    const int64_t index =
+        (blockIdx.z * p.m + top + first_row() + i / kSquare) * p.n + left + first_column() + i % kSquare;
     const Real sum = sums.rows[i / kSquare].at[i % kSquare];
     if (p.is_wide) {
       as<Real>(p.sums)[index] = sum;

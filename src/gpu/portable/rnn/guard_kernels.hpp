@@ -17,7 +17,7 @@ namespace caulk::gpu {
 inline constexpr int kCleanedElements = 8;  // by one thread
 
 // Sums gradient' operand again wherever it is not finite, without the terms whose gradient is zero. The
-// grid's y axis takes the products.
+// grid's y axis takes the products, and its z axis the members, whose matrices follow the first's.
 struct Mending {
   struct Product {
     rnn::ConstMatrix gradient, operand;

@@ -20,7 +20,7 @@ constexpr int64_t kMiB = int64_t{1} << 20;
 // A sum is worth splitting while its parts stay long, and until their tiles fill the device.
 int64_t split_bytes(const gemm::Shape& product, int64_t least_part_bytes, const DeviceFacts& facts) {
   constexpr int64_t kTileElements = int64_t{128} * 256;
-  const int64_t results = checked_product(product.m, product.n);
+  const int64_t results = checked_product(product.batch, product.m, product.n);
   const int64_t filling = kTileElements * facts.multiprocessors;
   const int64_t parts = product.k / (least_part_bytes / size_of(product.input));
   if (parts < 2 || results > filling / 2) return 0;
@@ -132,13 +132,15 @@ Status LayerKernels::prepare_layers() {
 }
 
 gemm::Shape LayerKernels::shape_of(rnn::Extent matrix, Form form, int64_t rows) const {
+  rows /= problem_.members;
   gemm::Shape product{.input = problem_.dtype,
                       .transposes_a = form == Form::kGradient,
                       .transposes_b = form == Form::kApply,
                       .allows_tf32 = problem_.allows_tf32,
                       .m = form == Form::kGradient ? matrix.rows : rows,
                       .n = form == Form::kApply ? matrix.rows : matrix.columns,
-                      .k = form == Form::kApply ? matrix.columns : matrix.rows};
+                      .k = form == Form::kApply ? matrix.columns : matrix.rows,
+                      .batch = problem_.members};
   if (form == Form::kGradient) product.k = rows;
   return product;
 }
@@ -157,8 +159,16 @@ Status LayerKernels::plan_product(Pass pass, rnn::Extent matrix, Form form, Dtyp
 Status LayerKernels::multiply(const Run& run, const RowProduct& planned, ConstMatrix left, ConstMatrix right,
                               Matrix result, bool accumulates) const {
   const int64_t bytes = problem_.element_bytes();
-  return planned.run(left.rows,
-                     {left.pitch / bytes, right.pitch / bytes, result.pitch / size_of(planned.output())},
+  const int64_t rows = left.rows / run.members;
+  const auto strides = [&](int64_t pitch, int64_t member_rows) {
+    return gemm::Strides{pitch, member_rows * pitch};
+  };
+  const bool sums_rows = planned.sums_rows();
+  gemm::Strides of_right = strides(right.pitch / bytes, rows);
+  if (!sums_rows) of_right.batch = run.weights.member_bytes() / bytes;
+  return planned.run(rows, run.members,
+                     {strides(left.pitch / bytes, rows), of_right,
+                      strides(result.pitch / size_of(planned.output()), sums_rows ? result.rows : rows)},
                      {1, accumulates ? 1.0 : 0.0, left.data, right.data, result.data, result.data},
                      run.scratch[scratch_[run.pass].vendor], run.stream);
 }
@@ -197,8 +207,9 @@ Status LayerKernels::recompute_slots(const Run& run, int64_t layer, int directio
                      weights(run, layer, direction, Tensor::kRecurrent),
                      columns_of(gates, Tensor::kRecurrent), true));
   if (activates_recomputed(run)) return {};
-  return map_units(run, row_kernels_.activate,
-                   {.from = gates.as_const(), .to = gates, .biases = biases(run, layer, direction)});
+  return map_units(
+      run, row_kernels_.activate,
+      {.from = gates.as_const(), .to = gates, .biases = biases(run, layer, direction, gates.rows)});
 }
 
 Status LayerKernels::project_gradient(const Run& run, int64_t layer, int direction, ConstMatrix gates,

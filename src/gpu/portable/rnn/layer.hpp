@@ -32,7 +32,7 @@ class LayerKernels : public rnn::Kernels {
   [[nodiscard]] rnn::ImageSet images_for(const rnn::RunTraits& run) const final {
     return common_images(run.pass) | rnn::ImageSet{sweep_image(run)};
   }
-  Status pack(const rnn::Weights& weights, int64_t first_layer, int64_t count,
+  Status pack(const rnn::Weights& weights, int64_t first_layer, int64_t count, int64_t members,
               caulk_stream stream) const final;
   Status project_input(const rnn::Run& run, int64_t layer, int direction, rnn::ConstMatrix x,
                        rnn::Matrix gates) const final;
@@ -90,18 +90,22 @@ class LayerKernels : public rnn::Kernels {
 
   [[nodiscard]] rnn::ConstMatrix weights(const rnn::Run& run, int64_t layer, int direction,
                                          rnn::Tensor matrix) const;
-  [[nodiscard]] const std::byte* biases(const rnn::Run& run, int64_t layer, int direction) const {
-    return run.weights.find(biases_, layer, direction);
+  // For a matrix of so many rows.
+  [[nodiscard]] MemberBiases biases(const rnn::Run& run, int64_t layer, int direction, int64_t rows) const {
+    return {run.weights.find(biases_, layer, direction), run.weights.member_bytes(),
+            static_cast<uint32_t>(rows / run.members)};
   }
 
   template <class Sweep>
   [[nodiscard]] LayerSweeps<Sweep> describe(const rnn::Run& run, int64_t layer, std::span<const Sweep> sweeps,
                                             rnn::Image image) const {
-    LayerSweeps<Sweep> described{.shape = problem_.cell_shape(), .batch = static_cast<int>(run.batch)};
+    LayerSweeps<Sweep> described{.shape = problem_.cell_shape(),
+                                 .batch = static_cast<int>(run.member_rows()),
+                                 .member_bytes = run.weights.member_bytes()};
     for (int d = 0; d < problem_.directions; ++d) {
       described.sweeps[d] = sweeps[d];
       described.weights[d] = run.weights.find(image, layer, d);
-      described.biases[d] = biases(run, layer, d);
+      described.biases[d] = run.weights.find(biases_, layer, d);
     }
     return described;
   }
@@ -120,7 +124,7 @@ class LayerKernels : public rnn::Kernels {
   };
   Status plan_product(rnn::Pass pass, rnn::Extent matrix, Form form, Dtype output, int64_t max_rows,
                       bool is_of_a_step, RowProduct* planned) const;
-  // `left` gives the number of rows.
+  // `left` gives the number of rows. Of a matrix of weights, `right` is the first member's.
   Status multiply(const rnn::Run& run, const RowProduct& planned, rnn::ConstMatrix left,
                   rnn::ConstMatrix right, rnn::Matrix result, bool accumulates) const;
 

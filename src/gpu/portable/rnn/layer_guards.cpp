@@ -37,17 +37,19 @@ Status LayerKernels::sum_and_mend(const Run& run, int64_t layer,
     if (product.accumulates) continue;
     CAULK_TRY(sum_gradient(run, layer, product));
     const auto [m, n] = our_extent(layer, product.matrix);
-    mending.products[count++] = {columns_of(product.gradient, product.matrix),
-                                 product.operand,
-                                 product.sums,
-                                 m,
-                                 n,
-                                 !product.is_in_place};
+    mending.products[count++] = {
+        columns_of(product.gradient, product.matrix).some_rows(0, product.gradient.rows / run.members),
+        product.operand,
+        product.sums,
+        m,
+        n,
+        !product.is_in_place};
     most_tiles = std::max(most_tiles, ceil_div(m, kProductTile) * ceil_div(n, kProductTile));
   }
   if (count == 0) return {};
-  const int64_t blocks = std::min<int64_t>(most_tiles, device_.facts().multiprocessors);
-  return launch(guard_kernels_.mend, {blocks, count}, run.stream, mending);
+  const int64_t blocks =
+      std::min<int64_t>(most_tiles, ceil_div(device_.facts().multiprocessors, run.members));
+  return launch(guard_kernels_.mend, {blocks, count, run.members}, run.stream, mending);
 }
 
 Status LayerKernels::clean_and_add(const Run& run, int64_t layer, GradientProduct product,

@@ -35,7 +35,7 @@ LayerKernels::LayerKernels(const GpuDevice& device, const rnn::Problem& problem,
 
 Image LayerKernels::add_image(const rnn::ImageShape& shape, ImageKind kind, int64_t thread_bytes, int order) {
   const int64_t bytes = std::max(shape.bytes.first, shape.bytes[problem_.layers - 1]);
-  const Grid grid = device_.grid_for(weight_kernels_.pack, bytes / thread_bytes);
+  const Grid grid = device_.grid_for(weight_kernels_.pack, bytes / thread_bytes, 1, problem_.members);
   packing_jobs_.push_back({kind, static_cast<std::uint8_t>(order), static_cast<unsigned>(grid.x)});
   return weight_layout_.add(shape);
 }
@@ -83,7 +83,7 @@ rnn::Extent LayerKernels::our_extent(int64_t layer, Tensor matrix) const {
 bool LayerKernels::keeps_layout(int64_t layer, Tensor matrix) const {
   const bool has_our_order = (needs_.order == GateOrder::kBySlot || slot_count(problem_.cell) == 1) &&
                              (matrix != Tensor::kInput || input_gate(problem_.cell, 0) == 0);
-  return has_our_order && problem_.hidden == rnn::padded(problem_.hidden) &&
+  return has_our_order && problem_.members == 1 && problem_.hidden == rnn::padded(problem_.hidden) &&
          problem_.extent(layer, matrix).elements() == our_extent(layer, matrix).elements();
 }
 
@@ -104,15 +104,21 @@ rnn::ConstMatrix LayerKernels::weights(const Run& run, int64_t layer, int direct
           extent.columns * problem_.element_bytes()};
 }
 
-Status LayerKernels::pack(const rnn::Weights& weights, int64_t first_layer, int64_t count,
+Status LayerKernels::pack(const rnn::Weights& weights, int64_t first_layer, int64_t count, int64_t members,
                           caulk_stream stream) const {
   WeightPacking packing{gate_shape(),
                         0,
                         {matrix_shape(0, Tensor::kInput), matrix_shape(1, Tensor::kInput)},
                         matrix_shape(0, Tensor::kRecurrent),
                         matrix_shape(0, Tensor::kProjection)};
+  packing.member_bytes = weights.member_bytes();
+  for (const Tensor tensor : rnn::kTensors) {
+    for (const int64_t depth : {0, 1})
+      packing.given_strides[depth][static_cast<int>(tensor)] =
+          weights.stacking().stride(problem_, depth, tensor);
+  }
   const int64_t end_layer = first_layer + count;
-  Grid grid{0, 0};
+  Grid grid{0, 0, members};
   WeightPacking::Job* job = packing.jobs;
   for (int index = 0; index < weight_layout_.count(); ++index) {
     const int64_t first = weights.offset({index}, first_layer);
@@ -138,18 +144,23 @@ Status LayerKernels::store_gradients(const Run& run, int64_t layer, std::span<co
                                      std::span<const caulk_rnn_weight_gradients> gradients,
                                      bool accumulates) const {
   const Kernel<GradientStore>& kernel = weight_kernels_.store_gradients;
-  GradientStore store{gate_shape(), run.batch, accumulates};
+  const auto stride_of = [&](Tensor tensor) {
+    return run.weights.stacking().stride(problem_, layer, tensor);
+  };
+  GradientStore store{gate_shape(), run.member_rows(), stride_of(Tensor::kInputBias), accumulates};
   int64_t most_items = problem_.slot_columns() / kSummedColumns * kernel.threads;
   for (int d = 0; d < problem_.directions; ++d) {
     for (const Tensor matrix : rnn::kMatrices) {
-      void* to = member(gradients[d], matrix);
+      void* to = pointer_to(gradients[d], matrix);
       if (to == nullptr) continue;
-      store.matrices[store.matrix_count++] = {matrix_shape(layer, matrix), sums[d].of(matrix), to};
+      store.matrices[store.matrix_count++] = {matrix_shape(layer, matrix), sums[d].of(matrix), to,
+                                              stride_of(matrix)};
       most_items = std::max(most_items, our_extent(layer, matrix).elements() / kMovedElements);
     }
     store.biases[d] = {sums[d].slots, gradients[d].input_bias, gradients[d].recurrent_bias};
   }
-  return launch(kernel, device_.grid_for(kernel, most_items, store.matrix_count + problem_.directions),
+  return launch(kernel,
+                device_.grid_for(kernel, most_items, store.matrix_count + problem_.directions, run.members),
                 run.stream, store);
 }
 

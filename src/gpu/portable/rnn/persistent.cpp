@@ -42,7 +42,8 @@ class Persistent final : public LayerKernels {
                        const LayerSweeps<Sweep>& sweeps) const {
     const bool is_crowded = run.batch * problem().directions > device().facts().multiprocessors;
     const int rows = is_crowded ? kernels_.most_block_rows : 1;
-    return launch(kernel, {ceil_div(run.batch, rows), problem().directions}, run.stream, {sweeps, rows});
+    return launch(kernel, {ceil_div(run.member_rows(), rows), problem().directions, run.members}, run.stream,
+                  {sweeps, rows});
   }
 
   rnn::PerPass<rnn::Image> terms_;

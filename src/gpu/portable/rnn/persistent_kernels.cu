@@ -28,8 +28,7 @@ CAULK_DEVICE typename Product::Span load_span(const LayerSweeps<typename Unit::S
   const int pitch = padded * Unit::kResults / 4;
   typename Product::Span span{};
   if (group >= pitch || term % kUnits >= padded) return span;
-  const Run* first =
-      rnn::as<Run>(p.weights[blockIdx.y]) + (term / kUnits * padded + term % kUnits) * pitch + group;
+  const Run* first = rnn::as<Run>(own_weights(p)) + (term / kUnits * padded + term % kUnits) * pitch + group;
   CAULK_UNROLL
   for (int k = 0; k < kSpanTerms; ++k) {
     const Run run = first[k * pitch];

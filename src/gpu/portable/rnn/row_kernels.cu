@@ -103,7 +103,7 @@ CAULK_KERNEL(kElementwiseThreads) activate(CAULK_PARAMS UnitMap p) {
     auto units = Run::template fetch_slots<T, Step::kSlots>(p.from.at(row), first, p.gates);
     CAULK_UNROLL
     for (int u = 0; u < Run::kUnits; ++u) {
-      const auto biases = load_slots<Wide<T>, Step>(p.biases, first + u);
+      const auto biases = load_slots<Wide<T>, Step>(p.biases.of(row), first + u);
       units.at[u] = narrow_slots<T, Step>(Step::recomputed(biases, widen_slots<Step>(units.at[u])));
     }
     Run::store_slots(units, p.to.at(row), first, p.gates);

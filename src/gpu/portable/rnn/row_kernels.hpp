@@ -4,7 +4,7 @@
 #include <cstddef>
 
 #include "base/dtype.hpp"
-#include "gpu/portable/rnn/gate_order.hpp"
+#include "gpu/portable/rnn/layer_sweeps.hpp"
 #include "gpu/vendor/kernel.hpp"
 #include "math/cell_kind.hpp"
 #include "ops/rnn/views.hpp"
@@ -19,8 +19,8 @@ struct UnitMap {
   rnn::ConstMatrix from;
   rnn::Matrix to;
   GateLayout gates;
-  const std::byte* biases;  // for `activate`
-  bool accumulates;         // for `merge_skipped`
+  MemberBiases biases;  // for `activate`
+  bool accumulates;     // for `merge_skipped`
 };
 
 struct RowKernels {

@@ -114,7 +114,7 @@ CAULK_KERNEL(kElementwiseThreads) forward_cell(CAULK_PARAMS ForwardStep given) {
     CAULK_UNROLL
     for (int u = 0; u < Run::kUnits; ++u) {
       const auto biases =
-          p.is_biased ? load_slots<Wide<T>, Step>(p.biases, first + u) : typename Step::Slots{};
+          p.is_biased ? load_slots<Wide<T>, Step>(p.biases.of(row), first + u) : typename Step::Slots{};
       const auto active = Step::activate(
           Step::sum(biases, widen_gates<Step>(input.at[u]), widen_gates<Step>(recurrent.at[u])));
       const auto step =

@@ -4,7 +4,7 @@
 #include <cstddef>
 
 #include "base/dtype.hpp"
-#include "gpu/portable/rnn/gate_order.hpp"
+#include "gpu/portable/rnn/layer_sweeps.hpp"
 #include "gpu/vendor/kernel.hpp"
 #include "math/cell_kind.hpp"
 #include "ops/rnn/views.hpp"
@@ -25,7 +25,7 @@ struct StepParams {
   rnn::ConstMatrix product;
   bool is_biased;  // or else the slots' sums are left zero
   // Forward only.
-  const std::byte* biases;
+  MemberBiases biases;
   rnn::Matrix operand, unprojected;  // of T: what the recurrent product takes, and what the projection does
 };
 

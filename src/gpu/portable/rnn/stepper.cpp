@@ -125,7 +125,7 @@ class JoinedStepper final : public rnn::Stepper {
       const int64_t skipped = int64_t{i} * ours.shape.padded_input * p_.element_bytes();
       std::byte* sums = scratch[sums_] + i * results_ * p_.wide_bytes();
       CAULK_TRY(
-          ours.products[i].run(args.batch, {columns, columns, products_ * results_},
+          ours.products[i].run(args.batch, 1, {{columns}, {columns}, {products_ * results_}},
                                {1, 0, scratch[rows_] + skipped, weights[ours.matrix] + skipped, sums, sums},
                                scratch[vendor_], args.stream));
     }

@@ -36,7 +36,7 @@ class Stepwise final : public LayerKernels {
     const PassPlan& plan = passes_[run.pass];
     for (int d = 0; d < problem().directions; ++d) {
       ForwardStep step = first_step(run, sweeps[d]);
-      step.biases = biases(run, layer, d);
+      step.biases = biases(run, layer, d, run.batch);
       step.operand = rows_in(run, plan.operand);
       step.unprojected = rows_in(run, plan.unprojected);
       const auto apply = [&](const RowProduct& planned, Matrix operand, Tensor matrix) {

@@ -26,7 +26,11 @@ class BasicUnit {
   BasicUnit() = default;
   // A unit past hidden_size only writes the zeros that pad a row.
   CAULK_DEVICE BasicUnit(const LayerSweeps<Sweep>& p, GateOrder order, int row, int unit)
-      : sweep_(&p.sweeps[blockIdx.y]), shape_(&p.shape), order_(order), row_(row), unit_(unit) {}
+      : sweep_(&p.sweeps[blockIdx.y]),
+        shape_(&p.shape),
+        order_(order),
+        row_(row_in_batch(row, p.batch)),
+        unit_(unit) {}
 
   [[nodiscard]] CAULK_DEVICE bool is_real() const { return unit_ < shape_->hidden; }
 
@@ -60,7 +64,7 @@ class ForwardUnit : public BasicUnit<T, kKind, rnn::ForwardSweep> {
 
   ForwardUnit() = default;
   CAULK_DEVICE ForwardUnit(const LayerSweeps<rnn::ForwardSweep>& p, GateOrder order, int row, int unit)
-      : Base(p, order, row, unit), biases_(load_slots<float, Step>(p.biases[blockIdx.y], unit)) {}
+      : Base(p, order, row, unit), biases_(load_slots<float, Step>(own_biases(p), unit)) {}
 
   CAULK_DEVICE Terms begin(Carried& state) const {
     state = sweep_->time.is_cut(0, row_) ? State{}

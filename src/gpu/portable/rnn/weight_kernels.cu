@@ -14,7 +14,8 @@ CAULK_KERNEL(kElementwiseThreads) pack(CAULK_PARAMS WeightPacking p) {
 template <class T>
 CAULK_DEVICE void store_matrix_gradient(const GradientStore& p, const GradientStore::Matrix& matrix) {
   for_each_pack({blockIdx.x, gridDim.x}, p, matrix.shape, [&](int64_t ours, int64_t given, int64_t count) {
-    T* to = static_cast<T*>(matrix.to) + given;
+    T* to = static_cast<T*>(matrix.to) + blockIdx.z * matrix.member_stride + given;
+    ours += int64_t{blockIdx.z} * matrix.shape.padded_rows * matrix.shape.padded_columns;
     Pack<Wide<T>, kMovedElements> sums{};
     if (matrix.sums != nullptr)
       sums = load_pack<kMovedElements>(static_cast<const Wide<T>*>(matrix.sums) + ours, count);
@@ -53,21 +54,21 @@ CAULK_DEVICE Real sum_over_block(Real value) {
 template <class T>
 CAULK_DEVICE void store_bias_gradients(const GradientStore& p, const GradientStore::Biases& bias) {
   const int64_t columns = slot_count(p.cell) * p.gates.padded_hidden;
-  const int64_t rows = bias.slot_sums != nullptr ? p.batch : 0;
+  const int64_t rows = bias.slot_sums != nullptr ? p.member_rows : 0;
   for (int64_t group = blockIdx.x; group < columns / kSummedColumns; group += gridDim.x) {
     const int64_t column = group * kSummedColumns + threadIdx.x % kSummedColumns;
     Wide<T> sum = 0;
     Wide<T> left = 0;
     for (int64_t row = threadIdx.x / kSummedColumns; row < rows;
          row += kElementwiseThreads / kSummedColumns) {
-      left += static_cast<const Wide<T>*>(bias.slot_sums)[row * columns + column];
+      left += static_cast<const Wide<T>*>(bias.slot_sums)[(blockIdx.z * rows + row) * columns + column];
       carry(left, sum);
     }
     sum = sum_over_block(sum);
     const auto store = [&](void* to, RowOrder order) {
       const int64_t row = given_row(p.cell, {GateOrder::kByUnit}, order, p.hidden, column);
       if (threadIdx.x >= kSummedColumns || to == nullptr || row == kNoRow) return;
-      T& value = static_cast<T*>(to)[row];
+      T& value = static_cast<T*>(to)[blockIdx.z * p.bias_stride + row];
       value = narrow<T>(p.accumulates ? widen(value) + sum : sum);
     };
     store(bias.input, RowOrder::kInputSlots);

@@ -45,7 +45,7 @@ enum class ImageKind : std::uint8_t {
 };
 
 // One launch packs some images of several entries, each of which is a layer and direction. The grid's y axis
-// takes the entries, and its x axis the blocks of one image after another.
+// takes the entries, its z axis the members, and its x axis the blocks of one image after another.
 struct WeightPacking : GateShape {
   static constexpr int kMostEntries = 16;
 
@@ -65,14 +65,18 @@ struct WeightPacking : GateShape {
   MatrixShape inputs[2], recurrent, projection;
   Job jobs[rnn::kMostImages];
   Entry entries[kMostEntries];
+  int64_t member_bytes;
+  int64_t given_strides[2][rnn::kTensors.size()];  // In elements, for a first layer and for a later one.
 };
 
 // One launch serves a layer. The grid's y axis takes the matrices, and then the biases of each direction.
+// Its z axis takes the members.
 struct GradientStore : GateShape {
   struct Matrix {
     MatrixShape shape;
     const void* sums;  // Null stands for zero.
     void* to;
+    int64_t member_stride;  // It is that of `to`, in elements.
   };
 
   struct Biases {
@@ -81,7 +85,7 @@ struct GradientStore : GateShape {
     void* recurrent;
   };
 
-  int64_t batch;
+  int64_t member_rows, bias_stride;
   bool accumulates;
   int matrix_count;
   Matrix matrices[3 * rnn::kMaxDirections];

@@ -44,15 +44,14 @@ CAULK_DEVICE void pack_matrix(Sharers blocks, const GateShape& p, const MatrixSh
 }
 
 template <class T>
-CAULK_DEVICE void merge_biases(Sharers blocks, const GateShape& p, const caulk_rnn_weights& from,
+CAULK_DEVICE void merge_biases(Sharers blocks, const GateShape& p, const T* input, const T* recurrent,
                                Wide<T>* to) {
   for_each_element(blocks, 1, slot_count(p.cell) * p.gates.padded_hidden, [&](int64_t, int64_t column) {
-    const auto part = [&](const void* bias, RowOrder order) -> Wide<T> {
+    const auto part = [&](const T* bias, RowOrder order) -> Wide<T> {
       const int64_t row = given_row(p.cell, {GateOrder::kByUnit}, order, p.hidden, column);
-      return bias != nullptr && row != kNoRow ? widen(static_cast<const T*>(bias)[row]) : 0;
+      return bias != nullptr && row != kNoRow ? widen(bias[row]) : 0;
     };
-    to[column] =
-        part(from.input_bias, RowOrder::kInputSlots) + part(from.recurrent_bias, RowOrder::kRecurrentSlots);
+    to[column] = part(input, RowOrder::kInputSlots) + part(recurrent, RowOrder::kRecurrentSlots);
   });
 }
 
@@ -94,19 +93,26 @@ CAULK_DEVICE void pack_weights(const WeightPacking& p, PackFragments pack_fragme
   follow_stream();
   if (job->offsets[depth] < 0) return;
 
-  std::byte* to = p.entries[blockIdx.y].to + job->offsets[depth];
-  const auto* recurrent = static_cast<const T*>(from.recurrent);
+  std::byte* to = p.entries[blockIdx.y].to + job->offsets[depth] + blockIdx.z * p.member_bytes;
+  const auto own = [&](const void* first, caulk_rnn_tensor tensor) {
+    return first != nullptr ? static_cast<const T*>(first) + blockIdx.z * p.given_strides[depth][tensor]
+                            : nullptr;
+  };
+  const T* recurrent = own(from.recurrent, CAULK_RNN_RECURRENT_MATRIX);
   const ImageKind kind = job->kind;
   if (kind == ImageKind::kFragments) return pack_fragments(blocks, job->order, recurrent, to);
-  if (kind == ImageKind::kBiases) return merge_biases<T>(blocks, p, from, rnn::as<Wide<T>>(to));
+  if (kind == ImageKind::kBiases) {
+    return merge_biases(blocks, p, own(from.input_bias, CAULK_RNN_INPUT_BIAS),
+                        own(from.recurrent_bias, CAULK_RNN_RECURRENT_BIAS), rnn::as<Wide<T>>(to));
+  }
   if (kind == ImageKind::kForwardTerms || kind == ImageKind::kBackwardTerms)
     return pack_terms(blocks, p, kind == ImageKind::kForwardTerms, recurrent, rnn::as<T>(to));
   const bool is_input = kind == ImageKind::kInput;
   const bool is_recurrent = kind == ImageKind::kRecurrent;
   const MatrixShape& other = is_recurrent ? p.recurrent : p.projection;
-  const void* other_source = is_recurrent ? from.recurrent : from.projection;
-  pack_matrix(blocks, p, is_input ? p.inputs[depth] : other, is_input ? from.input : other_source,
-              rnn::as<T>(to));
+  const T* other_source = is_recurrent ? recurrent : own(from.projection, CAULK_RNN_PROJECTION_MATRIX);
+  pack_matrix(blocks, p, is_input ? p.inputs[depth] : other,
+              is_input ? own(from.input, CAULK_RNN_INPUT_MATRIX) : other_source, rnn::as<T>(to));
 }
 
 }  // namespace caulk::gpu

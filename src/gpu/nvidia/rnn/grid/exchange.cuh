@@ -36,9 +36,9 @@ class Job {
  public:
   template <class Sweep>
   CAULK_DEVICE explicit Job(const Params<Sweep>& p)
-      : direction(p.first_job + static_cast<int>(blockIdx.y) < p.slices ? 0 : 1),
-        first_row((p.first_job + static_cast<int>(blockIdx.y) - direction * p.slices) * p.slice_rows),
-        rows(min(p.slice_rows, p.batch - first_row)),
+      : direction(p.jobs[blockIdx.y].direction),
+        first_row(p.jobs[blockIdx.y].first_row),
+        rows(p.jobs[blockIdx.y].rows),
         message_bytes_(p.crew.message_bytes()),
         exchange_(p.exchange +
                   int64_t{p.crew.tile_bytes()} * ceil_div(p.slice_rows, kTileRows) * blockIdx.y) {}

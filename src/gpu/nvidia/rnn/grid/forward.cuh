@@ -56,7 +56,7 @@ class ForwardThread {
         vote_(p) {
     // The first product's barriers follow.
     if (cell_row() == 0)
-      shared.biases[cell_unit()] = rnn::as<Pack<float, Step::kSlots>>(p.biases[job_.direction])[crew_unit()];
+      shared.biases[cell_unit()] = rnn::as<Pack<float, Step::kSlots>>(p.jobs[blockIdx.y].biases)[crew_unit()];
   }
 
   CAULK_DEVICE void run() {

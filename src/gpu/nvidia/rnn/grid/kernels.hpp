@@ -53,20 +53,25 @@ struct Crew {
   [[nodiscard]] CAULK_INLINE int tile_bytes() const { return 2 * message_bytes(); }
 };
 
-// The grid's x axis takes a crew's blocks, and its y axis the crews. Each has one *job*: a direction and a
-// slice.
+// One crew's *job* is a direction, and a slice of one member's rows. The host works it out, since the
+// kernels have no register to keep it in.
+struct Assignment {
+  const std::byte* weights;
+  const std::byte* biases;
+  int direction, first_row, rows;
+};
+
+inline constexpr int kMostCrews = 32;
+
+// The grid's x axis takes a crew's blocks, and its y axis the crews.
 template <class Sweep>
 struct Params {
-  // These are a LayerSweeps' fields. The compiler loads neighbours in pairs, and with that struct's order the
-  // 16-bit LSTM's kernels spill.
   Sweep sweeps[rnn::kMaxDirections];
-  const std::byte* weights[rnn::kMaxDirections];
-  const std::byte* biases[rnn::kMaxDirections];
+  Assignment jobs[kMostCrews];
   rnn::CellShape shape;
   Crew crew;
   int shared_k_tiles;  // The launch has room for these beyond its kernel's own shared memory.
-  int batch, slice_rows, slices;
-  int first_job;
+  int slice_rows;
   std::byte* exchange;  // It has each tile's bytes for each crew, and starts as zero.
   uint32_t* votes;      // It has a word for each block of each crew, and starts as zero.
 };

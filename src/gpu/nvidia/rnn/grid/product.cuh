@@ -56,7 +56,7 @@ class Product {
         shared_(shared),
         k_tiles_(p.crew.k_tiles),
         resident_k_tiles_(kRegisterKTiles + p.shared_k_tiles),
-        global_weights_(reinterpret_cast<const uint4*>(p.weights[job.direction]) +
+        global_weights_(reinterpret_cast<const uint4*>(p.jobs[blockIdx.y].weights) +
                         blockIdx.x * k_tiles_ * kFragments * kThreads + threadIdx.x),
         shared_weights_(shared_weights + threadIdx.x) {
     const int first_word = 4 * warp_index() + lane_place();

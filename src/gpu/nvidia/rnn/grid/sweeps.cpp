@@ -68,8 +68,8 @@ class GridSweeps final : public GangLayer {
     return round_up(device().facts().multiprocessors * int64_t{sizeof(uint32_t)}, kAreaAlignment);
   }
 
-  [[nodiscard]] Slices slices_of(const Crew& crew, int64_t batch) const {
-    return Slices::of(device().facts().multiprocessors / crew.blocks, problem().directions, batch);
+  [[nodiscard]] Slices slices_of(const Crew& crew, int64_t members, int64_t rows) const {
+    return Slices::of(device().facts().multiprocessors / crew.blocks, problem().directions * members, rows);
   }
 
   // Plans of every size share a kernel, and so its limit.
@@ -94,30 +94,40 @@ class GridSweeps final : public GangLayer {
 
     plan.fragments = add_fragments(pass, pass == Pass::kForward ? 0 : 1, crew.fragment_bytes(), kPackedBytes);
     plan.exchange = growing_layout(pass).add(
-        vote_bytes() + slices_of(crew, problem().max_batch).most_tiles_at_once() * crew.tile_bytes());
+        vote_bytes() + slices_of(crew, problem().members, problem().max_member_rows).most_tiles_at_once() *
+                           crew.tile_bytes());
     return {};
+  }
+
+  template <class Sweep>
+  [[nodiscard]] Assignment assign(const LayerSweeps<Sweep>& layer, const Slices& slices, int64_t job) const {
+    const auto direction = static_cast<int>(job / slices.count % problem().directions);
+    const int64_t member = job / slices.count / problem().directions;
+    const int64_t first = job % slices.count * slices.rows;
+    const std::byte* biases = layer.biases[direction];
+    return {layer.weights[direction] + member * layer.member_bytes,
+            biases != nullptr ? biases + member * layer.member_bytes : nullptr, direction,
+            static_cast<int>(member * layer.batch + first),
+            static_cast<int>(std::min(slices.rows, layer.batch - first))};
   }
 
   template <class Sweep>
   Status launch_sweeps(const Run& run, std::span<const Kernel<Params<Sweep>>> kernels,
                        const LayerSweeps<Sweep>& layer) const {
     const PassPlan& plan = passes_[run.pass];
-    const Slices slices = slices_of(plan.crew, run.batch);
+    const Slices slices = slices_of(plan.crew, run.members, run.member_rows());
     std::byte* exchange = run.scratch[plan.exchange];
     Params<Sweep> params{.sweeps = {layer.sweeps[0], layer.sweeps[1]},
-                         .weights = {layer.weights[0], layer.weights[1]},
-                         .biases = {layer.biases[0], layer.biases[1]},
                          .shape = layer.shape,
                          .crew = plan.crew,
                          .shared_k_tiles = plan.shared_k_tiles,
-                         .batch = layer.batch,
                          .slice_rows = static_cast<int>(slices.rows),
-                         .slices = static_cast<int>(slices.count),
                          .exchange = exchange + vote_bytes(),
                          .votes = reinterpret_cast<uint32_t*>(exchange)};
     const int64_t most_crews = std::min<int64_t>(slices.crews, multiprocessors_of(run) / plan.crew.blocks);
-    for (; params.first_job < slices.jobs(); params.first_job += static_cast<int>(most_crews)) {
-      const int64_t crews = std::min(most_crews, slices.jobs() - params.first_job);
+    for (int64_t first_job = 0; first_job < slices.jobs(); first_job += most_crews) {
+      const int64_t crews = std::min(most_crews, slices.jobs() - first_job);
+      for (int64_t i = 0; i < crews; ++i) params.jobs[i] = assign(layer, slices, first_job + i);
       const int64_t bytes = vote_bytes() + crews * slices.tiles() * plan.crew.tile_bytes();
       CAULK_TRY(clear(run, {exchange, 1, bytes}, bytes));
       for (const Kernel<Params<Sweep>>& kernel : kernels)
@@ -135,10 +145,11 @@ class GridSweeps final : public GangLayer {
 }  // namespace
 
 // Half a tile is the least that the tensor cores take.
-Slices Slices::of(int64_t crews, int directions, int64_t batch) {
-  const int64_t launches = ceil_div(directions * ceil_div(batch, kMostTiles * kTileRows), crews);
-  const int64_t rows = round_up(ceil_div(batch, launches * crews / directions), kTileRows / 2);
-  return {crews, directions, batch, rows, ceil_div(batch, rows)};
+Slices Slices::of(int64_t crews, int64_t planes, int64_t batch) {
+  crews = std::min<int64_t>(crews, kMostCrews);
+  const int64_t launches = ceil_div(planes * ceil_div(batch, kMostTiles * kTileRows), crews);
+  const int64_t rows = round_up(ceil_div(batch, launches * crews / planes), kTileRows / 2);
+  return {crews, planes, batch, rows, ceil_div(batch, rows)};
 }
 
 int64_t Slices::tiles() const { return ceil_div(rows, kTileRows); }
@@ -146,7 +157,7 @@ int64_t Slices::tiles() const { return ceil_div(rows, kTileRows); }
 // A smaller batch can have longer slices only if this one takes several launches.
 int64_t Slices::most_tiles_at_once() const {
   return launches() > 1 ? crews * std::min<int64_t>(ceil_div(batch, kTileRows), kMostTiles)
-                        : std::min(crews, directions * ceil_div(batch, kTileRows / 2)) * tiles();
+                        : std::min(crews, planes * ceil_div(batch, kTileRows / 2)) * tiles();
 }
 
 Status prepare_sweeps(const GpuDevice& device, const rnn::Problem& problem, Precision precision,

@@ -12,13 +12,13 @@ namespace caulk::gpu::nvidia::grid {
 // How a batch is shared out among the crews that fit the device: in as few launches as can be, and evenly.
 struct Slices {
   int64_t crews;
-  int directions;
+  int64_t planes;  // There is one for each direction of each member, and it has `batch` rows.
   int64_t batch;
-  int64_t rows, count;  // of one direction
+  int64_t rows, count;  // These are one plane's slices.
 
-  static Slices of(int64_t crews, int directions, int64_t batch);
+  static Slices of(int64_t crews, int64_t planes, int64_t batch);
 
-  [[nodiscard]] int64_t jobs() const { return directions * count; }
+  [[nodiscard]] int64_t jobs() const { return planes * count; }
   [[nodiscard]] int64_t launches() const { return ceil_div(jobs(), crews); }
   [[nodiscard]] int64_t tiles() const;
   // In any launch, for this batch or a smaller.

@@ -168,13 +168,13 @@ class BackwardThread {
         shared_(shared),
         steps_(in_register(static_cast<int>(sweep_.time.steps))),
         first_unit_(Team::rank() * Team::kBlockUnits + warp_index() * 8 * kThreadUnits + lane_group()),
-        weights_(p.weights[blockIdx.y], Team::rank() * kWarps + warp_index(), shared.weights),
+        weights_(own_weights(p), Team::rank() * kWarps + warp_index(), shared.weights),
         shares_(shared.shares),
         inputs_(shared.inputs) {
     const int unit = Team::rank() * Team::kBlockUnits + static_cast<int>(threadIdx.x);
     if (is_lean() && threadIdx.x < Team::kBlockUnits)
       shared.biases[threadIdx.x] =
-          unit < shape_.hidden ? load_slots<float, Step>(p.biases[blockIdx.y], unit) : Slots{};
+          unit < shape_.hidden ? load_slots<float, Step>(own_biases(p), unit) : Slots{};
   }
 
   CAULK_DEVICE void run() {
@@ -206,7 +206,7 @@ class BackwardThread {
 
   template <class Value>
   CAULK_DEVICE Walker<Team, const std::byte> walk(const rnn::ConstSequence& input, int offset) const {
-    return {input, offset + Inputs::template offset_in_row<Value>(first_unit_), steps_ - 1, -1};
+    return {input, batch_, offset + Inputs::template offset_in_row<Value>(first_unit_), steps_ - 1, -1};
   }
 
   template <class Value, class Byte>
@@ -262,7 +262,7 @@ class BackwardThread {
   CAULK_DEVICE void begin() {
     CAULK_UNROLL
     for (int cell = 0; cell < kCells; ++cell) {
-      carried_[cell] = has_row(cell) ? load_states<T, State>(sweep_.from, Team::row(cell % kRows),
+      carried_[cell] = has_row(cell) ? load_states<T, State>(sweep_.from, Team::place(cell % kRows, batch_),
                                                              shape_.hidden, unit_of(cell))
                                      : State{};
     }
@@ -339,11 +339,12 @@ class BackwardThread {
     for (int cell = 0; cell < kCells; ++cell) {
       if (!has_place(cell)) continue;
       const int j = cell % kRows;
+      const int row = Team::place(j, batch_);
       const State state{carried_[cell].h + dh[cell], carried_[cell].c};
-      store_states<T>(sweep_.time.is_cut(0, Team::row(j)) ? State{} : state, sweep_.to, Team::row(j),
-                      shape_.hidden, unit_of(cell));
+      store_states<T>(sweep_.time.is_cut(0, row) ? State{} : state, sweep_.to, row, shape_.hidden,
+                      unit_of(cell));
       add_slot_sums<Step>(j == 0 ? sums_[cell / kRows] : Slots{}, sweep_,
-                          int64_t{Team::row(j)} * shape_.padded_hidden + unit_of(cell));
+                          int64_t{row} * shape_.padded_hidden + unit_of(cell));
     }
   }
 
@@ -369,8 +370,8 @@ class BackwardThread {
   Walker<Team, const std::byte> recorded_ =
       walk<Recorded>(sweep_.records, shape_.record.template state_offset<Step>());
   Walker<Team, const std::byte> dy_ = walk<T>(sweep_.dy, 0);
-  Walker<Team, std::byte> gradients_{sweep_.gradients, first_unit_ * static_cast<int>(sizeof(PackedSlots)),
-                                     steps_ - 1, -1};
+  Walker<Team, std::byte> gradients_{sweep_.gradients, batch_,
+                                     first_unit_ * static_cast<int>(sizeof(PackedSlots)), steps_ - 1, -1};
 };
 
 }  // namespace caulk::gpu::nvidia::team

@@ -137,8 +137,8 @@ class ForwardThread {
         batch_(p.batch),
         shared_(shared),
         unit_(((Team::rank() * kWarps + warp_index()) * 8 + lane_group()) / kGroups),
-        weights_(p.weights[blockIdx.y], Team::rank() * kWarps + warp_index(), shared.weights),
-        biases_(unit_ < shape_.hidden ? load_slots<float, Step>(p.biases[blockIdx.y], unit_) : Slots{}),
+        weights_(own_weights(p), Team::rank() * kWarps + warp_index(), shared.weights),
+        biases_(unit_ < shape_.hidden ? load_slots<float, Step>(own_biases(p), unit_) : Slots{}),
         inputs_(shared.inputs) {}
 
   CAULK_DEVICE void run() {
@@ -157,6 +157,7 @@ class ForwardThread {
   }
 
  private:
+  CAULK_DEVICE int place(int j) const { return Team::place(j, batch_); }
   CAULK_DEVICE bool owns_row(int j) const { return Team::owns_row(j, batch_); }
 
   CAULK_DEVICE void request_input(int step) {
@@ -180,8 +181,8 @@ class ForwardThread {
   CAULK_DEVICE void begin() {
     CAULK_UNROLL
     for (int j = 0; j < kRows; ++j) {
-      const bool loads = Team::row(j) < batch_ && !sweep_.time.is_cut(0, Team::row(j));
-      states_[j] = loads ? load_states<T, State>(sweep_.from, Team::row(j), shape_.hidden, unit_) : State{};
+      const bool loads = Team::row(j) < batch_ && !sweep_.time.is_cut(0, place(j));
+      states_[j] = loads ? load_states<T, State>(sweep_.from, place(j), shape_.hidden, unit_) : State{};
     }
     publish(0);
   }
@@ -246,10 +247,12 @@ class ForwardThread {
     ptx::store_if(stores, record_.row(j) + to_h_, narrow<T>(found.h));
   }
 
+  // The rows' places are worked out again, so that they take no register in the loop.
   CAULK_DEVICE void end() const {
     CAULK_UNROLL
     for (int j = 0; j < kRows; ++j) {
-      if (owns_row(j)) store_states<T>(states_[j], sweep_.to, Team::row(j), shape_.hidden, unit_);
+      if (owns_row(j))
+        store_states<T>(states_[j], sweep_.to, Team::place(j, in_register(batch_)), shape_.hidden, unit_);
     }
   }
 
@@ -267,10 +270,10 @@ class ForwardThread {
   const Slots biases_;
   Inputs inputs_;
   State states_[kRows];
-  Walker<Team, const std::byte> input_{sweep_.input, Inputs::template offset_in_row<PackedSlots>(unit_), 0,
-                                       1};
-  Walker<Team, std::byte> y_{sweep_.y, offset_of<T>(), 0, 1};
-  Walker<Team, std::byte> record_{sweep_.records, offset_of<PackedSlots>(), 0, 1};
+  Walker<Team, const std::byte> input_{sweep_.input, batch_,
+                                       Inputs::template offset_in_row<PackedSlots>(unit_), 0, 1};
+  Walker<Team, std::byte> y_{sweep_.y, batch_, offset_of<T>(), 0, 1};
+  Walker<Team, std::byte> record_{sweep_.records, batch_, offset_of<PackedSlots>(), 0, 1};
   const int to_c_ = in_register(shape_.record.c_offset() + offset_of<float>() - offset_of<PackedSlots>());
   const int to_h_ = in_register(shape_.record.h_offset() + offset_of<T>() - offset_of<PackedSlots>());
 };

@@ -45,7 +45,7 @@ struct FragmentOrder {
   [[nodiscard]] int64_t bytes() const { return int64_t{16} * lane_fragments(); }
 };
 
-// The grid's x axis takes the teams, and its y axis the directions.
+// The grid's x axis takes one member's teams.
 template <class Sweep>
 struct SweepKernel {
   Kernel<LayerSweeps<Sweep>> kernel;

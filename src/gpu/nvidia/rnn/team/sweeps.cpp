@@ -14,6 +14,14 @@ using rnn::Run;
 
 static_assert(kMostSweepSteps <= kMaxSweepSteps);
 
+// No tile holds rows of two members.
+struct Batch {
+  int64_t members, member_rows;
+
+  static Batch of(const rnn::RunTraits& run) { return {run.members, run.member_rows()}; }
+  static Batch largest(const rnn::Problem& problem) { return {problem.members, problem.max_member_rows}; }
+};
+
 // One pass's kernels, and how a batch is shared out among their teams.
 template <class Sweep>
 class Teams {
@@ -41,25 +49,29 @@ class Teams {
   }
 
   // Whether some blocks would have to share a multiprocessor, or wait for one, even with the tallest tiles.
-  [[nodiscard]] bool is_crowded_by(int64_t batch) const {
-    return kernels_.back().teams_for(batch) > uncrowded_teams_;
-  }
+  [[nodiscard]] bool is_crowded_by(Batch batch) const { return !fits(kernels_.back(), batch); }
 
-  // The shortest tile that leaves every block a multiprocessor, or else the tallest.
-  [[nodiscard]] int tile_for(int64_t batch) const {
-    const auto fits = [&](const SweepKernel<Sweep>& kernel) {
-      return kernel.teams_for(batch) <= uncrowded_teams_;
+  // The shortest tile that leaves every block a multiprocessor or holds a member, or else the tallest.
+  [[nodiscard]] int tile_for(Batch batch) const {
+    const auto will_do = [&](const SweepKernel<Sweep>& kernel) {
+      return fits(kernel, batch) || kernel.teams_for(batch.member_rows) == 1;
     };
-    return static_cast<int>(std::find_if(kernels_.begin(), kernels_.end() - 1, fits) - kernels_.begin());
+    return static_cast<int>(std::find_if(kernels_.begin(), kernels_.end() - 1, will_do) - kernels_.begin());
   }
 
   [[nodiscard]] const SweepKernel<Sweep>& of_tile(int tile) const { return kernels_[tile]; }
-  [[nodiscard]] const SweepKernel<Sweep>& for_batch(int64_t batch) const { return kernels_[tile_for(batch)]; }
+  [[nodiscard]] const SweepKernel<Sweep>& for_run(const rnn::RunTraits& run) const {
+    return kernels_[tile_for(Batch::of(run))];
+  }
 
   // The image of each tile that the plan's batches can take.
   std::vector<rnn::Image> fragments;
 
  private:
+  [[nodiscard]] bool fits(const SweepKernel<Sweep>& kernel, Batch batch) const {
+    return batch.members * kernel.teams_for(batch.member_rows) <= uncrowded_teams_;
+  }
+
   SweepKernels<Sweep> kernels_;
   int64_t uncrowded_teams_ = 0;  // of one direction
 };
@@ -74,7 +86,7 @@ class TeamSweeps final : public GangLayer {
 
   Status prepare(bool yields_when_crowded) {
     CAULK_TRY(prepare_pass(Pass::kForward, forward_));
-    if (yields_when_crowded && forward_.is_crowded_by(problem().max_batch)) {
+    if (yields_when_crowded && forward_.is_crowded_by(Batch::largest(problem()))) {
       return unsupported("fewer, larger blocks are faster for a batch of ", problem().max_batch);
     }
     if (problem().training) CAULK_TRY(prepare_pass(Pass::kBackward, backward_));
@@ -84,9 +96,8 @@ class TeamSweeps final : public GangLayer {
 
  private:
   [[nodiscard]] bool holds_a_gang(const rnn::RunTraits& run) const override {
-    const KernelEntry& kernel = run.pass == Pass::kForward
-                                    ? KernelEntry{forward_.for_batch(run.batch).kernel}
-                                    : KernelEntry{backward_.for_batch(run.batch).kernel};
+    const KernelEntry& kernel = run.pass == Pass::kForward ? KernelEntry{forward_.for_run(run).kernel}
+                                                           : KernelEntry{backward_.for_run(run).kernel};
     if (kernel.cluster_blocks == 1 || multiprocessors_of(run) >= device().facts().multiprocessors)
       return true;
     int clusters = 0;
@@ -96,8 +107,8 @@ class TeamSweeps final : public GangLayer {
   [[nodiscard]] bool activates_recomputed(const Run& run) const override { return runs_gangs(run); }
 
   [[nodiscard]] rnn::Image fragments_for(const rnn::RunTraits& run) const override {
-    return run.pass == Pass::kForward ? forward_.fragments[forward_.tile_for(run.batch)]
-                                      : backward_.fragments[backward_.tile_for(run.batch)];
+    return run.pass == Pass::kForward ? forward_.fragments[forward_.tile_for(Batch::of(run))]
+                                      : backward_.fragments[backward_.tile_for(Batch::of(run))];
   }
 
   Status launch_packing(const WeightPacking& common, Grid grid, caulk_stream stream) const override {
@@ -116,7 +127,7 @@ class TeamSweeps final : public GangLayer {
   template <class Sweep>
   Status prepare_pass(Pass pass, Teams<Sweep>& teams) {
     CAULK_TRY(teams.load(device(), problem().directions));
-    for (int tile = 0; tile <= teams.tile_for(problem().max_batch); ++tile) {
+    for (int tile = 0; tile <= teams.tile_for(Batch::largest(problem())); ++tile) {
       const FragmentOrder& order = teams.of_tile(tile).order;
       teams.fragments.push_back(
           add_fragments(pass, static_cast<int>(orders_.size()), order.bytes(), kPackedBytes));
@@ -127,8 +138,9 @@ class TeamSweeps final : public GangLayer {
 
   template <class Sweep>
   Status launch_sweeps(const Run& run, const Teams<Sweep>& teams, const LayerSweeps<Sweep>& sweeps) const {
-    const SweepKernel<Sweep>& chosen = teams.for_batch(run.batch);
-    const Grid grid{chosen.teams_for(run.batch) * chosen.kernel.cluster_blocks, problem().directions};
+    const SweepKernel<Sweep>& chosen = teams.for_run(run);
+    const Grid grid{chosen.teams_for(run.member_rows()) * chosen.kernel.cluster_blocks, problem().directions,
+                    run.members};
     return launch(chosen.kernel, grid, run.stream, sweeps);
   }
 

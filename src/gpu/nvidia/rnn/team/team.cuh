@@ -46,10 +46,13 @@ struct Team {
 
   static CAULK_DEVICE int rank() { return static_cast<int>(blockIdx.x % kBlocks); }
 
-  // This thread's row j of the batch, which may lie past its end.
+  // This thread's row j of its member, which may lie past the last.
   static CAULK_DEVICE int row(int j) {
     return static_cast<int>(blockIdx.x / kBlocks) * kTileRows + (kIsLone ? 0 : lane_place() + 4 * j);
   }
+
+  // The same among the rows of all members, each of which has `batch`.
+  static CAULK_DEVICE int place(int j, int batch) { return row_in_batch(row(j), batch); }
 
   // Whether this thread is the one that stores the row's results.
   static CAULK_DEVICE bool owns_row(int j, int batch) { return kIsLone ? lane_place() == 0 : row(j) < batch; }
@@ -96,7 +99,7 @@ struct Schedule {
       CAULK_UNROLL
       for (int j = 0; j < Team::kRows; ++j) {
         if (turn < steps && Team::row(j) < batch)
-          flags |= StepFlags::bits_of(time.marks(step, Team::row(j)), j);
+          flags |= StepFlags::bits_of(time.marks(step, Team::place(j, batch)), j);
       }
       bits[turn][lane_place()] = flags;
     }
@@ -110,11 +113,12 @@ struct Schedule {
 template <class Team, class Byte>
 class Walker {
  public:
-  CAULK_DEVICE Walker(const rnn::BasicSequence<Byte>& sequence, int offset, int first_step, int step_change)
+  CAULK_DEVICE Walker(const rnn::BasicSequence<Byte>& sequence, int batch, int offset, int first_step,
+                      int step_change)
       : stride_(in_register(step_change * sequence.step_stride)) {
     CAULK_UNROLL
     for (int j = 0; j < Team::kRows; ++j)
-      rows_[j] = in_register(sequence.at(first_step, Team::row(j)) + offset);
+      rows_[j] = in_register(sequence.at(first_step, Team::place(j, batch)) + offset);
   }
 
   CAULK_DEVICE Byte* row(int j) const { return rows_[j]; }
