@@ -183,7 +183,7 @@ TEST_P(BadRuns, NegativeAndOverflowingSizes) {
   all_refuse("workspace_bytes is -1", [](auto& a) { a.workspace_bytes = -1; });
   all_refuse("x.step_stride is -1", [](auto& a) { a.x.step_stride = -1; });
   all_refuse("x has an extent that overflows", [](auto& a) { a.x.batch_stride = kHuge / 2; });
-  all_refuse("args.struct_size", [](auto& a) { a.struct_size -= sizeof(a.prepared) + 8; });
+  all_refuse("args.struct_size", []<class Args>(Args& a) { a.struct_size = offsetof(Args, prepared) - 8; });
 }
 
 TEST_P(BadRuns, Overlaps) {
