@@ -7,7 +7,7 @@ caulk_optimise_for_a_quick_build()
 
 # It keeps to the stable ABI only where the wheel asks for that.
 nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
-  native/arrays.cpp native/linalg.cpp native/module.cpp native/network.cpp native/plans.cpp native/rnn.cpp
+  native/arrays.cpp native/cholesky.cpp native/gemm.cpp native/module.cpp native/network.cpp native/plans.cpp native/rnn.cpp
   native/streamer.cpp native/torch_threads.cpp)
 target_link_libraries(_core PRIVATE caulk::caulk ${CMAKE_DL_LIBS})
 

@@ -4,6 +4,7 @@ add_library(caulk_test_suite OBJECT
   api/context_test.cpp
   api/search_test.cpp
   cholesky/accuracy_test.cpp
+  cholesky/derived_test.cpp
   cholesky/failure_test.cpp
   gemm/accuracy_test.cpp
   gemm/contract_test.cpp

@@ -524,6 +524,9 @@ typedef struct caulk_cholesky_factor_args {
   caulk_matrices x;       /* [n, right_sides]; may be `b` */
   void* workspace;
   int64_t workspace_bytes;
+  /* Optional, [batch], for real matrices and one right-hand side: the log density at b of the Gaussian whose
+   * mean is zero and whose covariance is A. NaN where a matrix failed. */
+  void* log_densities;
 } caulk_cholesky_factor_args;
 
 typedef struct caulk_cholesky_solve_args {
@@ -538,11 +541,82 @@ typedef struct caulk_cholesky_solve_args {
   int64_t workspace_bytes;
 } caulk_cholesky_solve_args;
 
+typedef uint32_t caulk_triangular_options;
+enum {
+  CAULK_TRIANGULAR_RIGHT = 1,        /* solve x op(T) = b, where b and x are [right_sides, n] */
+  CAULK_TRIANGULAR_TRANSPOSE = 2,    /* op transposes */
+  CAULK_TRIANGULAR_CONJUGATE = 4,    /* op conjugates */
+  CAULK_TRIANGULAR_UNIT_DIAGONAL = 8 /* the diagonal counts as ones, whatever it holds */
+};
+
+/* Solves op(T) x = b. A zero on the diagonal gives infinity or NaN. */
+typedef struct caulk_triangular_solve_args {
+  size_t struct_size;
+  caulk_stream stream;
+  int64_t batch;
+  caulk_const_matrices factor; /* T, which may be any triangle; the other is not read */
+  int64_t right_sides;
+  caulk_const_matrices b; /* [n, right_sides] */
+  caulk_matrices x;       /* may be `b` */
+  void* workspace;
+  int64_t workspace_bytes;
+  caulk_triangular_options options;
+  int32_t reserved; /* zero */
+} caulk_triangular_solve_args;
+
+/* The next three write both triangles of a Hermitian matrix, which overlaps no input. */
+
+typedef struct caulk_cholesky_inverse_args {
+  size_t struct_size;
+  caulk_stream stream;
+  int64_t batch;
+  caulk_const_matrices factor;
+  caulk_matrices inverse; /* of A */
+  void* workspace;
+  int64_t workspace_bytes;
+} caulk_cholesky_inverse_args;
+
+/* From the gradient of the factor to that of A. Where a matrix failed, that is zero if d_factor is all zero
+ * or NaN, and otherwise NaN. */
+typedef struct caulk_cholesky_gradient_args {
+  size_t struct_size;
+  caulk_stream stream;
+  int64_t batch;
+  caulk_const_matrices factor;
+  caulk_const_matrices d_factor; /* only its triangle counts */
+  caulk_matrices da;
+  void* workspace;
+  int64_t workspace_bytes;
+} caulk_cholesky_gradient_args;
+
+/* From the gradient of `log_densities` to those of A and b, with the factor and x of that run. Where a matrix
+ * failed, they are zero if its d_log_densities is zero or NaN, and otherwise NaN. */
+typedef struct caulk_gaussian_gradient_args {
+  size_t struct_size;
+  caulk_stream stream;
+  int64_t batch;
+  caulk_const_matrices factor;
+  const void* x;               /* dense, [batch, n] */
+  const void* d_log_densities; /* [batch] */
+  caulk_matrices da;
+  void* db; /* optional and dense, [batch, n] */
+  void* workspace;
+  int64_t workspace_bytes;
+} caulk_gaussian_gradient_args;
+
 /* A matrix that fails is no error of the call, and leaves the rest of the batch alone. */
 CAULK_API caulk_status caulk_cholesky_factor(const caulk_cholesky_plan* plan,
                                              const caulk_cholesky_factor_args* args);
 CAULK_API caulk_status caulk_cholesky_solve(const caulk_cholesky_plan* plan,
                                             const caulk_cholesky_solve_args* args);
+CAULK_API caulk_status caulk_triangular_solve(const caulk_cholesky_plan* plan,
+                                              const caulk_triangular_solve_args* args);
+CAULK_API caulk_status caulk_cholesky_inverse(const caulk_cholesky_plan* plan,
+                                              const caulk_cholesky_inverse_args* args);
+CAULK_API caulk_status caulk_cholesky_gradient(const caulk_cholesky_plan* plan,
+                                               const caulk_cholesky_gradient_args* args);
+CAULK_API caulk_status caulk_gaussian_gradient(const caulk_cholesky_plan* plan,
+                                               const caulk_gaussian_gradient_args* args);
 
 /* ---- GEMM ------------------------------------------------------------------------------------------------
  * D = activation(alpha op(A) op(B) + beta C + bias), where op(A) is [m, k], op(B) is [k, n], and C and D are
@@ -570,6 +644,10 @@ enum {
   CAULK_ACTIVATION_SIGMOID = 4,
   CAULK_ACTIVATION_TANH = 5
 };
+
+/* As a `batch_stride`, this says that the run is given an array of `batch` pointers in the device's memory.
+ */
+#define CAULK_BATCH_OF_POINTERS INT64_MIN
 
 /* A matrix as it is stored, before any transpose. Strides count elements. This struct never changes. */
 typedef struct caulk_gemm_matrix {

@@ -249,6 +249,22 @@ class CholeskyPlan {
     args.struct_size = sizeof(args);
     check(caulk_cholesky_solve(get(), &args));
   }
+  void solve_triangular(caulk_triangular_solve_args args) const {
+    args.struct_size = sizeof(args);
+    check(caulk_triangular_solve(get(), &args));
+  }
+  void invert(caulk_cholesky_inverse_args args) const {
+    args.struct_size = sizeof(args);
+    check(caulk_cholesky_inverse(get(), &args));
+  }
+  void factor_gradient(caulk_cholesky_gradient_args args) const {
+    args.struct_size = sizeof(args);
+    check(caulk_cholesky_gradient(get(), &args));
+  }
+  void gaussian_gradient(caulk_gaussian_gradient_args args) const {
+    args.struct_size = sizeof(args);
+    check(caulk_gaussian_gradient(get(), &args));
+  }
 
   [[nodiscard]] caulk_cholesky_plan* get() const noexcept { return handle_.get(); }
 

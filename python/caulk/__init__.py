@@ -6,7 +6,16 @@ The functions here take NumPy and CuPy arrays. `caulk.torch` and `caulk.jax` hav
 from . import weights
 from ._core import Error
 from ._core import version as __version__
-from ._plain_linalg import cholesky, cholesky_solve, gemm, spd_solve, warm_up
+from ._plain_linalg import (
+    cholesky,
+    cholesky_inverse,
+    cholesky_solve,
+    gaussian_log_density,
+    gemm,
+    solve_triangular,
+    spd_solve,
+    warm_up,
+)
 from ._plain_rnn import gru, lstm, rnn
 from ._streamer import Streamer
 
@@ -15,11 +24,14 @@ __all__ = [
     "Streamer",
     "__version__",
     "cholesky",
+    "cholesky_inverse",
     "cholesky_solve",
+    "gaussian_log_density",
     "gemm",
     "gru",
     "lstm",
     "rnn",
+    "solve_triangular",
     "spd_solve",
     "warm_up",
     "weights",

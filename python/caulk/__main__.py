@@ -17,7 +17,7 @@ from ._switch import TALLY
 
 # Each of ours is enabled as soon as the program has imported what it takes over. Importing a framework any
 # earlier would defeat the settings that a program makes in its environment first.
-_TAKEN_OVER = {"torch": "caulk.torch._enable", "jax.experimental.rnn": "caulk.jax._enable"}
+_TAKEN_OVER = {"torch": "caulk.torch._enable", "jax": "caulk.jax._enable"}
 
 
 class _EnablingFinder(MetaPathFinder):

@@ -65,8 +65,37 @@ def rnn_backward(
 def gemm(library: Library, arrays: _Arrays, alpha: float, beta: float, activation: int, tf32: bool, /) -> Any:
     """From a, b, c and bias to d."""
 
-def cholesky(library: Library, arrays: _Arrays, symmetrize: bool, upper: bool, variant: str, /) -> _Arrays:
-    """From a, jitter and b to the factor, x, the log determinant and the status."""
+def cholesky(
+    library: Library,
+    arrays: _Arrays,
+    symmetrize: bool,
+    upper: bool,
+    variant: str,
+    /,
+    gives_density: bool = False,
+    by_columns: bool = False,
+) -> _Arrays:
+    """From a, jitter and b to the factor, x, the log determinant or else density [..., 1], and the status."""
 
-def cholesky_solve(library: Library, arrays: _Arrays, variant: str, /) -> Any:
+def cholesky_solve(library: Library, arrays: _Arrays, variant: str, /, by_columns: bool = False) -> Any:
     """From the lower factor and b to x."""
+
+def solve_triangular(
+    library: Library,
+    arrays: _Arrays,
+    upper: bool,
+    left: bool,
+    unit_diagonal: bool,
+    /,
+    by_columns: bool = False,
+) -> Any:
+    """From a and b to x."""
+
+def cholesky_inverse(library: Library, arrays: _Arrays, /, by_columns: bool = False) -> Any:
+    """From the lower factor to the inverse of its matrix."""
+
+def cholesky_gradient(library: Library, arrays: _Arrays, /) -> Any:
+    """From the lower factor and its gradient to that of its matrix."""
+
+def gaussian_gradient(library: Library, arrays: _Arrays, /) -> _Arrays:
+    """From the factor, x [..., n, 1] and the density's gradient [..., 1] to the gradients of a and b."""

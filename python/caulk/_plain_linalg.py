@@ -1,16 +1,24 @@
 """Products and factorisations of NumPy and CuPy arrays."""
 
+import math
+from collections.abc import Callable
+
 from . import _core
+from ._folding import COLUMNS, ROWS, Along, Folding, folded_product
 from ._plain_arrays import Array, PlainLibrary, library_of, refuse_masks
 from ._shapes import (
     ACTIVATIONS,
     CHOLESKY_TYPES,
+    DENSITY_TYPES,
     REAL_PART,
     REAL_TYPES,
     Activation,
+    broadcast,
     cholesky_batch,
+    density_batch,
     gemm_scalars,
     gemm_shape,
+    triangular_batch,
 )
 from ._sites import BACKEND_CUDA, BACKEND_HIP, Site
 from ._warm_up import load_kernels
@@ -37,7 +45,14 @@ def gemm(
             _check_integers(library, a, b, c, bias)
         a, b, c, bias = (library.usable(array, dtype) for array in (a, b, c, bias))
         gemm_shape(ValueError, a.shape, b.shape, *(None if x is None else x.shape for x in (c, bias)))
-        return _core.gemm(library.native, (a, b, c, bias), alpha, beta, ACTIVATIONS[activation], False)
+
+        def product(a: Array, b: Array) -> Array:
+            return _core.gemm(library.native, (a, b, c, bias), alpha, beta, ACTIVATIONS[activation], False)
+
+        if c is not None or (bias is not None and bias.ndim > 1):
+            return product(a, b)
+        d = folded_product(library.module, product, a, b, bias is not None)
+        return library.module.ascontiguousarray(d)
 
 
 def cholesky(a: Array, /, *, upper: bool = False) -> Array:
@@ -62,8 +77,31 @@ def cholesky_solve(b: Array, factor: Array, /, upper: bool = False) -> Array:
         dtype = library.common_type(CHOLESKY_TYPES, b=b, factor=factor)
         factor, (b, is_vector) = library.usable(factor, dtype), _as_columns(library, b, dtype)
         cholesky_batch(ValueError, "factor", factor.shape, b.shape)
-        x = _core.cholesky_solve(library.native, (factor.swapaxes(-1, -2).conj() if upper else factor, b), "")
+        lower = factor.swapaxes(-1, -2).conj() if upper else factor
+        x = _shared(library, factor, b, lambda b: _core.cholesky_solve(library.native, (lower, b), ""))
         return x[..., 0] if is_vector else x
+
+
+def solve_triangular(
+    a: Array, b: Array, /, *, upper: bool, left: bool = True, unit_diagonal: bool = False
+) -> Array:
+    """Solves a x = b, or x a = b if not `left`, from one triangle of a. b is matrices, or one vector [n]."""
+    with library_of({"a": a, "b": b}) as library:
+        dtype = library.common_type(CHOLESKY_TYPES, a=a, b=b)
+        a, (b, is_vector) = library.usable(a, dtype), _as_columns(library, b, dtype)
+        b, along = (b, COLUMNS) if left else (b.T if is_vector else b, ROWS)
+        triangular_batch(ValueError, a.shape, b.shape, left)
+        options = bool(upper), bool(left), bool(unit_diagonal)
+        x = _shared(library, a, b, lambda b: _core.solve_triangular(library.native, (a, b), *options), along)
+        return x.squeeze(along) if is_vector else x
+
+
+def cholesky_inverse(factor: Array, /, upper: bool = False) -> Array:
+    """The inverse of A, given its factor [..., n, n]."""
+    with library_of({"factor": factor}) as library:
+        factor = library.usable(factor, library.common_type(CHOLESKY_TYPES, factor=factor))
+        cholesky_batch(ValueError, "factor", factor.shape)
+        return _core.cholesky_inverse(library.native, (factor.swapaxes(-1, -2).conj() if upper else factor,))
 
 
 def spd_solve(a: Array, b: Array, *, jitter: Array = 0) -> tuple[Array, Array, Array]:
@@ -76,11 +114,28 @@ def spd_solve(a: Array, b: Array, *, jitter: Array = 0) -> tuple[Array, Array, A
     with library_of({"a": a, "b": b}) as library:
         dtype = library.common_type(CHOLESKY_TYPES, a=a, b=b)
         a, (b, is_vector) = library.usable(a, dtype), _as_columns(library, b, dtype)
-        library.common_type(REAL_TYPES, jitter=jitter)
-        jitter = library.usable(jitter, REAL_PART[dtype])
+        jitter = _as_jitter(library, jitter, dtype)
         cholesky_batch(_linalg_error(), "a", a.shape, b.shape, jitter.shape)
-        _, x, log_determinant, status = _core.cholesky(library.native, (a, jitter, b), True, False, "")
+        x, log_determinant, status = _factor_and_solve(library, a, jitter, b)
         return x[..., 0] if is_vector else x, log_determinant, status
+
+
+def gaussian_log_density(covariance: Array, residual: Array, *, jitter: Array = 0) -> tuple[Array, Array]:
+    """A centred Gaussian's log density at residual [..., n], and a status. The rest is as in `spd_solve`."""
+    refuse_masks({"jitter": jitter})
+    with library_of({"covariance": covariance, "residual": residual}) as library:
+        dtype = library.common_type(DENSITY_TYPES, covariance=covariance, residual=residual)
+        a, residual = library.usable(covariance, dtype), library.usable(residual, dtype)
+        jitter = _as_jitter(library, jitter, dtype)
+        density_batch(ValueError, a.shape, residual.shape, jitter.shape)
+        b = residual[..., None]
+        if not _folding(library, a, jitter, b):
+            _, _, density, status = _core.cholesky(
+                library.native, (a, jitter, b), True, False, "", gives_density=True
+            )
+            return density[..., 0], status
+        x, log_determinant, status = _factor_and_solve(library, a, jitter, b)
+        return -((b * x).sum((-2, -1)) + log_determinant + a.shape[-1] * math.log(math.tau)) / 2, status
 
 
 def warm_up(device: int = 0) -> None:
@@ -106,6 +161,34 @@ def _check_integers(library: PlainLibrary, *given: Array) -> None:
             "a and b are integers whose product may pass 2**53, where float64 would round it:"
             " convert them to a floating type to accept that"
         )
+
+
+def _shared(
+    library: PlainLibrary, a: Array, b: Array, solve: Callable[[Array], Array], along: Along = COLUMNS
+) -> Array:
+    if a.shape[:-2] != b.shape[:-2] and (folding := Folding(library.module, a.shape[:-2], b.shape, along)):
+        return library.module.ascontiguousarray(folding.unfold(solve(folding.fold(b))))
+    return solve(b)
+
+
+def _folding(library: PlainLibrary, a: Array, jitter: Array, b: Array) -> Folding | None:
+    if a.shape[:-2] == b.shape[:-2]:
+        return None
+    return Folding(library.module, broadcast(ValueError, a=a.shape[:-2], jitter=jitter.shape), b.shape)
+
+
+def _factor_and_solve(library: PlainLibrary, a: Array, jitter: Array, b: Array) -> tuple[Array, ...]:
+    """Gives x, the log determinant and the status."""
+    if not (folding := _folding(library, a, jitter, b)):
+        return _core.cholesky(library.native, (a, jitter, b), True, False, "")[1:]
+    _, x, *each = _core.cholesky(library.native, (a, jitter, folding.fold(b)), True, False, "")
+    x = folding.unfold(x).copy()
+    return x, *(library.module.broadcast_to(result, x.shape[:-2]).copy() for result in each)
+
+
+def _as_jitter(library: PlainLibrary, jitter: Array, dtype: str) -> Array:
+    library.common_type(REAL_TYPES, jitter=jitter)
+    return library.usable(jitter, REAL_PART[dtype])
 
 
 def _as_columns(library: PlainLibrary, b: Array, dtype: str) -> tuple[Array, bool]:

@@ -11,6 +11,7 @@ Activation: TypeAlias = Literal["relu", "gelu_tanh", "silu", "sigmoid", "tanh"] 
 ACTIVATIONS: dict[str | None, int] = {None: 0, "relu": 1, "gelu_tanh": 2, "silu": 3, "sigmoid": 4, "tanh": 5}
 REAL_TYPES = {"float32": 1, "float16": 2, "bfloat16": 3, "float64": 4}
 CHOLESKY_TYPES = {"float32": 1, "float64": 4, "complex64": 5, "complex128": 6}
+DENSITY_TYPES = ("float32", "float64")
 REAL_PART = {"float32": "float32", "float64": "float64", "complex64": "float32", "complex128": "float64"}
 
 
@@ -42,6 +43,27 @@ def cholesky_batch(
     if b is not None and (len(b) < 2 or b[-2] != a[-1]):
         raise error(f"b must have shape [..., {a[-1]}, k] to match {name}, got {tuple(b)}")
     return broadcast(error, **{name: a[:-2]}, b=() if b is None else b[:-2], jitter=jitter)
+
+
+def triangular_batch(
+    error: type[Exception], a: Sequence[int], b: Sequence[int], is_left: bool, names: Sequence[str] = "ab"
+) -> Shape:
+    check_square(error, names[0], a)
+    if len(b) < 2 or b[-2 if is_left else -1] != a[-1]:
+        wanted = f"{a[-1]}, k" if is_left else f"k, {a[-1]}"
+        raise error(f"{names[1]} must have shape [..., {wanted}] to match {names[0]}, got {tuple(b)}")
+    return broadcast(error, **{names[0]: a[:-2], names[1]: b[:-2]})
+
+
+def density_batch(
+    error: type[Exception], covariance: Sequence[int], residual: Sequence[int], jitter: Sequence[int]
+) -> Shape:
+    check_square(error, "covariance", covariance)
+    if len(residual) < 1 or residual[-1] != covariance[-1]:
+        raise error(
+            f"residual must have shape [..., {covariance[-1]}] to match covariance, got {tuple(residual)}"
+        )
+    return broadcast(error, covariance=covariance[:-2], residual=residual[:-1], jitter=jitter)
 
 
 def gemm_shape(

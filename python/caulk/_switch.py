@@ -62,7 +62,7 @@ class Tally:
         taken = [f"{count:10}  {call}" for (call, reason), count in calls if reason is None]
         left = [f"{count:10}  {call}: {reason}" for (call, reason), count in calls if reason is not None]
         if not calls:
-            return "caulk saw no call of a recurrent network in this process."
+            return "caulk saw no recurrent network, factorisation or solve in this process."
         return "\n".join(
             ["caulk took:", *(taken or ["      none"]), "caulk left:", *(left or ["      none"])]
         )

@@ -137,11 +137,14 @@ void* Call::dense_data(const Array& array) {
   return array.data;
 }
 
-Array Call::empty(Sizes shape, const Type& type) {
+Array Call::empty(Sizes shape, const Type& type, bool is_column_major) {
   const auto strides = nb::steal<nb::tuple>(PyTuple_New(std::ssize(shape)));
   std::int64_t inside = 1;
-  for (Py_ssize_t axis = std::ssize(shape) - 1; axis >= 0; inside *= std::max<std::int64_t>(shape[axis--], 1))
+  for (Py_ssize_t turn = 0; turn < std::ssize(shape); ++turn) {
+    const Py_ssize_t axis = std::ssize(shape) - 1 - (is_column_major && turn < 2 ? 1 - turn : turn);
     PyTuple_SetItem(strides.ptr(), axis, PyLong_FromLongLong(inside));
+    inside *= std::max<std::int64_t>(shape[axis], 1);
+  }
   return read({"an output"},
               made_.emplace_back(empty_(as_tuple(shape), strides, library_.types_[&type - kTypes.data()])));
 }

@@ -109,7 +109,8 @@ class Call {
   Array copy(const Array& array, Sizes shape);
   // That of the array if it is row-major, and otherwise of a copy.
   void* dense_data(const Array& array);
-  Array empty(Sizes shape, const Type& type);
+  // Column-major matrices are only for a library that heeds the strides it is asked for.
+  Array empty(Sizes shape, const Type& type, bool is_column_major = false);
   void* workspace(std::int64_t bytes);
 
   Site site{};

@@ -36,7 +36,8 @@ Site site_of(nb::handle site);
 
 void bind_rnn(nb::module_& module);
 void bind_streamer(nb::module_& module);
-void bind_linalg(nb::module_& module);
+void bind_gemm(nb::module_& module);
+void bind_cholesky(nb::module_& module);
 
 // From a target's name and platform to its handler for each stage.
 nb::dict xla_handlers();

@@ -51,7 +51,8 @@ NB_MODULE(_core, m) {
       .def("are_plain", &Library::are_plain);
   bind_rnn(m);
   bind_streamer(m);
-  bind_linalg(m);
+  bind_gemm(m);
+  bind_cholesky(m);
   m.def("device_count", caulk::device_count).def("plan", plan).def("count_plans", count_plans);
 #if CAULK_WITH_XLA
   m.def("xla_handlers", xla_handlers);

@@ -102,33 +102,72 @@ Matrices matrices(const XlaArray& array) {
   return {array.data(), nullptr, array.rank() > 2 ? array.size_from_end(1) * columns : 0, columns, 1};
 }
 
+template <class Args>
+Args on_batch(const XlaCall& call, Args args) {
+  args.stream = call.stream;
+  args.batch = call("max_batch");
+  args.workspace = call.workspace().data();
+  args.workspace_bytes = call.workspace().bytes();
+  return args;
+}
+
 void cholesky(const XlaCall& call) {
   caulk_cholesky_options options = CAULK_CHOLESKY_ZERO_OTHER_TRIANGLE | CAULK_CHOLESKY_NAN_ON_FAILURE;
   if (call("symmetrize") != 0) options |= CAULK_CHOLESKY_SYMMETRIZE;
-  plan_of_cholesky(call)->factor({.stream = call.stream,
-                                  .batch = call("max_batch"),
-                                  .a = matrices<caulk_const_matrices>(call.operand(0)),
-                                  .factor = matrices<caulk_matrices>(call.result(0)),
-                                  .options = options,
-                                  .jitters = call.operand(1).data(),
-                                  .statuses = call.result(3).data<std::int32_t>(),
-                                  .log_determinants = call.result(2).data(),
-                                  .right_sides = call.operand(2).size_from_end(0),
-                                  .b = matrices<caulk_const_matrices>(call.operand(2)),
-                                  .x = matrices<caulk_matrices>(call.result(1)),
-                                  .workspace = call.workspace().data(),
-                                  .workspace_bytes = call.workspace().bytes()});
+  // A density has an axis for its one right-hand side, which a determinant lacks.
+  const XlaArray logarithms = call.result(2);
+  const bool gives_density = logarithms.rank() == call.result(3).rank() + 1;
+  plan_of_cholesky(call)->factor(on_batch(
+      call, caulk_cholesky_factor_args{.a = matrices<caulk_const_matrices>(call.operand(0)),
+                                       .factor = matrices<caulk_matrices>(call.result(0)),
+                                       .options = options,
+                                       .jitters = call.operand(1).data(),
+                                       .statuses = call.result(3).data<std::int32_t>(),
+                                       .log_determinants = gives_density ? nullptr : logarithms.data(),
+                                       .right_sides = call.operand(2).size_from_end(0),
+                                       .b = matrices<caulk_const_matrices>(call.operand(2)),
+                                       .x = matrices<caulk_matrices>(call.result(1)),
+                                       .log_densities = gives_density ? logarithms.data() : nullptr}));
+}
+
+// From the factor and b to x.
+template <class Args>
+Args solving(const XlaCall& call) {
+  return on_batch(call, Args{.factor = matrices<caulk_const_matrices>(call.operand(0)),
+                             .right_sides = call.operand(1).size_from_end(0),
+                             .b = matrices<caulk_const_matrices>(call.operand(1)),
+                             .x = matrices<caulk_matrices>(call.result(0))});
 }
 
 void cholesky_solve(const XlaCall& call) {
-  plan_of_cholesky(call)->solve({.stream = call.stream,
-                                 .batch = call("max_batch"),
-                                 .factor = matrices<caulk_const_matrices>(call.operand(0)),
-                                 .right_sides = call.operand(1).size_from_end(0),
-                                 .b = matrices<caulk_const_matrices>(call.operand(1)),
-                                 .x = matrices<caulk_matrices>(call.result(0)),
-                                 .workspace = call.workspace().data(),
-                                 .workspace_bytes = call.workspace().bytes()});
+  plan_of_cholesky(call)->solve(solving<caulk_cholesky_solve_args>(call));
+}
+
+void solve_triangular(const XlaCall& call) {
+  auto args = solving<caulk_triangular_solve_args>(call);
+  const bool is_upper = call("lower") == 0;
+  if (is_upper) std::swap(args.factor.row_stride, args.factor.column_stride);
+  if (is_upper != (call("transpose_a") != 0)) args.options |= CAULK_TRIANGULAR_TRANSPOSE;
+  if (call("conjugate_a") != 0) args.options |= CAULK_TRIANGULAR_CONJUGATE;
+  if (call("unit_diagonal") != 0) args.options |= CAULK_TRIANGULAR_UNIT_DIAGONAL;
+  if (call("left_side") == 0) {
+    args.options |= CAULK_TRIANGULAR_RIGHT;
+    args.right_sides = call.operand(1).size_from_end(1);
+  }
+  plan_of_cholesky(call)->solve_triangular(args);
+}
+
+void cholesky_inverse(const XlaCall& call) {
+  plan_of_cholesky(call)->invert(
+      on_batch(call, caulk_cholesky_inverse_args{.factor = matrices<caulk_const_matrices>(call.operand(0)),
+                                                 .inverse = matrices<caulk_matrices>(call.result(0))}));
+}
+
+void cholesky_gradient(const XlaCall& call) {
+  plan_of_cholesky(call)->factor_gradient(
+      on_batch(call, caulk_cholesky_gradient_args{.factor = matrices<caulk_const_matrices>(call.operand(0)),
+                                                  .d_factor = matrices<caulk_const_matrices>(call.operand(1)),
+                                                  .da = matrices<caulk_matrices>(call.result(0))}));
 }
 
 void gemm(const XlaCall& call) {
@@ -178,6 +217,9 @@ nb::dict xla_handlers() {
   add<rnn_backward, plan_of_network<kBackwardBytes>>(handlers, "caulk_rnn_backward");
   add<cholesky, plan_of_cholesky>(handlers, "caulk_cholesky");
   add<cholesky_solve, plan_of_cholesky>(handlers, "caulk_cholesky_solve");
+  add<solve_triangular, plan_of_cholesky>(handlers, "caulk_solve_triangular");
+  add<cholesky_inverse, plan_of_cholesky>(handlers, "caulk_cholesky_inverse");
+  add<cholesky_gradient, plan_of_cholesky>(handlers, "caulk_cholesky_gradient");
   add<gemm, plan_of_gemm>(handlers, "caulk_gemm");
   return handlers;
 }

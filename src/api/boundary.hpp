@@ -44,6 +44,9 @@ inline constexpr std::size_t kFirstSize<caulk_rnn_forward_args> = offsetof(caulk
 template <>
 inline constexpr std::size_t kFirstSize<caulk_rnn_backward_args> =
     offsetof(caulk_rnn_backward_args, prepared);
+template <>
+inline constexpr std::size_t kFirstSize<caulk_cholesky_factor_args> =
+    offsetof(caulk_cholesky_factor_args, log_densities);
 
 // An uninitialised `struct_size` is unlikely to pass.
 template <class Struct>

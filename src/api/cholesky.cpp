@@ -39,6 +39,26 @@ caulk_status caulk_cholesky_solve(const caulk_cholesky_plan* plan, const caulk_c
   return Api::run(&Plan::solve, plan, args);
 }
 
+caulk_status caulk_triangular_solve(const caulk_cholesky_plan* plan,
+                                    const caulk_triangular_solve_args* args) {
+  return Api::run(&Plan::solve_triangular, plan, args);
+}
+
+caulk_status caulk_cholesky_inverse(const caulk_cholesky_plan* plan,
+                                    const caulk_cholesky_inverse_args* args) {
+  return Api::run(&Plan::invert, plan, args);
+}
+
+caulk_status caulk_cholesky_gradient(const caulk_cholesky_plan* plan,
+                                     const caulk_cholesky_gradient_args* args) {
+  return Api::run(&Plan::factor_gradient, plan, args);
+}
+
+caulk_status caulk_gaussian_gradient(const caulk_cholesky_plan* plan,
+                                     const caulk_gaussian_gradient_args* args) {
+  return Api::run(&Plan::gaussian_gradient, plan, args);
+}
+
 caulk_status caulk_cholesky_search_bytes(const caulk_context* context, const caulk_cholesky_desc* desc,
                                          int64_t* bytes) {
   return Api::search_bytes(context, desc, bytes);

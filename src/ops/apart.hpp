@@ -28,6 +28,7 @@ class Apart {
   static Footprint strided(const void* data, std::span<const Axis> axes, int64_t element_bytes);
 
   // Checks it against those that came before.
+  Status add(const Array& array);
   Status input(const char* name, const Footprint& footprint) { return add({name, footprint, false}); }
   Status output(const char* name, const Footprint& footprint, const char* twin = nullptr) {
     return add({name, footprint, true, twin});
@@ -38,8 +39,6 @@ class Apart {
 
  private:
   static constexpr std::size_t kMostArrays = 16;
-
-  Status add(const Array& array);
 
   std::array<Array, kMostArrays> arrays_;
   std::size_t count_ = 0;

@@ -225,8 +225,9 @@ class Factoring final
     desc.triangle = dice.between(CAULK_LOWER, CAULK_UPPER);
     desc.n = dice.between(1, dice.between(1, size));
     desc.max_batch = dice.between(1, size / 2);
-    sides_ = dice.between(1, 5);
+    sides_ = dice.between(1, 10);
     jitter_ = dice.between(-1, 2);  // some fail
+    follower_ = dice.between(0, 4);
   }
 
   [[nodiscard]] caulk_status run(const Arena& arena) const override {
@@ -251,13 +252,28 @@ class Factoring final
                                       .x = f.x,
                                       .workspace = f.workspace,
                                       .workspace_bytes = f.workspace_bytes};
+    const caulk_matrices square{out.elements(f.batch * n * n), nullptr, n * n, n, 1};
+    const caulk_triangular_solve_args t{sizeof(t), nullptr, f.batch,     s.factor,         sides_,
+                                        f.b,       f.x,     f.workspace, f.workspace_bytes};
+    const caulk_cholesky_inverse_args i{sizeof(i), nullptr,     f.batch,          s.factor,
+                                        square,    f.workspace, f.workspace_bytes};
+    const caulk_cholesky_gradient_args g{sizeof(g), nullptr, f.batch,     s.factor,
+                                         f.a,       square,  f.workspace, f.workspace_bytes};
+    const caulk_gaussian_gradient_args d{sizeof(d), nullptr, f.batch, s.factor,    f.x.data,
+                                         in,        square,  nullptr, f.workspace, f.workspace_bytes};
     const caulk_status status = caulk_cholesky_factor(handle.get(), &f);
-    return status == CAULK_OK ? caulk_cholesky_solve(handle.get(), &s) : status;
+    if (status != CAULK_OK) return status;
+    if (follower_ == 1) return caulk_triangular_solve(handle.get(), &t);
+    if (follower_ == 2) return caulk_cholesky_inverse(handle.get(), &i);
+    if (follower_ == 3) return caulk_cholesky_gradient(handle.get(), &g);
+    if (follower_ == 4 && desc.dtype <= CAULK_F64) return caulk_gaussian_gradient(handle.get(), &d);
+    return caulk_cholesky_solve(handle.get(), &s);
   }
 
  private:
   int64_t sides_;
   double jitter_;
+  int follower_;  // which call takes the factor
 };
 
 }  // namespace

@@ -8,6 +8,7 @@
 
 #include "support/gemm_rig.hpp"
 #include "support/numbers.hpp"
+#include "support/refusal.hpp"
 
 namespace caulk::test {
 namespace {
@@ -187,6 +188,39 @@ TEST_P(GemmAccuracy, SeededRandomCases) {
     c.misaligned = below(3) == 0 ? below(32) : 0;
     check(in_layout(c, below(8)));
   }
+}
+
+TEST_P(GemmAccuracy, AnyMatricesMayBeArraysOfPointers) {
+  for (unsigned pointed = 1; pointed < kBias; ++pointed) {
+    const GemmCase c{.types = kGemmTypes[pointed % kGemmTypes.size()],
+                     .m = 5,
+                     .n = 18,
+                     .k = 7,
+                     .batch = 1 + pointed % 3,
+                     .bias = CAULK_GEMM_BIAS_PER_COLUMN,
+                     .beta = 0.5,
+                     .gap = 1,
+                     .shared = pointed % 2 == 0 ? kB : 0U,
+                     .pointed = pointed,
+                     .in_place = pointed % 5 == 0};
+    const caulk_gemm_desc desc = c.desc(variant());
+    if (variant() != nullptr && caulk_gemm_check(context().get(), &desc) == CAULK_UNSUPPORTED)
+      GTEST_SKIP() << caulk_last_error();
+    check(in_layout(c, static_cast<int>(pointed % 8)));
+  }
+}
+
+TEST_P(GemmAccuracy, TheHostChecksEachProductsPointers) {
+  if (GetParam().backend != CAULK_BACKEND_CPU) GTEST_SKIP() << "needs the CPU";
+  const GemmCase c{.m = 4, .n = 4, .k = 4, .batch = 2, .pointed = kA | kD};
+  const GemmPlan plan(context(), c.desc(variant()));
+  GemmRig rig(context(), c, plan.info().workspace_bytes);
+  void** d = static_cast<void**>(rig.args.d);
+  d[1] = static_cast<void* const*>(rig.args.a)[1];
+  EXPECT_TRUE(
+      refused(caulk_gemm(plan.get(), &rig.args), CAULK_INVALID_ARGUMENT, "in product 1, d overlaps a"));
+  d[1] = nullptr;
+  EXPECT_TRUE(refused(caulk_gemm(plan.get(), &rig.args), CAULK_INVALID_ARGUMENT, "in product 1, d is null"));
 }
 
 // Through a product with the identity, so that the vendor's epilogues are met too.

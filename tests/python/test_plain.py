@@ -71,6 +71,15 @@ def test_factors_and_solves(xp, shapes, dtype, upper, data):
     factor = caulk.cholesky(given_a, upper=upper)
     assert_close(factor, np.linalg.cholesky(a, upper=upper))
     assert_close(caulk.cholesky_solve(given_b, factor, upper), np.linalg.solve(a, b))
+    assert_close(caulk.cholesky_inverse(factor, upper), np.linalg.inv(a))
+    x = np.linalg.solve(np.triu(a) if upper else np.tril(a), b)
+    assert_close(caulk.solve_triangular(given_a, given_b, upper=upper), x)
+    transposes = (given.swapaxes(-1, -2) for given in (given_a, given_b))
+    assert_close(caulk.solve_triangular(*transposes, upper=not upper, left=False), x.mT)
+    if dtype is not np.complex128 and b.shape[-1] > 0:
+        squares = (b * np.linalg.solve(a, b))[..., 0].sum(-1)
+        expected = -(squares + np.linalg.slogdet(2 * np.pi * a)[1]) / 2
+        assert_close(caulk.gaussian_log_density(given_a, given_b[..., 0])[0], expected)
     x, log_determinant, status = caulk.spd_solve(given_a, given_b, jitter=0.5)
     a += np.eye(n) / 2
     assert_close(x, np.linalg.solve(a, b))

@@ -35,7 +35,7 @@ def test_a_module_runs_too(tmp_path):
     (tmp_path / "data.json").write_text("[1]")
     done = run(tmp_path, "", "--report", "-m", "json.tool", "--compact", "data.json")
     assert (done.returncode, done.stdout) == (0, "[1]\n")
-    assert "saw no call" in done.stderr
+    assert "saw no recurrent network" in done.stderr
 
 
 @pytest.mark.parametrize(

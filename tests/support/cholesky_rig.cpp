@@ -11,10 +11,6 @@ namespace {
 
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
-caulk_const_matrices as_const(const caulk_matrices& m) {
-  return {m.data, m.pointers, m.batch_stride, m.row_stride, m.column_stride};
-}
-
 bool is_in_triangle(const CholeskyCase& c, int64_t i, int64_t j) {
   return c.triangle == CAULK_LOWER ? i >= j : i <= j;
 }

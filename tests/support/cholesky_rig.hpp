@@ -71,6 +71,10 @@ struct CholeskyResults {
   Values log_determinants;
 };
 
+inline caulk_const_matrices as_const(const caulk_matrices& m) {
+  return {m.data, m.pointers, m.batch_stride, m.row_stride, m.column_stride};
+}
+
 class CholeskyRig {
  public:
   // Unless the case symmetrizes, the triangle that must not be read holds NaN.
@@ -86,7 +90,7 @@ class CholeskyRig {
   CholeskyPlan plan;
   caulk_cholesky_factor_args args{};
 
- private:
+  // More matrices of n rows, for the other calls. Without any, it holds NaN.
   struct Placed {
     Guarded memory, pointers;
     caulk_matrices view{};
@@ -95,8 +99,10 @@ class CholeskyRig {
   };
 
   const Placed& place(Storage storage, int64_t columns, const std::vector<Dense>& matrices);
-  [[nodiscard]] int64_t position(const Placed& placed, int64_t index, int64_t i, int64_t j) const;
   [[nodiscard]] std::vector<Dense> fetch(const Placed& placed) const;
+
+ private:
+  [[nodiscard]] int64_t position(const Placed& placed, int64_t index, int64_t i, int64_t j) const;
 
   const Context& context_;
   CholeskyCase c_;

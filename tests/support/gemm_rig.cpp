@@ -41,7 +41,8 @@ caulk_gemm_desc GemmCase::desc(const char* variant) const {
   const auto matrix = [&](GemmArrays which, int64_t rows, int64_t columns, caulk_transpose transpose) {
     if (!has_contiguous_rows(*this, transpose)) std::swap(rows, columns);
     const int64_t room = which == kC ? 2 * gap : gap;
-    return caulk_gemm_matrix{columns + room, (shared & which) != 0 ? 0 : rows * (columns + room) + room,
+    const int64_t stride = (shared & which) != 0 ? 0 : rows * (columns + room) + room;
+    return caulk_gemm_matrix{columns + room, (pointed & which) != 0 ? CAULK_BATCH_OF_POINTERS : stride,
                              which == kA || which == kB ? types.input : types.output};
   };
   const int64_t biases = bias == CAULK_GEMM_BIAS_PER_ROW ? m : n;
@@ -70,13 +71,15 @@ std::ostream& operator<<(std::ostream& out, const GemmCase& c) {
              << c.m << ", n " << c.n << ", k " << c.k << ", batch " << c.batch << ", order " << c.order
              << ", transposes " << c.transpose_a << c.transpose_b << ", bias " << c.bias << ", activation "
              << c.activation << ", alpha " << c.alpha << ", beta " << c.beta << ", gap " << c.gap
-             << ", shared " << c.shared << ", misaligned " << c.misaligned << ", in place " << c.in_place
-             << ", cap " << c.max_scratch_bytes;
+             << ", shared " << c.shared << ", misaligned " << c.misaligned << ", pointed " << c.pointed
+             << ", in place " << c.in_place << ", cap " << c.max_scratch_bytes;
 }
 
 GemmRig::GemmRig(const Context& context, const GemmCase& c, int64_t workspace_bytes)
     : workspace(context, workspace_bytes, CAULK_ALIGNMENT), case_(c) {
-  const caulk_gemm_desc desc = c.desc(nullptr);
+  GemmCase in_strides = c;
+  in_strides.pointed = 0;
+  const caulk_gemm_desc desc = in_strides.desc(nullptr);
   const auto strided = [&](const caulk_gemm_matrix& matrix, caulk_transpose transpose) {
     return has_contiguous_rows(c, transpose) ? Placed{{}, matrix.batch_stride, matrix.leading_dimension, 1}
                                              : Placed{{}, matrix.batch_stride, 1, matrix.leading_dimension};
@@ -92,13 +95,22 @@ GemmRig::GemmRig(const Context& context, const GemmCase& c, int64_t workspace_by
   fill(c_, context, kC, c.m, c.n, c.beta != 0);
   if (!c.in_place) fill(d_, context, kD, c.m, c.n, false);
   if (c.bias != CAULK_GEMM_NO_BIAS) fill(bias_, context, kBias, c.m, c.n, true);
+  const auto given = [&](Placed& placed, GemmArrays which) {
+    if ((c.pointed & which) == 0) return placed.memory.data();
+    const int64_t stride = placed.batch_stride * bytes_of(which <= kB ? c.types.input : c.types.output);
+    std::vector<std::byte*> pointers(c.batch);
+    for (int64_t index = 0; index < c.batch; ++index) pointers[index] = placed.memory.data() + index * stride;
+    placed.pointers = Guarded(context, std::as_bytes(std::span(pointers)));
+    return placed.pointers.data();
+  };
+  std::byte* d = given(c.in_place ? c_ : d_, kD);
   args = {.struct_size = sizeof(args),
           .alpha = c.alpha,
           .beta = c.beta,
-          .a = a_.memory.data(),
-          .b = b_.memory.data(),
-          .c = c_.memory.data(),
-          .d = (c.in_place ? c_ : d_).memory.data(),
+          .a = given(a_, kA),
+          .b = given(b_, kB),
+          .c = c.in_place ? d : given(c_, kC),
+          .d = d,
           .bias = bias_.memory.data(),
           .workspace = workspace.data(),
           .workspace_bytes = workspace_bytes};

@@ -39,6 +39,7 @@ struct GemmCase {
   int64_t gap = 0;          // elements after each line and each matrix; C has twice as many
   unsigned shared = 0;      // the inputs that have one matrix for the whole batch
   unsigned misaligned = 0;  // the arrays that start one element past a multiple of 256 bytes
+  unsigned pointed = 0;     // the matrices that are given as arrays of pointers
   bool in_place = false;
   bool integers = false;  // small enough that any order of summing is exact
   int64_t max_scratch_bytes = 0;
@@ -65,7 +66,7 @@ class GemmRig {
   struct Placed {
     Values values;  // as in memory, gaps included
     int64_t batch_stride = 0, row_stride = 0, column_stride = 0;
-    Guarded memory;
+    Guarded memory, pointers;
 
     [[nodiscard]] int64_t position(int64_t index, int64_t i, int64_t j) const {
       return index * batch_stride + i * row_stride + j * column_stride;

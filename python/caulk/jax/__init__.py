@@ -1,6 +1,6 @@
 """Recurrent networks, GEMM and Cholesky as JAX primitives, with all their memory in XLA's pool."""
 
-from ._cholesky import cho_solve, cholesky, spd_solve
+from ._cholesky import cho_factor, cho_solve, cholesky, gaussian_log_density, solve_triangular, spd_solve
 from ._enable import disable, enable
 from ._gemm import gemm
 from ._rnn import gru, lstm, rnn
@@ -18,10 +18,12 @@ from ._weights import (
 )
 
 __all__ = [
+    "cho_factor",
     "cho_solve",
     "cholesky",
     "disable",
     "enable",
+    "gaussian_log_density",
     "gemm",
     "get_num_params_in_gru",
     "get_num_params_in_lstm",
@@ -32,6 +34,7 @@ __all__ = [
     "init_rnn_weight",
     "lstm",
     "rnn",
+    "solve_triangular",
     "spd_solve",
     "unpack_gru_weights",
     "unpack_lstm_weights",

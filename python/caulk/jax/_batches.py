@@ -59,6 +59,11 @@ def with_leading_batch(
     return [moved(*row) for row in zip(operands, dims, ranks, strict=True)]
 
 
+def is_split(array: Any) -> bool:
+    """Whether its type says that it is sharded. Such axes cannot be merged."""
+    return any(jax.typeof(array).sharding.spec)
+
+
 def summed_to(array: Any, rank: int) -> Any:
     """The cotangent of an operand with this many axes."""
     return array.sum(range(array.ndim - rank)) if array.ndim > rank else array

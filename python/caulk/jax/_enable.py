@@ -1,4 +1,4 @@
-"""Sends `jax.experimental.rnn.lstm` to caulk."""
+"""Sends `jax.experimental.rnn.lstm`, and JAX's factorisations and solves, to caulk."""
 
 import inspect
 from contextlib import ExitStack
@@ -9,6 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from .._switch import TALLY, Enabled, Switch
+from . import _enable_linalg
 from ._rnn import lstm
 
 _SIGNATURE = inspect.signature(lstm)
@@ -29,15 +30,17 @@ def _install(undo: ExitStack) -> None:
 
     module.lstm = either
     undo.callback(setattr, module, "lstm", theirs)
+    _enable_linalg.install(undo)
 
 
 _SWITCH = Switch(_install)
 
 
 def enable() -> Enabled:
-    """Makes `jax.experimental.rnn.lstm` caulk's, on every platform. It is also a context manager.
+    """Makes `jax.experimental.rnn.lstm` caulk's, and factorisations and solves too where caulk is faster.
 
-    It does not reach a name that was imported from there earlier, nor what has been traced already.
+    It is also a context manager. It does not reach an `lstm` that was imported by name earlier, nor what has
+    been compiled already.
     """
     return _SWITCH.enable()
 

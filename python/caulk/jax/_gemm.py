@@ -14,11 +14,13 @@ from jax.interpreters import ad
 from jax.typing import ArrayLike
 
 from .. import _core
+from .._folding import folded_product
 from .._shapes import ACTIVATIONS, REAL_TYPES, Activation, gemm_scalars, gemm_shape
 from .._sites import Site
 from ._batches import (
     axes_of,
     batch_axes,
+    is_split,
     promoted,
     shared_or_whole,
     spread,
@@ -180,15 +182,25 @@ def gemm(
     left, right, addend, row = promoted(REAL_TYPES, a=a, b=b, c=c, bias=bias)
     if not jnp.issubdtype(jnp.result_type(jnp.asarray(a), jnp.asarray(b)), jnp.inexact):
         raise TypeError(f"a and b are integers, which {left.dtype} may round: convert one to a floating type")
-    *batch, m, n = gemm_shape(
-        TypeError, left.shape, right.shape, *(None if x is None else x.shape for x in (addend, row))
-    )
-    k = left.shape[-1]
-    operands = [
-        shared_or_whole(left, batch, m, k),
-        shared_or_whole(right, batch, k, n),
-        absent() if beta == 0 else shared_or_whole(addend, batch, m, n),
-        absent() if row is None else shared_or_whole(row, batch, n),
-    ]
-    (d,) = _Gemm(allows_tf32(), alpha, beta, activation)(*operands)
-    return jnp.broadcast_to(d, (*batch, m, n))
+    operation = _Gemm(allows_tf32(), alpha, beta, activation)
+
+    def shape_of(left: Any, right: Any) -> tuple[int, ...]:
+        return gemm_shape(
+            TypeError, left.shape, right.shape, *(None if x is None else x.shape for x in (addend, row))
+        )
+
+    def product(left: Any, right: Any) -> Array:
+        (*batch, m, n), k = shape_of(left, right), left.shape[-1]
+        operands = [
+            shared_or_whole(left, batch, m, k),
+            shared_or_whole(right, batch, k, n),
+            absent() if beta == 0 else shared_or_whole(addend, batch, m, n),
+            absent() if row is None else shared_or_whole(row, batch, n),
+        ]
+        return jnp.broadcast_to(operation(*operands)[0], (*batch, m, n))
+
+    if addend is not None or (row is not None and row.ndim > 1) or is_split(left) or is_split(right):
+        return product(left, right)
+    shape_of(left, right)
+    d: Array = folded_product(jnp, product, left, right, row is not None)
+    return d

@@ -81,8 +81,8 @@ def site_of_gpu(device: Any) -> Site:
     return gpu_site(device.local_hardware_id, "rocm" in device.client.platform_version.lower())
 
 
-def _call(operation: Operation, platform: str, *operands: Any) -> list[Any]:
-    """On one device, with the workspace as one more result."""
+def call_on_one_device(operation: Operation, platform: str, *operands: Any) -> list[Any]:
+    """The workspace is one more result."""
     fields, workspace_bytes = operation.plan(operands, site_of(platform))
     if platform == "cpu":
         fields = {**fields, "threads": _CPU.threads}
@@ -96,10 +96,13 @@ def _call(operation: Operation, platform: str, *operands: Any) -> list[Any]:
     return list(jax.ffi.ffi_call(operation.target, shapes)(*operands, **attributes)[:-1])
 
 
+def is_on_one_device(ctx: Any) -> bool:
+    return getattr(ctx.module_context.axis_context, "num_devices", None) == 1
+
+
 def _lower(platform: str, ctx: Any, *values: Any, operation: Operation) -> Any:
-    is_alone = getattr(ctx.module_context.axis_context, "num_devices", None) == 1
-    function = partial(_call, operation, platform)
-    if not is_alone:
+    function = partial(call_on_one_device, operation, platform)
+    if not is_on_one_device(ctx):
         function = partial(partitioned, operation.signature(ctx.avals_in), function)
     return mlir.lower_fun(function, multiple_results=True)(ctx, *values)
 

@@ -1,6 +1,14 @@
 """Modules and functions that take the place of PyTorch's, with all their memory in PyTorch's pool."""
 
-from ._cholesky import cholesky, cholesky_ex, cholesky_solve, spd_solve
+from ._cholesky import (
+    cholesky,
+    cholesky_ex,
+    cholesky_inverse,
+    cholesky_solve,
+    gaussian_log_density,
+    solve_triangular,
+    spd_solve,
+)
 from ._convert import convert, revert
 from ._enable import disable, enable
 from ._gemm import gemm
@@ -13,12 +21,15 @@ __all__ = [
     "RNN",
     "cholesky",
     "cholesky_ex",
+    "cholesky_inverse",
     "cholesky_solve",
     "convert",
     "disable",
     "enable",
+    "gaussian_log_density",
     "gemm",
     "revert",
+    "solve_triangular",
     "spd_solve",
     "warm_up",
 ]

@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from .. import _core
+from .._folding import folded_product
 from .._shapes import ACTIVATIONS, REAL_TYPES, Activation, gemm_scalars, gemm_shape
 from ._activations import BY_VALUE, KeptArgument, activated, by_argument
 from ._operator import (
@@ -57,10 +59,20 @@ class _Gemm(Operator[GemmOptions]):
         z = z if bias is None else z + bias.unsqueeze(-2)
         return (activated(options.activation, z.expand(shape)).contiguous(),)
 
+    def sharing(self, call: Call, options: GemmOptions, tensors: Tensors) -> Any:
+        """The product, by a call that need not copy a broadcast operand."""
+        a, b, c, bias = tensors
+        may_fold = isinstance(a, Tensor) and isinstance(b, Tensor) and a.dim() + b.dim() > 5 and c is None
+        if not may_fold or a.shape[:-2] == b.shape[:-2] or getattr(bias, "ndim", 1) != 1:
+            return call(options, tensors)[0]
+        _checked_shape(options, *tensors)
+        d = folded_product(torch, lambda a, b: call(options, (a, b, None, bias))[0], a, b, bias is not None)
+        return d.contiguous()
+
     def mapped(
         self, call: Call, size: int, dims: Dims, options: GemmOptions, tensors: Tensors
     ) -> tuple[Tensors, Dims]:
-        return call(options, with_leading_batch(dims, tensors, (2, 2, 2, 1))), (0,)
+        return (self.sharing(call, options, with_leading_batch(dims, tensors, (2, 2, 2, 1))),), (0,)
 
     def kept(self, options: GemmOptions, outputs: Tensors) -> Tensors:
         return outputs if options.activation in BY_VALUE else ()
@@ -137,7 +149,7 @@ def gemm(
     if activation is not None and activation not in BY_VALUE:
         check_tensors(a=a, b=b, c=a if c is None else c, bias=a if bias is None else bias)
         if needs_gradients(tensors) and not is_forward_mode() and not is_tracing():
-            z = _gemm(GemmOptions(alpha, beta), *tensors)[0]
+            z = _gemm.sharing(_gemm.call, GemmOptions(alpha, beta), tensors)
             return KeptArgument.apply(activation, z)  # type: ignore[no-any-return, no-untyped-call]
-    d: Tensor = _gemm(GemmOptions(alpha, beta, activation), *tensors)[0]
+    d: Tensor = _gemm.sharing(_gemm.call, GemmOptions(alpha, beta, activation), tensors)
     return d

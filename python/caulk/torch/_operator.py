@@ -152,6 +152,10 @@ class Operator(ABC, Generic[Options]):
             return self._by_reference(options, tensors)
         return self._dispatched(options, tensors)
 
+    def call(self, options: Options, tensors: Tensors) -> Tensors:
+        """The same, as a `Call`."""
+        return self(options, *tensors)
+
     def directly(self, options: Options, tensors: tuple[Any, ...]) -> Tensors:
         """For a caller that has asked `is_direct` itself."""
         if needs_gradients(tensors):
@@ -326,9 +330,7 @@ class _TransformedNode(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, in_dims: Any, operator: Operator[Any], options: Any, *tensors: Any) -> Any:
-        outputs, out_dims = operator.mapped(
-            lambda own, given: operator(own, *given), info.batch_size, in_dims[2:], options, tensors
-        )
+        outputs, out_dims = operator.mapped(operator.call, info.batch_size, in_dims[2:], options, tensors)
         return tuple(outputs), tuple(out_dims)
 
 

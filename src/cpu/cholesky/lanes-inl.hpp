@@ -59,8 +59,10 @@ class LaneFactorer {
     const Batch<T> solutions(s.x, first, count);
     for (int64_t side = 0; side < s.right_sides; ++side) {
       read_span(sides, {side * s.b.column_stride, s.b.row_stride, x, kWidth, n_}, false);
-      for (int i = 0; i < n_; ++i) eliminate(ours, x, i, i + 1, n_);
-      for (int i = n_ - 1; i >= 0; --i) eliminate(ours.transposed(), x, i, 0, i);
+      for (int i = 0; s.ascends && i < n_; ++i) eliminate(s, ours, x, i, i + 1, n_);
+      if (s.log_densities != nullptr)
+        store_first(log_density(ours, x), static_cast<T*>(s.log_densities) + first, count);
+      for (int i = n_ - 1; s.descends && i >= 0; --i) eliminate(s, ours.transposed(), x, i, 0, i);
       write_span(solutions, {side * s.x.column_stride, s.x.row_stride, x, kWidth, n_});
     }
   }
@@ -179,9 +181,21 @@ class LaneFactorer {
     }
   }
 
+  // A failed matrix has NaN among its unknowns, whatever the logarithm makes of its diagonal.
+  HWY_INLINE Vector<T> log_density(Interleaved ours, const T* whitened) const {
+    Vector<T> sum = R::splat(n_ * cholesky::kLogRootTwoPi<T>);
+    for (int i = 0; i < n_; ++i) {
+      const Vector<T> value = load(whitened + i * kWidth);
+      sum += hn::MulAdd(R::scaled(value, 0.5), value, hn::Log(Tag<T>(), load(&ours(i, i))));
+    }
+    return hn::Neg(sum);
+  }
+
   // Finishes unknown i, and takes it out of the equations from `first` to `end`.
-  static HWY_INLINE void eliminate(Interleaved matrix, T* x, int i, int first, int end) {
-    const Vector<T> known = load(x + i * kWidth) * (R::splat(1) / load(&matrix(i, i)));
+  static HWY_INLINE void eliminate(const cholesky::Solving& s, Interleaved matrix, T* x, int i, int first,
+                                   int end) {
+    Vector<T> known = load(x + i * kWidth);
+    if (!s.has_unit_diagonal) known *= R::splat(1) / load(&matrix(i, i));
     store(known, x + i * kWidth);
     for (int k = first; k < end; ++k)
       store(hn::NegMulAdd(load(&matrix(k, i)), known, load(x + k * kWidth)), x + k * kWidth);

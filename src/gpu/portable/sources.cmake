@@ -2,6 +2,7 @@
 
 set(CAULK_PORTABLE_KERNELS
   cholesky/small_kernels.cu
+  cholesky/strip_kernels.cu
   cholesky/tiled_kernels.cu
   cholesky/tiny_kernels.cu
   gemm/kernels.cu
@@ -14,6 +15,7 @@ set(CAULK_PORTABLE_KERNELS
   rnn/weight_kernels.cu)
 
 set(CAULK_PORTABLE_HOST_CODE
+  cholesky/strips.cpp
   cholesky/variants.cpp
   device.cpp
   gemm/row_product.cpp

@@ -4,6 +4,7 @@
 // says whether and where a matrix failed, and no kernel has to carry a status.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "base/inline.hpp"
@@ -72,6 +73,10 @@ struct Solving {
   caulk_matrices x;  // may be `b`
   // The transpose of a Hermitian matrix is its conjugate, and so has the conjugate system's solution.
   bool conjugates;
+  // A solve *ascends* with L, and then *descends* with its adjoint. A triangular one does only one of those.
+  bool ascends = true, descends = true;
+  bool has_unit_diagonal = false;
+  void* log_densities = nullptr;  // This is for real matrices and one right-hand side.
 
   template <class T>
   [[nodiscard]] CAULK_INLINE T adjusted(T value) const {
@@ -79,12 +84,53 @@ struct Solving {
   }
 };
 
+template <class Real>
+inline constexpr auto kLogRootTwoPi = static_cast<Real>(0.91893853320467274178);
+
+// One unknown's part of a log density, from its value between the two substitutions.
+template <class Real>
+CAULK_INLINE Real density_term(Real whitened, Real diagonal) {
+  return -(whitened * whitened * Real{0.5} + std::log(diagonal) + kLogRootTwoPi<Real>);
+}
+
+// A Hermitian matrix that follows from the factor in `Job::solving`.
+struct Deriving {
+  enum class Kind : std::uint8_t { kNothing, kInverse, kFactorGradient, kDensityGradient };
+
+  Kind kind;
+  caulk_matrices result;
+  caulk_const_matrices d_factor;
+  // The density's gradient is w (x x' - inverse) / 2, and that of b is -w x.
+  const void* x;
+  const void* weights;
+  void* db;
+};
+
+// Every pivot after a failed one fails too, so the last says whether any did.
+template <class T>
+CAULK_INLINE bool has_failed(MatrixView<const T> factor, int n) {
+  return std::isnan(real_part(factor(n - 1, n - 1)));
+}
+
+// Of a failed matrix's cotangent. NaN is what the caller's own rules make of 0 x NaN, so that is unused too.
+template <class T>
+CAULK_INLINE bool is_used(T cotangent) {
+  if constexpr (kIsComplex<T>) {
+    return is_used(cotangent.re) || is_used(cotangent.im);
+  } else {
+    return cotangent > 0 || cotangent < 0;
+  }
+}
+
 struct Job {
   int64_t batch;  // at least 1
-  int32_t n;      // at least 1 where `solving.right_sides` is
+  int32_t n;      // at least 1 where `solving.right_sides` is, and to derive
   bool factors;
   Factoring factoring;
   Solving solving;
+  Deriving deriving;
+
+  [[nodiscard]] CAULK_INLINE bool derives() const { return deriving.kind != Deriving::Kind::kNothing; }
 };
 
 }  // namespace caulk::cholesky

@@ -50,8 +50,19 @@ Job solving_job(const Problem& problem, const Args& args) {
                       .conjugates = problem.is_upper}};
 }
 
+template <class Args>
+Job deriving_job(const Problem& problem, const Args& args, Deriving deriving) {
+  if (problem.n == 0) return {};
+  deriving.result = as_lower(problem, deriving.result);
+  deriving.d_factor = as_lower(problem, deriving.d_factor);
+  return {.batch = args.batch,
+          .n = problem.n,
+          .solving = {.factor = as_lower(problem, args.factor)},
+          .deriving = deriving};
+}
+
 Status run(const Plan& plan, const Job& job, void* workspace, caulk_stream stream) {
-  if (job.batch == 0 || (!job.factors && job.solving.right_sides == 0)) return {};
+  if (job.batch == 0 || (!job.factors && job.solving.right_sides == 0 && !job.derives())) return {};
   return on_device(*plan.device, [&] { return plan.kernels->run(job, workspace, stream); });
 }
 
@@ -83,12 +94,55 @@ Status Plan::factor(const caulk_cholesky_factor_args& args) const {
                    .jitters = args.jitters,
                    .statuses = args.statuses,
                    .log_determinants = args.log_determinants};
+  // A density in no dimensions is 1, so its logarithm is that of the empty determinant.
+  if (problem.n == 0 && args.log_densities != nullptr) {
+    Job empty = job;
+    empty.factoring.log_determinants = args.log_densities;
+    CAULK_TRY(run(*this, empty, args.workspace, args.stream));
+  }
+  job.solving.log_densities = args.log_densities;
   return run(*this, job, args.workspace, args.stream);
 }
 
 Status Plan::solve(const caulk_cholesky_solve_args& args) const {
   CAULK_TRY(check_arguments(*this, args));
   return run(*this, solving_job(problem, args), args.workspace, args.stream);
+}
+
+// x M = b is M' x' = b'. And L' is the conjugate of the adjoint, with which kernels descend.
+Status Plan::solve_triangular(const caulk_triangular_solve_args& args) const {
+  CAULK_TRY(check_arguments(*this, args));
+  const auto has = [&](caulk_triangular_options option) { return (args.options & option) != 0; };
+  Job job = solving_job(problem, args);
+  Solving& s = job.solving;
+  if (has(CAULK_TRIANGULAR_RIGHT)) {
+    std::swap(s.b.row_stride, s.b.column_stride);
+    std::swap(s.x.row_stride, s.x.column_stride);
+  }
+  s.descends = problem.is_upper != (has(CAULK_TRIANGULAR_TRANSPOSE) != has(CAULK_TRIANGULAR_RIGHT));
+  s.ascends = !s.descends;
+  s.conjugates = s.descends != has(CAULK_TRIANGULAR_CONJUGATE);
+  s.has_unit_diagonal = has(CAULK_TRIANGULAR_UNIT_DIAGONAL);
+  return run(*this, job, args.workspace, args.stream);
+}
+
+Status Plan::invert(const caulk_cholesky_inverse_args& args) const {
+  CAULK_TRY(check_arguments(*this, args));
+  return run(*this, deriving_job(problem, args, {Deriving::Kind::kInverse, args.inverse}), args.workspace,
+             args.stream);
+}
+
+Status Plan::factor_gradient(const caulk_cholesky_gradient_args& args) const {
+  CAULK_TRY(check_arguments(*this, args));
+  return run(*this, deriving_job(problem, args, {Deriving::Kind::kFactorGradient, args.da, args.d_factor}),
+             args.workspace, args.stream);
+}
+
+Status Plan::gaussian_gradient(const caulk_gaussian_gradient_args& args) const {
+  CAULK_TRY(check_arguments(*this, args));
+  const Deriving deriving{
+      Deriving::Kind::kDensityGradient, args.da, {}, args.x, args.d_log_densities, args.db};
+  return run(*this, deriving_job(problem, args, deriving), args.workspace, args.stream);
 }
 
 }  // namespace caulk::cholesky

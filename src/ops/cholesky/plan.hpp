@@ -20,6 +20,10 @@ struct Plan {
   // These check every argument before they write anything.
   Status factor(const caulk_cholesky_factor_args& args) const;
   Status solve(const caulk_cholesky_solve_args& args) const;
+  Status solve_triangular(const caulk_triangular_solve_args& args) const;
+  Status invert(const caulk_cholesky_inverse_args& args) const;
+  Status factor_gradient(const caulk_cholesky_gradient_args& args) const;
+  Status gaussian_gradient(const caulk_gaussian_gradient_args& args) const;
 };
 
 }  // namespace caulk::cholesky

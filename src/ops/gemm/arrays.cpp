@@ -1,5 +1,7 @@
 #include "ops/gemm/arrays.hpp"
 
+#include <algorithm>
+#include <type_traits>
 #include <utility>
 
 #include "ops/overlap.hpp"
@@ -40,10 +42,11 @@ Status read_matrix(const char* name, const caulk_gemm_desc& desc, const caulk_ge
   const bool is_column_major = desc.order == CAULK_COLUMN_MAJOR;
   if (is_column_major != (transpose == CAULK_TRANSPOSE)) std::swap(extent.rows, extent.columns);
   // The stride of a batch of one is never used, and must not lower the alignment that the vendor is told.
-  const Strides strides{given.leading_dimension, desc.batch > 1 ? given.batch_stride : 0};
+  const bool has_pointers = given.batch_stride == CAULK_BATCH_OF_POINTERS;
+  const Strides strides{given.leading_dimension, desc.batch > 1 || has_pointers ? given.batch_stride : 0};
   *array = {name, dtype, desc.batch, extent.rows, extent.columns, strides};
   if (given.reserved != 0) return unsupported(name, ".reserved is ", given.reserved, ", but must be 0");
-  if (given.batch_stride < 0)
+  if (given.batch_stride < 0 && !has_pointers)
     return invalid(name, ".batch_stride is ", given.batch_stride, ", which is negative");
   if (given.leading_dimension < (array->is_empty() ? 0 : array->width)) {
     return invalid(name, ".leading_dimension is ", given.leading_dimension, ", but a ",
@@ -61,7 +64,9 @@ Status read_bias(const caulk_gemm_desc& desc, Dtype dtype, Array* array) {
   return check_extent(*array);
 }
 
+// An array of pointers stands in for the matrices that it names.
 Footprint footprint(const Array& array, const void* data) {
+  if (array.strides.has_pointers()) return {data, array.batch * int64_t{sizeof(void*)}};
   const int64_t size = size_of(array.dtype);
   return {data,
           array.width * size,
@@ -71,7 +76,39 @@ Footprint footprint(const Array& array, const void* data) {
 
 Status check_pointer(const Array& array, const void* data, const Regions& regions) {
   CAULK_TRY(check_not_null(array.name, data));
+  if (array.strides.has_pointers()) return regions.array(array.name, data, array.batch, sizeof(void*));
   return regions.strided(array.name, data, array.axes(), size_of(array.dtype), size_of(array.dtype));
+}
+
+// Makes the array that of one product of the batch, and gives that matrix.
+template <class Void>
+Void* select(int64_t index, Array& array, Void* data) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
+  const Strides given = std::exchange(array.strides, {array.strides.pitch, 0});
+  array.batch = 1;
+  if (data == nullptr) return nullptr;
+  return given.has_pointers() ? static_cast<Void* const*>(data)[index]
+                              : static_cast<Byte*>(data) + index * given.batch * size_of(array.dtype);
+}
+
+Status check_all(const Arrays& arrays, const Operands& given, bool multiplies, const Regions& regions) {
+  const auto& [a, b, c, d, bias, is_column_major] = arrays;
+  CAULK_TRY(check_pointer(d, given.d, regions));
+  const Footprint written = footprint(d, given.d);
+  const auto check_input = [&](const Array& array, const void* data) -> Status {
+    CAULK_TRY(check_pointer(array, data, regions));
+    return may_overlap(written, footprint(array, data)) ? invalid("d overlaps ", array.name) : Status{};
+  };
+  if (multiplies) {
+    CAULK_TRY(check_input(a, given.a));
+    CAULK_TRY(check_input(b, given.b));
+  }
+  if (given.beta != 0 && given.c != given.d) CAULK_TRY(check_input(c, given.c));
+  if (given.beta != 0 && given.c == given.d && c.strides != d.strides) {
+    return invalid("d is the same array as c, but has other strides");
+  }
+  if (!bias.is_empty()) return check_input(bias, given.bias);
+  return given.bias == nullptr ? Status{} : invalid("bias is given, but the plan's description has none");
 }
 
 }  // namespace
@@ -97,23 +134,23 @@ Status Arrays::from(const caulk_gemm_desc& desc, Arrays* arrays) {
   return read_bias(desc, output, &arrays->bias);
 }
 
-Status Arrays::check(const Operands& given, bool multiplies, const Regions& regions) const {
-  CAULK_TRY(check_pointer(d, given.d, regions));
-  const Footprint written = footprint(d, given.d);
-  const auto check_input = [&](const Array& array, const void* data) -> Status {
-    CAULK_TRY(check_pointer(array, data, regions));
-    return may_overlap(written, footprint(array, data)) ? invalid("d overlaps ", array.name) : Status{};
-  };
-  if (multiplies) {
-    CAULK_TRY(check_input(a, given.a));
-    CAULK_TRY(check_input(b, given.b));
+Status Arrays::check(const Operands& given, bool multiplies, const Regions& regions, bool is_host) const {
+  CAULK_TRY(check_all(*this, given, multiplies, regions));
+  const bool has_pointers = std::ranges::any_of(
+      std::array{&a, &b, &c, &d}, [](const Array* array) { return array->strides.has_pointers(); });
+  for (int64_t index = 0; index < d.batch && has_pointers && is_host; ++index) {
+    Arrays one = *this;
+    const Operands own{given.alpha,
+                       given.beta,
+                       select(index, one.a, multiplies ? given.a : nullptr),
+                       select(index, one.b, multiplies ? given.b : nullptr),
+                       select(index, one.c, given.beta != 0 ? given.c : nullptr),
+                       select(index, one.d, given.d),
+                       select(index, one.bias, given.bias)};
+    if (!check_all(one, own, multiplies, regions).ok())
+      return invalid("in product ", index, ", ", last_error().c_str());
   }
-  if (given.beta != 0 && given.c != given.d) CAULK_TRY(check_input(c, given.c));
-  if (given.beta != 0 && given.c == given.d && c.strides != d.strides) {
-    return invalid("d is the same array as c, but has other strides");
-  }
-  if (!bias.is_empty()) return check_input(bias, given.bias);
-  return given.bias == nullptr ? Status{} : invalid("bias is given, but the plan's description has none");
+  return {};
 }
 
 }  // namespace caulk::gemm

@@ -20,7 +20,7 @@ struct Array {
 
   [[nodiscard]] bool is_empty() const { return batch == 0 || lines == 0 || width == 0; }
   [[nodiscard]] std::array<Axis, 3> axes() const {
-    return {{{"batch_stride", batch, strides.batch},
+    return {{strides.has_pointers() ? Axis{"", 1, 0} : Axis{"batch_stride", batch, strides.batch},
              {"leading_dimension", lines, strides.pitch},
              {"", width, 1}}};
   }
@@ -34,8 +34,8 @@ struct Arrays {
   // Checks the types and strides of a description whose sizes and options are in range.
   static Status from(const caulk_gemm_desc& desc, Arrays* arrays);
 
-  // Checks the pointers that a job will use.
-  Status check(const Operands& given, bool multiplies, const Regions& regions) const;
+  // Checks the pointers that a job will use. The host can check those in an array too.
+  Status check(const Operands& given, bool multiplies, const Regions& regions, bool is_host) const;
 };
 
 }  // namespace caulk::gemm

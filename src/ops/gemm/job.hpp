@@ -14,6 +14,7 @@ namespace caulk::gemm {
 struct Strides {
   int64_t pitch, batch;
 
+  [[nodiscard]] CAULK_INLINE bool has_pointers() const { return batch == CAULK_BATCH_OF_POINTERS; }
   bool operator==(const Strides&) const = default;
 };
 
@@ -40,6 +41,9 @@ struct Shape {
   [[nodiscard]] Extent a_extent() const { return transposes_a ? Extent{k, m} : Extent{m, k}; }
   [[nodiscard]] Extent b_extent() const { return transposes_b ? Extent{n, k} : Extent{k, n}; }
   [[nodiscard]] bool has_no_terms() const { return batch == 0 || m == 0 || n == 0 || k == 0; }
+  [[nodiscard]] bool has_pointers() const {
+    return a.has_pointers() || b.has_pointers() || c.has_pointers() || d.has_pointers();
+  }
 };
 
 // Alpha and beta are exact in the type of the sums. C is read only if beta is not 0.
@@ -62,7 +66,9 @@ struct Job : Shape {
 
 template <class T, class Void>
 CAULK_INLINE T* row_of(Void* matrices, Strides strides, int64_t index, int64_t row) {
-  return static_cast<T*>(matrices) + index * strides.batch + row * strides.pitch;
+  T* matrix = strides.has_pointers() ? static_cast<T* const*>(matrices)[index]
+                                     : static_cast<T*>(matrices) + index * strides.batch;
+  return matrix + row * strides.pitch;
 }
 
 // Calls `function.template operator()<In, Out>()`.

@@ -89,7 +89,7 @@ Status Plan::run(const caulk_gemm_args& args) const {
     return problem.input == Dtype::kF64 ? scalar : double{static_cast<float>(scalar)};
   };
   Job job{problem, {rounded(args.alpha), rounded(args.beta), args.a, args.b, args.c, args.d, args.bias}};
-  CAULK_TRY(arrays.check(job.operands, job.multiplies(), regions));
+  CAULK_TRY(arrays.check(job.operands, job.multiplies(), regions, device->is_host()));
   if (arrays.is_column_major) std::swap(job.operands.a, job.operands.b);
   return on_device(*device, [&] { return kernels->run(job, args.workspace, args.stream); });
 }

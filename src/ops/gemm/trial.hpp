@@ -23,6 +23,7 @@ class Trial {
   [[nodiscard]] Dtype dtype() const { return plan_.problem.input; }
 
   Status run(Scratch scratch, caulk_stream stream) const {
+    if (plan_.problem.has_pointers()) return invalid("a search takes no array of pointers");
     return plan_.run({.stream = stream,
                       .alpha = 1,
                       .a = scratch[a_],

@@ -44,6 +44,7 @@ struct TiledKernels {
   Kernel<TileStep> divide;       // a tile of the panel, under the top one
   Kernel<cholesky::Job> report;  // a matrix
   Kernel<cholesky::Job> solve_one, solve_some;
+  Kernel<cholesky::Job> log_density;  // a matrix
 };
 
 TiledKernels tiled_kernels(Scalar scalar);

@@ -78,12 +78,17 @@ struct Small : Group<T, kSize> {
                                  int sides) {
     const MatrixView<const T> b = view_of<const T>(s.b, index).from(G::lane(), first_side);
     const MatrixView<T> x = view_of<T>(s.x, index).from(G::lane(), first_side);
-    const T inverse = G::inverse_diagonal(tile(), n);
+    const T inverse = G::inverse_diagonal(tile(), n, s.has_unit_diagonal);
     for (int side = 0; side < sides; ++side) {
       const bool exists = G::lane() < n && first_side + side < s.right_sides;
       T v[1] = {exists ? b(0, side) : 0};
-      G::template substitute<false>(tile(), inverse, v);
-      G::template substitute<true>(tile(), inverse, v);
+      if (s.ascends) G::template substitute<false>(tile(), inverse, v);
+      if (s.log_densities != nullptr) {
+        const T term = exists ? cholesky::density_term(v[0], tile().at[G::lane()][G::lane()]) : 0;
+        const T sum = G::reduce(term, [](T one, T other) { return one + other; });
+        if (exists && G::lane() == 0) static_cast<T*>(s.log_densities)[index] = sum;
+      }
+      if (s.descends) G::template substitute<true>(tile(), inverse, v);
       if (exists) x(0, side) = v[0];
     }
   }

@@ -36,6 +36,29 @@ using AlignedTile = SharedTile<T, kLanes, kLanes + kVectorElements<T>>;
 struct TileShape {
   int rows, columns;
   bool is_lower;  // only those on and under the diagonal
+  bool is_upper = false;
+
+  [[nodiscard]] CAULK_DEVICE TileShape transposed() const { return {columns, rows, is_upper, is_lower}; }
+};
+
+// The first tile is the one that may be small. Its column then costs only its share, whereas a small last row
+// of tiles would leave lanes idle and cost as much as a whole one.
+template <int kOrder>
+class Tiles {
+ public:
+  CAULK_DEVICE explicit Tiles(int n) : n_(n), count_(ceil_div(n, kOrder)), shortfall_(count_ * kOrder - n) {}
+
+ protected:
+  CAULK_DEVICE int start_of(int tile) const { return tile == 0 ? 0 : tile * kOrder - shortfall_; }
+  CAULK_DEVICE int order_of(int tile) const { return tile == 0 ? kOrder - shortfall_ : kOrder; }
+  CAULK_DEVICE TileShape shape_of(int r, int c) const { return {order_of(r), order_of(c), r == c}; }
+
+  template <class Element>
+  CAULK_DEVICE MatrixView<Element> tile_of(MatrixView<Element> matrix, int r, int c) const {
+    return matrix.from(start_of(r), start_of(c));
+  }
+
+  const int n_, count_, shortfall_;
 };
 
 template <class T, int kSize>
@@ -174,8 +197,8 @@ struct Group {
 
   // Of a factored tile's entry on this lane's diagonal; 1 past the edge.
   template <class Shared>
-  static CAULK_DEVICE T inverse_diagonal(const Shared& tile, int rows) {
-    return lane() < rows ? reciprocal(tile.at[lane()][lane()]) : from_real<T>(1);
+  static CAULK_DEVICE T inverse_diagonal(const Shared& tile, int rows, bool is_unit = false) {
+    return lane() < rows && !is_unit ? reciprocal(tile.at[lane()][lane()]) : from_real<T>(1);
   }
 
   // The lane's entry of L^-1 v or, if kAdjoint, of L^-H v, for some vectors v and a factored tile.
@@ -218,6 +241,7 @@ struct Group {
       const bool is_inside = lane() < (are_columns ? shape.rows : shape.columns);
       present_ = is_inside ? first_bits(are_columns ? shape.columns : shape.rows) : 0;
       if (shape.is_lower) present_ &= are_columns ? first_bits(lane() + 1) : ~first_bits(lane());
+      if (shape.is_upper) present_ &= are_columns ? ~first_bits(lane()) : first_bits(lane() + 1);
       present_ = static_cast<uint32_t>(anew(static_cast<int>(present_)));
     }
 

@@ -22,32 +22,10 @@ using cholesky::view_of;
 template <class T>
 constexpr int kResidentBlocks = kIsComplex<T> ? 1 : (sizeof(T) == 4 ? 16 : 12);
 
-// The first tile is the one that may be small. Its column then costs only its share, whereas a small last row
-// of tiles would leave lanes idle and cost as much as a whole one.
 template <class T>
-class Tiles {
- public:
-  CAULK_DEVICE explicit Tiles(int n)
-      : n_(n), count_(ceil_div(n, kTileOrder)), shortfall_(count_ * kTileOrder - n) {}
-
- protected:
-  CAULK_DEVICE int start_of(int tile) const { return tile == 0 ? 0 : tile * kTileOrder - shortfall_; }
-  CAULK_DEVICE int order_of(int tile) const { return tile == 0 ? kTileOrder - shortfall_ : kTileOrder; }
-  CAULK_DEVICE TileShape shape_of(int r, int c) const { return {order_of(r), order_of(c), r == c}; }
-
-  template <class Element>
-  CAULK_DEVICE MatrixView<Element> tile_of(MatrixView<Element> matrix, int r, int c) const {
-    return matrix.from(start_of(r), start_of(c));
-  }
-
-  const int n_, count_, shortfall_;
-};
-
-template <class T>
-class Factorer : Tiles<T> {
+class Factorer : Tiles<kTileOrder> {
   using G = Group<T, kTileOrder>;
   using Real = RealOf<T>;
-  using Tiles<T>::count_, Tiles<T>::n_, Tiles<T>::order_of, Tiles<T>::shape_of, Tiles<T>::tile_of;
 
  public:
   struct Shared {
@@ -57,7 +35,7 @@ class Factorer : Tiles<T> {
   };
 
   CAULK_DEVICE Factorer(const Job& job, int64_t index)
-      : Tiles<T>(job.n), f_(job.factoring), index_(index), factor_(view_of<T>(f_.factor, index)) {}
+      : Tiles(job.n), f_(job.factoring), index_(index), factor_(view_of<T>(f_.factor, index)) {}
 
   CAULK_DEVICE void factor_whole() {
     for (int c = 0; c < count_; ++c) {
@@ -194,13 +172,12 @@ CAULK_KERNEL(kTileOrder) report(CAULK_PARAMS Job job) {
 // Substitutes down the factor and back up it, for kSides right-hand sides. x holds what is known so far, and
 // a lane reads only the entries of it that it wrote.
 template <class T, int kSides>
-class Solver : Tiles<T> {
+class Solver : Tiles<kTileOrder> {
   using G = Group<T, kTileOrder>;
-  using Tiles<T>::count_, Tiles<T>::order_of, Tiles<T>::shape_of, Tiles<T>::start_of, Tiles<T>::tile_of;
 
  public:
   CAULK_DEVICE Solver(const Job& job, int64_t index, int64_t first_side)
-      : Tiles<T>(job.n),
+      : Tiles(job.n),
         s_(job.solving),
         sides_(s_.right_sides - first_side),
         factor_(view_of<const T>(s_.factor, index)),
@@ -208,8 +185,9 @@ class Solver : Tiles<T> {
         x_(view_of<T>(s_.x, index).from(G::lane(), first_side)) {}
 
   CAULK_DEVICE void run() const {
-    for (int r = 0; r < count_; ++r) solve_rows<false>(r, 0, r, b_);
-    for (int r = count_ - 1; r >= 0; --r) solve_rows<true>(r, r + 1, count_, x_.as_const());
+    for (int r = 0; s_.ascends && r < count_; ++r) solve_rows<false>(r, 0, r, b_);
+    for (int r = count_ - 1; s_.descends && r >= 0; --r)
+      solve_rows<true>(r, r + 1, count_, s_.ascends ? x_.as_const() : b_);
   }
 
  private:
@@ -239,7 +217,7 @@ class Solver : Tiles<T> {
       }
     }
     G::load(tile_of(factor_, r, r), shape_of(r, r), tile);
-    G::template substitute<kAdjoint>(tile, G::inverse_diagonal(tile, order_of(r)), v);
+    G::template substitute<kAdjoint>(tile, G::inverse_diagonal(tile, order_of(r), s_.has_unit_diagonal), v);
     CAULK_UNROLL
     for (int side = 0; side < kSides; ++side) {
       if (exists(r, side)) x_(start_of(r), side) = s_.adjusted(v[side]);
@@ -258,6 +236,18 @@ CAULK_KERNEL(kTileOrder) solve(CAULK_PARAMS Job job) {
   Solver<T, kSides>(job, blockIdx.x / parts, blockIdx.x % parts * kSides).run();
 }
 
+// From x as it is between the two substitutions.
+template <class T>
+CAULK_KERNEL(kTileOrder) log_density(CAULK_PARAMS Job job) {
+  using G = Group<T, kTileOrder>;
+  const MatrixView<const T> factor = view_of<const T>(job.solving.factor, blockIdx.x);
+  const MatrixView<T> x = view_of<T>(job.solving.x, blockIdx.x);
+  T sum = 0;
+  for (int i = G::lane(); i < job.n; i += kTileOrder) sum += cholesky::density_term(x(i, 0), factor(i, i));
+  sum = G::reduce(sum, [](T a, T b) { return a + b; });
+  if (G::lane() == 0) static_cast<T*>(job.solving.log_densities)[blockIdx.x] = sum;
+}
+
 template <class T>
 TiledKernels instantiate() {
   constexpr std::size_t kFactoring = sizeof(typename Factorer<T>::Shared);
@@ -267,7 +257,8 @@ TiledKernels instantiate() {
           kernel_of<TileStep, divide<T>>(kTileOrder, kFactoring),
           kernel_of<Job, report<T>>(kTileOrder),
           kernel_of<Job, solve<T, 1>>(kTileOrder, kSolving),
-          kernel_of<Job, solve<T, kSidesInAnItem>>(kTileOrder, kSolving)};
+          kernel_of<Job, solve<T, kSidesInAnItem>>(kTileOrder, kSolving),
+          kernel_of<Job, log_density<RealOf<T>>>(kTileOrder)};
 }
 
 }  // namespace

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <initializer_list>
-#include <limits>
+#include <utility>
 
 #include "gpu/portable/cholesky/kernels.hpp"
+#include "gpu/portable/cholesky/strips.hpp"
 #include "gpu/portable/device.hpp"
 
 namespace caulk::gpu {
@@ -19,15 +20,6 @@ Status launch_blocks(const Kernel<Params>& kernel, int64_t blocks, caulk_stream 
   return blocks > 0 ? launch(kernel, {blocks}, stream, params) : Status{};
 }
 
-// Before anything is written.
-Status check_blocks(const GpuDevice& device, const KernelEntry& kernel, int64_t blocks) {
-  const int64_t most = std::min<int64_t>(std::numeric_limits<int32_t>::max(),
-                                         device.facts().max_grid_threads / kernel.threads);
-  if (blocks <= most) return {};
-  return unsupported("the run takes ", blocks, " blocks of threads, and a launch has at most ", most,
-                     ": split its batch");
-}
-
 // Row- or column-major, with no gap between lines or matrices.
 template <class Matrices>
 bool is_dense(const Matrices& m, int64_t n) {
@@ -38,8 +30,9 @@ bool is_dense(const Matrices& m, int64_t n) {
 
 class LaneGroups final : public cholesky::Kernels {
  public:
-  LaneGroups(const GpuDevice& device, const SmallKernels& kernels, const Kernel<Job>& tiny)
-      : device_(device), kernels_(kernels), tiny_(tiny) {}
+  LaneGroups(const GpuDevice& device, const SmallKernels& kernels, const Kernel<Job>& tiny,
+             const Strips& strips)
+      : device_(device), kernels_(kernels), tiny_(tiny), strips_(strips) {}
 
   [[nodiscard]] int64_t workspace_bytes() const override { return 0; }
 
@@ -51,6 +44,7 @@ class LaneGroups final : public cholesky::Kernels {
     CAULK_TRY(check_blocks(
         device_, kernels_.solve,
         ceil_div(job.batch * std::max<int64_t>(parts, 1), kernels_.solve.threads / kernels_.lanes)));
+    CAULK_TRY(strips_.check(job));
     if (job.factors && parts == 1) return launch_groups(kernels_.factor_and_solve, job.batch);
     if (job.factors) {
       const bool is_tiny = job.n <= kMostTinyOrder && is_dense(job.factoring.a, job.n) &&
@@ -58,21 +52,22 @@ class LaneGroups final : public cholesky::Kernels {
       CAULK_TRY(is_tiny ? launch_blocks(tiny_, ceil_div(job.batch, tiny_.threads), stream, job)
                         : launch_groups(kernels_.factor, job.batch));
     }
-    return launch_groups(kernels_.solve, job.batch * parts);
+    return strips_.takes(job) ? strips_.run(job, stream) : launch_groups(kernels_.solve, job.batch * parts);
   }
 
  private:
   const GpuDevice& device_;
   SmallKernels kernels_;
   Kernel<Job> tiny_;
+  Strips strips_;
 };
 
 enum class Schedule : std::uint8_t { kWholeMatrix, kLeftLooking, kRightLooking };
 
 class Tiled final : public cholesky::Kernels {
  public:
-  Tiled(const GpuDevice& device, const TiledKernels& kernels, Schedule schedule)
-      : device_(device), kernels_(kernels), schedule_(schedule) {}
+  Tiled(const GpuDevice& device, const TiledKernels& kernels, Schedule schedule, const Strips& strips)
+      : device_(device), kernels_(kernels), schedule_(schedule), strips_(strips) {}
 
   [[nodiscard]] int64_t workspace_bytes() const override { return 0; }
 
@@ -82,12 +77,30 @@ class Tiled final : public cholesky::Kernels {
     CAULK_TRY(
         check_blocks(device_, kernels_.update,
                      job.batch * std::max({int64_t{1}, panels * panels, ceil_div(sides, kSidesInAnItem)})));
+    CAULK_TRY(strips_.check(job));
     if (job.factors) CAULK_TRY(factor(job, stream));
+    return job.solving.log_densities != nullptr && job.n > 0 ? solve_with_densities(job, stream)
+                                                             : solve(job, stream);
+  }
+
+ private:
+  Status solve(const Job& job, caulk_stream stream) const {
+    if (strips_.takes(job)) return strips_.run(job, stream);
+    const int64_t sides = job.solving.right_sides;
     return launch_blocks(sides == 1 ? kernels_.solve_one : kernels_.solve_some,
                          job.batch * ceil_div(sides, kSidesInAnItem), stream, job);
   }
 
- private:
+  Status solve_with_densities(Job job, caulk_stream stream) const {
+    cholesky::Solving& s = job.solving;
+    s.descends = false;
+    CAULK_TRY(solve(job, stream));
+    CAULK_TRY(launch_blocks(kernels_.log_density, job.batch, stream, job));
+    std::swap(s.ascends, s.descends);
+    s.b = {s.x.data, s.x.pointers, s.x.batch_stride, s.x.row_stride, s.x.column_stride};
+    return solve(job, stream);
+  }
+
   Status factor(const Job& job, caulk_stream stream) const {
     if (schedule_ == Schedule::kWholeMatrix)
       return launch_blocks(kernels_.factor_whole, job.batch, stream, job);
@@ -109,14 +122,18 @@ class Tiled final : public cholesky::Kernels {
   const GpuDevice& device_;
   TiledKernels kernels_;
   Schedule schedule_;
+  Strips strips_;
 };
 
 Status prepare_tiled(const Device& device, const Problem& problem, Schedule schedule,
                      std::unique_ptr<cholesky::Kernels>* kernels) {
   const TiledKernels k = tiled_kernels(problem.scalar);
-  CAULK_TRY(
-      GpuDevice::of(device).load({k.factor_whole, k.update, k.divide, k.report, k.solve_one, k.solve_some}));
-  *kernels = std::make_unique<Tiled>(GpuDevice::of(device), k, schedule);
+  CAULK_TRY(GpuDevice::of(device).load(
+      {k.factor_whole, k.update, k.divide, k.report, k.solve_one, k.solve_some, k.log_density}));
+  const Strips strips(GpuDevice::of(device), problem,
+                      schedule == Schedule::kRightLooking && problem.selection.is_forced);
+  CAULK_TRY(strips.load());
+  *kernels = std::make_unique<Tiled>(GpuDevice::of(device), k, schedule, strips);
   return {};
 }
 
@@ -130,7 +147,9 @@ Status prepare_lane_group_cholesky(const Device& device, const Problem& problem,
   const SmallKernels k = small_kernels(problem.scalar, problem.n);
   const Kernel<Job> tiny = tiny_kernel(problem.scalar, problem.n);
   CAULK_TRY(GpuDevice::of(device).load({k.factor, k.factor_and_solve, k.solve, tiny}));
-  *kernels = std::make_unique<LaneGroups>(GpuDevice::of(device), k, tiny);
+  const Strips strips(GpuDevice::of(device), problem, false);
+  CAULK_TRY(strips.load());
+  *kernels = std::make_unique<LaneGroups>(GpuDevice::of(device), k, tiny, strips);
   return {};
 }
 

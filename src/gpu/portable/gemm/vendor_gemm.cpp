@@ -71,6 +71,7 @@ int64_t VendorGemm::Route::block_bytes() const {
 Status VendorGemm::prepare(const GpuDevice& device, const gemm::Problem& problem) {
   constexpr int64_t kAdvisedWorkspaceBytes = int64_t{32} << 20;
   if (problem.has_no_terms()) return unsupported("the product has no terms");
+  if (problem.has_pointers()) return unsupported("it takes no array of pointers");
   CAULK_TRY(device.blas(library_, &blas_));
   const int64_t room =
       std::clamp<int64_t>(problem.max_scratch_bytes - layout_.bytes(), 0, kAdvisedWorkspaceBytes) /

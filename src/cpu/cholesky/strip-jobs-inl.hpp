@@ -1,0 +1,158 @@
+// Wide solves, inverses and gradients, a strip at a time. The strips of one *phase* depend on no other, and
+// each phase takes what the last one left in the result.
+#include <algorithm>
+#include <cstdint>
+
+#include "ops/cholesky/job.hpp"
+
+#if defined(CAULK_CPU_CHOLESKY_STRIP_JOBS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef CAULK_CPU_CHOLESKY_STRIP_JOBS_INL
+#undef CAULK_CPU_CHOLESKY_STRIP_JOBS_INL
+#else
+#define CAULK_CPU_CHOLESKY_STRIP_JOBS_INL
+#endif
+
+#include "cpu/cholesky/strip-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace caulk::cpu::HWY_NAMESPACE {
+
+template <class T>
+class StripJob {
+  using Real = RealOf<T>;
+  using Kind = cholesky::Deriving::Kind;
+  using Narrow = Strip<T, 1>;
+  using Broad = Strip<T, kIsComplex<T> ? 1 : 2>;
+
+ public:
+  static constexpr int64_t kWidth = Broad::kWidth;
+
+  static int64_t strips_of(const cholesky::Job& job) { return ceil_div(columns_of(job), kWidth); }
+  static int phases_of(const cholesky::Job& job) {
+    return job.deriving.kind == Kind::kFactorGradient ? 3 : 1;
+  }
+
+  // `memory` has room for n rows of kWidth.
+  StripJob(const cholesky::Job& job, int64_t index, T* memory)
+      : job_(job),
+        index_(index),
+        factor_(cholesky::view_of<const T>(job.solving.factor, index)),
+        memory_(memory) {}
+
+  void run(int phase, int64_t strip) const {
+    const int64_t first = strip * kWidth;
+    const int64_t columns = std::min(kWidth, columns_of(job_) - first);
+    columns > Narrow::kWidth ? run<Broad>(phase, first, columns) : run<Narrow>(phase, first, columns);
+  }
+
+ private:
+  static int64_t columns_of(const cholesky::Job& job) {
+    return job.derives() ? job.n : job.solving.right_sides;
+  }
+
+  template <class S>
+  HWY_NOINLINE void run(int phase, int64_t first, int64_t columns) const {
+    const S whole(memory_, 0, job_.n, columns);
+    if (!job_.derives()) return solve(whole, first);
+    // A Hermitian result needs only the rows from the diagonal down.
+    const S lower(memory_, first, job_.n, columns);
+    if (job_.deriving.kind == Kind::kFactorGradient) return differentiate(phase, whole, lower, first);
+    lower.set_identity();
+    lower.ascend(factor_);
+    descend_with_adjoint(lower);
+    if (job_.deriving.kind == Kind::kDensityGradient) weigh(lower, first, columns);
+    publish(lower, first);
+  }
+
+  template <class S>
+  void solve(const S& strip, int64_t first) const {
+    const cholesky::Solving& s = job_.solving;
+    strip.read(cholesky::view_of<const T>(s.b, index_).from(0, first));
+    strip.conjugate_if(s.conjugates);
+    if (s.ascends) strip.ascend(factor_, s.has_unit_diagonal);
+    if (s.descends) descend_with_adjoint(strip);
+    strip.conjugate_if(s.conjugates);
+    strip.write(cholesky::view_of<T>(s.x, index_).from(0, first));
+  }
+
+  template <class S>
+  void descend_with_adjoint(const S& strip) const {
+    strip.conjugate_if(true);
+    strip.descend(factor_, job_.solving.has_unit_diagonal);
+    strip.conjugate_if(true);
+  }
+
+  // With M the Hermitian matrix whose lower triangle is that of L^H dL / 2, the phases give M, then
+  // H = L^-H M, and then L^-H H^H.
+  template <class S>
+  void differentiate(int phase, const S& whole, const S& lower, int64_t first) const {
+    const auto d_factor = cholesky::view_of<const T>(job_.deriving.d_factor, index_);
+    if (cholesky::has_failed(factor_, job_.n)) {
+      if (phase != 0) return;
+      lower.fill(is_any_used(d_factor) ? not_a_number<T>() : T{});
+      return publish(lower, first);
+    }
+    if (phase == 1) {
+      whole.read(result().from(0, first).as_const());
+      descend_with_adjoint(whole);
+      return whole.write(result().from(0, first));
+    }
+    if (phase == 0) {
+      lower.read(d_factor.from(0, first));
+      lower.conjugate_if(true);
+      lower.multiply(factor_);
+    } else {
+      lower.read(result().transposed().from(0, first).as_const());
+      lower.descend(factor_);
+    }
+    lower.conjugate_if(true);
+    publish(lower, first);
+  }
+
+  [[nodiscard]] bool is_any_used(cholesky::MatrixView<const T> lower) const {
+    for (int64_t i = 0; i < job_.n; ++i) {
+      for (int64_t j = 0; j <= i; ++j) {
+        if (cholesky::is_used(lower(i, j))) return true;
+      }
+    }
+    return false;
+  }
+
+  // From the inverse to the density's gradients.
+  template <class S>
+  void weigh(const S& strip, int64_t first, int64_t columns) const {
+    const cholesky::Deriving& d = job_.deriving;
+    const Real* x = static_cast<const Real*>(d.x) + index_ * job_.n;
+    const Real weight = static_cast<const Real*>(d.weights)[index_];
+    const bool is_zero = cholesky::has_failed(factor_, job_.n) ? !cholesky::is_used(weight) : weight == 0;
+    is_zero ? strip.fill({}) : strip.subtract_from_square(x, weight / 2);
+    for (int64_t i = first; d.db != nullptr && i < first + columns; ++i)
+      static_cast<Real*>(d.db)[index_ * job_.n + i] = is_zero ? 0 : -weight * x[i];
+  }
+
+  // The mirror image goes first, so that the lower triangle then overwrites what it put under the diagonal.
+  template <class S>
+  void publish(const S& strip, int64_t first) const {
+    const bool is_transposed = result().is_column_major();
+    const auto rows = is_transposed ? result().transposed() : result();
+    strip.conjugate_if(!is_transposed);
+    strip.write(rows.transposed().from(0, first));
+    strip.conjugate_if(true);
+    strip.make_diagonal_real();
+    strip.write(rows.from(0, first), true);
+  }
+
+  [[nodiscard]] cholesky::MatrixView<T> result() const {
+    return cholesky::view_of<T>(job_.deriving.result, index_);
+  }
+
+  const cholesky::Job& job_;
+  int64_t index_;
+  cholesky::MatrixView<const T> factor_;
+  T* memory_;
+};
+
+}  // namespace caulk::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,242 @@
+// One tile of a strip in the hands of a group: each lane holds one column in registers. Every lane reads the
+// factor's entries from shared memory in whole vectors, so a product needs no shuffle.
+//
+// Like tile.cuh's, these must be called by every lane of a wave together.
+#pragma once
+
+#include "gpu/portable/cholesky/tile.cuh"
+
+namespace caulk::gpu {
+
+template <class T, int kOrder>
+class Strip : protected Tiles<kOrder> {
+ protected:
+  using G = Group<T, kOrder>;
+  using Real = RealOf<T>;
+  using View = MatrixView<const T>;
+  using Kind = cholesky::Deriving::Kind;
+  using Tiles<kOrder>::count_, Tiles<kOrder>::n_, Tiles<kOrder>::order_of, Tiles<kOrder>::shape_of,
+      Tiles<kOrder>::start_of, Tiles<kOrder>::tile_of;
+
+ public:
+  struct Shared {
+    AlignedTile<T, kOrder> common;  // Every lane needs all of its entries.
+    typename G::Tile own;           // This is [row][lane].
+  };
+
+  // A group past the last matrix still takes part, as if in a strip of no columns.
+  CAULK_DEVICE Strip(const cholesky::Job& job, Shared& shared, int64_t index, int64_t strip)
+      : Tiles<kOrder>(job.n),
+        job_(job),
+        shared_(shared),
+        index_(index < job.batch ? index : 0),
+        first_column_(job.derives() ? start_of(static_cast<int>(strip)) : strip * kOrder),
+        columns_(index < job.batch ? count_columns(static_cast<int>(strip)) : 0) {}
+
+ protected:
+  CAULK_DEVICE View factor() const { return cholesky::view_of<const T>(job_.solving.factor, index_); }
+  CAULK_DEVICE View d_factor() const { return cholesky::view_of<const T>(job_.deriving.d_factor, index_); }
+  CAULK_DEVICE View sides() const { return cholesky::view_of<const T>(job_.solving.b, index_); }
+  CAULK_DEVICE MatrixView<T> result() const {
+    return cholesky::view_of<T>(job_.derives() ? job_.deriving.result : job_.solving.x, index_);
+  }
+
+  // The strip's tile r of a matrix goes to `own`.
+  CAULK_DEVICE void stage(View matrix, int r, bool is_lower = false) const {
+    G::load(matrix.from(start_of(r), first_column_).transposed(), {columns_, order_of(r), false, is_lower},
+            shared_.own);
+  }
+
+  CAULK_DEVICE void read(View matrix, int r) {
+    stage(matrix, r);
+    take_staged();
+  }
+
+  CAULK_DEVICE void write(MatrixView<T> matrix, int r) const {
+    G::put_row(column_, kOrder, shared_.own);
+    store_staged(matrix, r);
+  }
+
+  // The last wait lets other lanes read the tile back.
+  CAULK_DEVICE void store_staged(MatrixView<T> matrix, int r) const {
+    G::store(shared_.own, {columns_, order_of(r), false},
+             matrix.from(start_of(r), first_column_).transposed());
+    sync_wave();
+  }
+
+  // With a `one` of 1 it is the identity.
+  CAULK_DEVICE void set_diagonal(Real one) {
+    const int own = anew(G::lane());
+    CAULK_UNROLL
+    for (int i = 0; i < kOrder; ++i) column_[i] = from_real<T>(i == own ? one : 0);
+  }
+
+  CAULK_DEVICE void conjugate_if(bool condition) {
+    CAULK_UNROLL
+    for (int i = 0; i < kOrder; ++i) column_[i] = condition ? conjugate(column_[i]) : column_[i];
+  }
+
+  CAULK_DEVICE void scale(Real factor) {
+    CAULK_UNROLL
+    for (int i = 0; i < kOrder; ++i) column_[i] = column_[i] * factor;
+  }
+
+  // Subtracts conj(M) S, where M is a triangle's tile (r, q), or the transpose of its tile (q, r), and S is
+  // what is staged or its conjugate.
+  CAULK_DEVICE void subtract(View triangle, int r, int q, bool is_transposed, bool conjugates) {
+    G::load(is_transposed ? tile_of(triangle, q, r).transposed() : tile_of(triangle, r, q),
+            is_transposed ? shape_of(q, r).transposed() : shape_of(r, q), shared_.common);
+    CAULK_UNROLL_BY(4)
+    for (int k = 0; k < round_up(order_of(q), 4); ++k) {
+      const T multiple = shared_.own.at[k][G::lane()];
+      G::subtract_column(column_, conjugates ? conjugate(multiple) : multiple, shared_.common.at[k], 0);
+    }
+  }
+
+  // Tile r of strip s of StripPass's kProduct. Above the diagonal the two factors change places.
+  CAULK_DEVICE void multiply(int r, int s) {
+    set_diagonal(0);
+    for (int q = r > s ? r : s; q < count_; ++q) {
+      stage(r < s ? factor() : d_factor(), q, q == s);
+      subtract(r < s ? d_factor() : factor(), r, q, true, false);
+    }
+    scale(-0.5);
+    if (r != s) return;
+    stage_hermitian();
+    take_staged();
+  }
+
+  CAULK_DEVICE void load_diagonal(int r) const {
+    auto& tile = shared_.common;
+    G::load(tile_of(factor(), r, r), shape_of(r, r), tile);
+    tile.at[G::lane()][G::lane()] =
+        conjugate(G::inverse_diagonal(tile, order_of(r), job_.solving.has_unit_diagonal));
+    sync_wave();
+  }
+
+  // These two apply the inverse of that tile's conjugate, or of its adjoint.
+  CAULK_DEVICE void ascend(int order) {
+    CAULK_UNROLL
+    for (int k = 0; k < kOrder; ++k) {
+      if (k % G::kExitEvery == 0 && k >= order) break;
+      column_[k] = column_[k] * shared_.common.at[k][k];
+      G::subtract_column(column_, column_[k], shared_.common.at[k], k + 1);
+    }
+  }
+
+  // An unknown takes its latest neighbour last, so that the sums of several can overlap.
+  CAULK_DEVICE void descend(int order) {
+    constexpr int kCount = kVectorElements<T>;
+    constexpr int kAtOnce = std::min(G::kExitEvery, kOrder);
+    CAULK_UNROLL
+    for (int first = kOrder - kAtOnce; first >= 0; first -= kAtOnce) {
+      if (first >= order) continue;
+      CAULK_UNROLL
+      for (int k = first + kAtOnce - 1; k >= first; --k) {
+        CAULK_UNROLL
+        for (int v = kOrder / kCount - 1; v >= 0; --v) {
+          if ((v + 1) * kCount <= k) continue;
+          const auto vector = reinterpret_cast<const Pack<T, kCount>*>(shared_.common.at[k])[v];
+          CAULK_UNROLL
+          for (int i = kCount - 1; i >= 0; --i) {
+            const int j = v * kCount + i;
+            if (j > k) column_[k] = column_[k] - column_[j] * conjugate(vector.at[i]);
+            if (j == k) column_[k] = column_[k] * vector.at[i];
+          }
+        }
+      }
+    }
+  }
+
+  CAULK_DEVICE void take_adjoint() {
+    G::put_row(column_, kOrder, shared_.own);
+    CAULK_UNROLL
+    for (int i = 0; i < kOrder; ++i) column_[i] = conjugate(shared_.own.at[G::lane()][i]);
+  }
+
+  // What a gradient's rules for zero and for failure make of this matrix.
+  struct Verdict {
+    bool is_zero = false;
+    Real weight = 1;
+  };
+
+  CAULK_DEVICE Verdict judge() const {
+    if (job_.deriving.kind == Kind::kInverse) return {};
+    const bool has_failed = cholesky::has_failed(factor(), n_);
+    if (job_.deriving.kind == Kind::kDensityGradient) {
+      const Real weight = static_cast<const Real*>(job_.deriving.weights)[index_];
+      return {has_failed ? !cholesky::is_used(weight) : weight == 0, weight};
+    }
+    if (!any_in_wave(has_failed)) return {};
+    int used = 0;
+    CAULK_UNROLL_BY(1)
+    for (int j = G::lane(); j < n_; j += kOrder) {
+      CAULK_UNROLL_BY(1)
+      for (int i = j; i < n_; ++i) used |= cholesky::is_used(d_factor()(i, j)) ? 1 : 0;
+    }
+    used = G::reduce(used, [](int one, int other) { return one | other; });
+    return {has_failed && used == 0, has_failed ? not_a_number<Real>() : 1};
+  }
+
+  // Writes tile r of strip s, and its mirror image.
+  CAULK_DEVICE void publish(int r, int s, Verdict verdict) {
+    if constexpr (!kIsComplex<T>) {
+      if (job_.deriving.kind == Kind::kDensityGradient) subtract_from_square(r, r == s, verdict);
+    }
+    CAULK_UNROLL
+    for (int i = 0; i < kOrder; ++i) column_[i] = verdict.is_zero ? T{} : column_[i] * verdict.weight;
+    r == s ? stage_hermitian() : G::put_row(column_, kOrder, shared_.own);
+    for (int image = 0; image < (r == s ? 1 : 2); ++image) {
+      if (kIsComplex<T> && image == 1) {
+        conjugate_if(true);
+        G::put_row(column_, kOrder, shared_.own);
+      }
+      store_staged(image == 0 ? result() : result().transposed(), r);
+    }
+  }
+
+  const cholesky::Job& job_;
+
+ private:
+  CAULK_DEVICE int count_columns(int strip) const {
+    if (job_.derives()) return order_of(strip);
+    const int64_t left = job_.solving.right_sides - first_column_;
+    return left < kOrder ? static_cast<int>(left) : kOrder;
+  }
+
+  CAULK_DEVICE void take_staged() {
+    CAULK_UNROLL
+    for (int i = 0; i < kOrder; ++i) column_[i] = shared_.own.at[i][G::lane()];
+  }
+
+  // From the tile's lower triangle. No two lanes write one entry.
+  CAULK_DEVICE void stage_hermitian() const {
+    const int own = anew(G::lane());
+    sync_wave();
+    CAULK_UNROLL
+    for (int i = 0; i < kOrder; ++i) {
+      if (i > own) shared_.own.at[own][i] = conjugate(column_[i]);
+      if (i >= own) shared_.own.at[i][own] = i == own ? from_real<T>(real_part(column_[i])) : column_[i];
+    }
+    sync_wave();
+  }
+
+  // From the inverse to (x x' - inverse) / 2. The tile on the diagonal also gives its part of b's gradient.
+  CAULK_DEVICE void subtract_from_square(int r, bool is_diagonal, Verdict verdict) {
+    const T* x = static_cast<const T*>(job_.deriving.x) + index_ * n_;
+    const int64_t place = first_column_ + G::lane();
+    const T across = G::lane() < columns_ ? x[place] : 0;
+    const T down = G::lane() < order_of(r) ? x[start_of(r) + G::lane()] : 0;
+    CAULK_UNROLL
+    for (int i = 0; i < kOrder; ++i) column_[i] = (G::from_lane(down, i) * across - column_[i]) * T{0.5};
+    if (is_diagonal && job_.deriving.db != nullptr && G::lane() < columns_)
+      static_cast<T*>(job_.deriving.db)[index_ * n_ + place] = verdict.is_zero ? 0 : -verdict.weight * across;
+  }
+
+  Shared& shared_;
+  const int64_t index_, first_column_;
+  const int columns_;
+  typename G::Row column_;
+};
+
+}  // namespace caulk::gpu

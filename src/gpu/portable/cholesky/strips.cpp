@@ -1,0 +1,76 @@
+#include "gpu/portable/cholesky/strips.hpp"
+
+#include <algorithm>
+#include <limits>
+
+namespace caulk::gpu {
+
+using cholesky::Job;
+using Source = StripPass::Source;
+
+Status check_blocks(const GpuDevice& device, const KernelEntry& kernel, int64_t blocks) {
+  const int64_t most = std::min<int64_t>(std::numeric_limits<int32_t>::max(),
+                                         device.facts().max_grid_threads / kernel.threads);
+  if (blocks <= most) return {};
+  return unsupported("the run takes ", blocks, " blocks of threads, and a launch has at most ", most,
+                     ": split its batch");
+}
+
+int64_t Strips::blocks_for(const Job& job) const {
+  const int64_t strips = ceil_div(job.derives() ? int64_t{n_} : job.solving.right_sides, kernels_.order);
+  return tiles() > 1 ? ceil_div(job.batch, kernels_.groups) * strips
+                     : ceil_div(job.batch * strips, kernels_.groups);
+}
+
+// A lone group's time grows with the square of the tiles, and that of the launches with their number.
+bool Strips::spreads(const Job& job) const {
+  constexpr int kMostTilesForALoneGroup = 6;
+  constexpr int kMostTilesOfAGrid = 0xFFFF;
+  constexpr int64_t kBlocksThatFill = 3;  // These are a multiprocessor's.
+  const bool is_faster = tiles() > kMostTilesForALoneGroup &&
+                         blocks_for(job) < kBlocksThatFill * device_.facts().multiprocessors;
+  return tiles() > 1 && tiles() <= kMostTilesOfAGrid && (is_faster || always_spreads_);
+}
+
+bool Strips::takes(const Job& job) const {
+  const cholesky::Solving& s = job.solving;
+  if (s.right_sides == 0) return job.derives();
+  const int64_t stride = std::max({s.b.row_stride, s.b.column_stride, s.x.row_stride, s.x.column_stride});
+  if (stride > std::numeric_limits<int32_t>::max()) return false;
+  return s.right_sides > kernels_.order / 4 || spreads(job);
+}
+
+Status Strips::check(const Job& job) const {
+  return takes(job) ? check_blocks(device_, kernel(), blocks_for(job)) : Status{};
+}
+
+Status Strips::run(const Job& job, caulk_stream stream) const {
+  if (tiles() == 1) return launch(kernels_.in_one_tile, {blocks_for(job)}, stream, job);
+  if (job.deriving.kind == cholesky::Deriving::Kind::kFactorGradient) {
+    CAULK_TRY(launch_passes(job, {{Source::kProduct, true}}, false, stream));
+    return launch_passes(job, {{Source::kAdjointOfResult, true, true}}, true, stream);
+  }
+  if (job.derives())
+    return launch_passes(job, {{Source::kIdentity, false, true}, {Source::kResult, true, true}}, true,
+                         stream);
+  if (job.solving.ascends && job.solving.descends)
+    return launch_passes(job, {{Source::kSides, false}, {Source::kResult, true}}, false, stream);
+  return launch_passes(job, {{Source::kSides, job.solving.descends}}, false, stream);
+}
+
+Status Strips::launch_passes(const Job& job, std::initializer_list<StripPass> passes, bool publishes,
+                             caulk_stream stream) const {
+  const int64_t blocks = blocks_for(job);
+  if (!spreads(job)) {
+    StripStep step{job, {}, static_cast<int>(passes.size()), publishes, StripStep::kAllTurns};
+    std::ranges::copy(passes, step.passes);
+    return launch(kernels_.in_tiles, {blocks}, stream, step);
+  }
+  for (const StripPass& pass : passes) {
+    for (int turn = 0; turn < tiles(); ++turn)
+      CAULK_TRY(launch(kernels_.in_tiles, {blocks, tiles() - turn}, stream, {job, {pass}, 1, false, turn}));
+  }
+  return publishes ? launch(kernels_.in_tiles, {blocks, tiles()}, stream, {job, {}, 0, true, 0}) : Status{};
+}
+
+}  // namespace caulk::gpu
