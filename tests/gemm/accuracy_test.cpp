@@ -56,6 +56,21 @@ TEST_P(GemmAccuracy, MoreThanOneBlockAlongEachAxis) {
   }
 }
 
+TEST_P(GemmAccuracy, AMatrixByAVector) {
+  const int many = is_slow() ? 70 : 1100;
+  int layout = 0;
+  for (const GemmTypes types : kGemmTypes) {
+    for (const auto& [m, n, k] : {std::array{1, many, 37}, std::array{many, 1, 37}, std::array{1, 5, 2100},
+                                  std::array{5, 1, 2100}, std::array{1, 1, 50}}) {
+      for (int turn = 0; turn < 3; ++turn, ++layout) {
+        check(in_layout(
+            {.types = types, .m = m, .n = n, .k = k, .batch = 2, .bias = layout % 3, .beta = 1, .gap = turn},
+            layout));
+      }
+    }
+  }
+}
+
 // The vendor splits such a sum, and adds the parts in its workspace.
 TEST_P(GemmAccuracy, ALongSum) {
   for (const GemmTypes types : kGemmTypes) {

@@ -1,9 +1,11 @@
-// gemm::Kernels on the CPU. Sums are kept wide, in the workspace, until their last term. Each is added up in
-// the order of k, so neither the sizes of the blocks nor the number of threads changes a bit of the result.
+// gemm::Kernels on the CPU. Sums are kept wide, in the workspace, until their last term. The order of its
+// terms depends on the shape alone, so neither the sizes of the blocks nor the number of threads changes a
+// bit of the result.
 #include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <tuple>
+#include <type_traits>
 #include <utility>
 
 #include "base/layout.hpp"
@@ -20,6 +22,7 @@
 #endif
 
 #include "cpu/gemm/panels-inl.hpp"
+#include "cpu/gemm/thin-inl.hpp"
 #include "cpu/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -36,9 +39,18 @@ class GemmRun {
       : job_(job), blocks_(blocks), scratch_(scratch) {}
 
   void run(Range matrices, Part share) {
+    if constexpr (std::is_same_v<In, Real>) {
+      if (is_small())
+        return job_.n > kLanes<Real> ? multiply_small<2>(matrices, share)
+                                     : multiply_small<1>(matrices, share);
+    }
     for (index_ = matrices.first; index_ < matrices.end(); ++index_) {
       if (!job_.multiplies()) {
         finish<false>(share.rows, share.columns, {});
+        continue;
+      }
+      if (ThinProduct<In>::takes(job_)) {
+        multiply_thin(share);
         continue;
       }
       share.columns.for_each_part(blocks_.columns, [&](Range columns) {
@@ -52,6 +64,56 @@ class GemmRun {
   }
 
  private:
+  // Packing would take longer than such a product.
+  [[nodiscard]] bool is_small() const {
+    constexpr int64_t kMostRowsOrTerms = 32;
+    return job_.multiplies() && !job_.transposes_b && job_.n > 1 && job_.n <= 2 * kLanes<Real> &&
+           std::max(job_.m, job_.k) <= kMostRowsOrTerms;
+  }
+
+  template <int kVectors>
+  HWY_NOINLINE HWY_FLATTEN void multiply_small(Range matrices, Part share) {
+    constexpr int kRows = 4;
+    if (share.columns.count == 0) return;
+    const int64_t down = job_.transposes_a ? 1 : job_.a.pitch;
+    const int64_t across = job_.transposes_a ? job_.a.pitch : 1;
+    for (index_ = matrices.first; index_ < matrices.end(); ++index_) {
+      const Real* a = gemm::row_of<const Real>(job_.operands.a, job_.a, index_, 0);
+      const Real* b = gemm::row_of<const Real>(job_.operands.b, job_.b, index_, 0) + share.columns.first;
+      share.rows.for_each_part(kRows, [&](Range rows) {
+        Vector<Real> sums[kRows * kVectors];
+        std::fill_n(sums, kRows * kVectors, hn::Zero(Tag<Real>()));
+        for (int64_t k = 0; k < job_.k; ++k) {
+          CAULK_UNROLL_ON_CPU
+          for (int v = 0; v < kVectors; ++v) {
+            const auto terms =
+                load_first(b + k * job_.b.pitch + v * kLanes<Real>, share.columns.count - v * kLanes<Real>);
+            CAULK_UNROLL_ON_CPU
+            for (int i = 0; i < kRows; ++i) {
+              const Real factor = a[std::min(rows.first + i, rows.end() - 1) * down + k * across];
+              sums[i * kVectors + v] =
+                  hn::MulAdd(hn::Set(Tag<Real>(), factor), terms, sums[i * kVectors + v]);
+            }
+          }
+        }
+        Real tile[kRows * kVectors * kLanes<Real>];
+        CAULK_UNROLL_ON_CPU
+        for (int i = 0; i < kRows * kVectors; ++i) store(sums[i], tile + i * kLanes<Real>);
+        finish<true>(rows, share.columns, {tile, kVectors * kLanes<Real>});
+      });
+    }
+  }
+
+  HWY_NOINLINE void multiply_thin(Part share) const {
+    if (share.rows.count == 0 || share.columns.count == 0) return;
+    ThinProduct<In> product(job_, index_);
+    const bool is_a_row = ThinProduct<In>::gives_a_row(job_);
+    (is_a_row ? share.columns : share.rows).for_each_part(ThinProduct<In>::kMostResults, [&](Range results) {
+      finish<true>(is_a_row ? share.rows : results, is_a_row ? results : share.columns,
+                   {product.run(results), 1});
+    });
+  }
+
   void add_terms(Range rows, Range columns, Range terms) {
     // Each step meets the tiles in the same order, so their sums lie end to end.
     Real* sums = scratch_[blocks_.sums];
