@@ -72,7 +72,8 @@ TEST(Streamer, AMillionFramesAgreeWithOneRunAndAllocateNothing) {
 TEST(Streamer, MakesNoSystemCall) {
   if (is_instrumented()) GTEST_SKIP() << "a sanitizer makes calls of its own";
   if (prctl(PR_GET_SECCOMP) != 0) GTEST_SKIP() << "needs seccomp, with no filter of a container's";
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  // The child must be a plain fork, since its exit cannot end any other thread, such as a GPU driver's.
+  GTEST_FLAG_SET(death_test_style, "fast");
   for (const caulk_dtype weight_dtype : {CAULK_F32, CAULK_F16}) {
     Streamer streamer = small_streamer(weight_dtype);
     EXPECT_EXIT(stream_without_the_system(streamer), testing::ExitedWithCode(0), "");

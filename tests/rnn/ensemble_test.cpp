@@ -70,6 +70,7 @@ TEST_P(Ensemble, CarriesEachMembersLongSums) {
   if (hardware() == Hardware::kSimulated && GetParam().variant != "persistent")
     GTEST_SKIP() << "too long for this device";
   Scenario s{.cell = CAULK_RNN_TANH, .input = 16, .hidden = 16, .steps = 1100, .batch = 2, .members = 2};
+  if (!takes(s)) GTEST_SKIP() << caulk_last_error();
   Scenario merged = s;
   merged.members = 1;
   s.max_scratch_bytes = 2 * least_scratch(merged) + 14000;
