@@ -98,6 +98,23 @@ class Bench:
         for name, each in gains.items():
             print(f"{name:24} mean {statistics.geometric_mean(each):.2f}x  least {min(each):.2f}x")
 
+    def copies(self) -> None:
+        """The density with its gradients, over a copy of the batch. Both are replayed as graphs."""
+        for n in ORDERS:
+            problem, times = Problem(n, ENTRIES["cuda"] // n**2, 1, **self.kind), []
+            for work in (problem.jobs(caulk.torch)["density and gradients"], problem.a.clone):
+                work()
+                with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                    for _ in range(10):
+                        work()
+                times.append(self.time(graph.replay) / 10)
+            print(f"n = {n:3} {times[0]:6.0f} us {times[0] / times[1]:5.2f} copies", flush=True)
+
+    def awkward(self) -> None:
+        for name, theirs, ours in awkward_calls(**self.kind):
+            peer = self.time(theirs)
+            print(f"{name:50} {peer:8.0f} us {peer / self.time(ours):6.2f}x", flush=True)
+
     def programs(self) -> None:
         for n in (16, 64):
             problem = Problem(n, ENTRIES[self.kind["device"]] // n**2, 1, **self.kind)
@@ -107,6 +124,43 @@ class Bench:
             ):
                 theirs, ours = self.time(work), self.time(work, True)
                 print(f"{name:20} n = {n:3} {theirs:8.0f} us {theirs / ours:5.2f}x", flush=True)
+
+
+def awkward_calls(device: str, dtype: torch.dtype) -> Iterator[tuple[str, Work, Work]]:
+    """Each with its name, PyTorch's call and caulk's."""
+    large = 4096 if device == "cuda" else 1200
+    for n, batch, sides, kind, names in (
+        (large, 1, 1, dtype, ["factor", "solve"]),
+        (large, 1, large, dtype, ["solve"]),
+        (512, 1, 16, dtype, ["solve"]),
+        (512, 1, 512, dtype, ["solve"]),
+        (32, 256, 1, dtype.to_complex(), ["factor", "solve"]),
+        (256, 4, 1, dtype.to_complex(), ["factor", "solve"]),
+        (256, 4, 256, dtype.to_complex(), ["solve"]),
+        *((n, 32768, 1, dtype, ["factor"]) for n in (5, 6, 7)),
+    ):
+        problem = Problem(n, batch, sides, device=device, dtype=kind)
+        for name in names:
+            label = f"{name}, {batch} of {n}, {sides} sides, {kind}"
+            yield label, problem.jobs(PYTORCH)[name], problem.jobs(caulk.torch)[name]
+    a, b = (
+        Problem(256, 1, 1, device=device, dtype=dtype).a[0],
+        torch.randn(400, 256, device=device, dtype=dtype),
+    )
+    yield (
+        "400 vectors share a matrix of 256",
+        lambda: torch.cholesky_solve(b.mT, torch.linalg.cholesky_ex(a).L),
+        partial(caulk.torch.spd_solve, a, b[..., None]),
+    )
+    for shapes in (
+        [(2048, 2048), (2048, 1)],
+        [(1, 2048), (2048, 2048)],
+        [(200, 1, 1, 256), (1, 4, 256, 256)],
+        [(1024, 64, 64), (1024, 64, 1)],
+        *([(2**18 // n**2, n, n)] * 2 for n in (2, 4, 8, 16, 32, 64)),
+    ):
+        operands = [torch.randn(shape, device=device, dtype=dtype) for shape in shapes]
+        yield f"gemm {shapes}", partial(torch.matmul, *operands), partial(caulk.torch.gemm, *operands)
 
 
 def normal(problem: Problem) -> Work:
@@ -150,7 +204,7 @@ def drawn(entries: int) -> Iterator[tuple[int, int, int]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="+", choices=["sizes", "drawn", "programs"])
+    parser.add_argument("suites", nargs="+", choices=["sizes", "drawn", "awkward", "programs", "copies"])
     parser.add_argument("--device", choices=ENTRIES, default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--type", choices=["float32", "float64"], default="float32")
     parser.add_argument(
@@ -165,8 +219,8 @@ def main() -> None:
     bench, entries = Bench(options.device, options.type, options.seconds), ENTRIES[options.device]
     tables = {"sizes": ((n, entries // n**2, n) for n in ORDERS), "drawn": drawn(entries)}
     for suite in options.suites:
-        if suite == "programs":
-            bench.programs()
+        if suite not in tables:
+            getattr(bench, suite)()
         else:
             print("    n   batch sides  PyTorch's microseconds and caulk's gain, job by job")
             bench.table(tables[suite], options.enable)

@@ -222,7 +222,7 @@ def test_enabled_errors_are_pytorchs(device):
         lambda: torch.linalg.cholesky_ex(a, check_errors=True),
         lambda: torch.linalg.cholesky(a[..., :1]),
         lambda: torch.linalg.cholesky(a[0, 0]),
-        lambda: torch.cholesky_inverse(a[0] * 0),
+        lambda: torch.cholesky_inverse(a[0].cpu() * 0),
         lambda: torch.cholesky_solve(a[:, :1], a),
         lambda: torch.linalg.solve_triangular(a, a[0, 0], upper=True),
         lambda: torch.linalg.solve_triangular(a, a.repeat(2, 1, 1)[:3], upper=True),

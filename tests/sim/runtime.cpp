@@ -31,7 +31,8 @@ Status query_facts(int device, DeviceFacts* facts) {
   *facts = {.name = "simulated wave" + std::to_string(wave_size_of(device)),
             .multiprocessors = 1,
             .max_shared_bytes = 65536,
-            .target = device == 0 ? "gfx1201" : "gfx942"};
+            .target = device == 0 ? "gfx1201" : "gfx942",
+            .has_wide_tensor_cores = device == 0};
   return {};
 }
 

@@ -10,7 +10,7 @@ from jax._src.interpreters import mlir as lowerings
 from jax.interpreters import mlir
 from jax.lax import linalg
 
-from .._linalg_choice import Job, reason_to_leave
+from .._linalg_choice import reason_to_leave
 from .._switch import TALLY
 from ._factors import Factor
 from ._primitive import call_on_one_device, is_on_one_device, site_of
@@ -28,19 +28,19 @@ def _triangular(platform: str, a: Any, b: Any, **options: bool) -> Any:
     ]
 
 
-def _reason(job: Job, platform: str, ctx: Any, is_left: bool) -> str | None:
+def _reason(platform: str, ctx: Any, is_left: bool) -> str | None:
     if ctx.module_context.lowering_parameters.for_export:
         return "an exported program must run without caulk"
     if not is_on_one_device(ctx) or (site := site_of(platform)) is None:
         return "it is for several devices, or for one that is not here"
     a, b = ctx.avals_in[0], ctx.avals_in[-1]
     sides = b.shape[-1 if is_left else -2]
-    return reason_to_leave(job, site.backend, a.dtype.name, a.shape[-1], math.prod(a.shape[:-2]), sides)
+    return reason_to_leave(site.backend, a.dtype.name, a.shape[-1], math.prod(a.shape[:-2]), sides)
 
 
-def _rule(job: Job, platform: str, ours: Callable[..., Any], theirs: Any) -> Callable[..., Any]:
+def _rule(platform: str, ours: Callable[..., Any], theirs: Any) -> Callable[..., Any]:
     def rule(ctx: Any, *values: Any, **options: Any) -> Any:
-        reason = _reason(job, platform, ctx, options.get("left_side", True))
+        reason = _reason(platform, ctx, options.get("left_side", True))
         if TALLY.is_on:
             shapes = ", ".join(str([*operand.shape]) for operand in ctx.avals_in)
             TALLY.add(
@@ -54,16 +54,16 @@ def _rule(job: Job, platform: str, ours: Callable[..., Any], theirs: Any) -> Cal
 
 
 def install(undo: ExitStack) -> None:
-    taken: list[tuple[Any, Job, Callable[..., Any]]] = [
-        (linalg.cholesky_p, "factor", _factor),
-        (linalg.triangular_solve_p, "triangular", _triangular),
+    taken: list[tuple[Any, Callable[..., Any]]] = [
+        (linalg.cholesky_p, _factor),
+        (linalg.triangular_solve_p, _triangular),
     ]
     for platform in ("cpu", "cuda"):
         rules = lowerings._platform_specific_lowerings[platform]
-        for primitive, job, ours in taken:
+        for primitive, ours in taken:
             if primitive in rules:
                 undo.callback(rules.__setitem__, primitive, rules[primitive])
             else:
                 undo.callback(rules.pop, primitive)
             theirs = rules.get(primitive, lowerings._lowerings[primitive]).rule
-            mlir.register_lowering(primitive, _rule(job, platform, ours, theirs), platform=platform)
+            mlir.register_lowering(primitive, _rule(platform, ours, theirs), platform=platform)

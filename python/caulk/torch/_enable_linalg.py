@@ -15,7 +15,7 @@ from torch._C import DispatchKey
 from torch.autograd import profiler
 
 from .. import _core
-from .._linalg_choice import Job, reason_to_leave
+from .._linalg_choice import reason_to_leave
 from .._sites import BACKEND_CPU, BACKEND_CUDA, BACKEND_HIP
 from .._switch import TALLY
 from ._dynamo import hidden_from_dynamo
@@ -29,26 +29,24 @@ _GPU = BACKEND_CUDA if torch.version.hip is None else BACKEND_HIP
 
 
 @lru_cache(_core.KEPT_PLANS)
-def _reason_by_size(
-    job: Job, is_cpu: bool, dtype: torch.dtype, a: Size, b: Size, is_left: bool
-) -> str | None:
+def _reason_by_size(is_cpu: bool, dtype: torch.dtype, a: Size, b: Size, is_left: bool) -> str | None:
     if min(len(a), len(b)) < 2:
         return "it has no matrices"
     batch, sides = max(prod(a[:-2]), prod(b[:-2])), b[-1 if is_left else -2]
-    return reason_to_leave(job, BACKEND_CPU if is_cpu else _GPU, TYPE_NAMES.get(dtype), a[-1], batch, sides)
+    return reason_to_leave(BACKEND_CPU if is_cpu else _GPU, TYPE_NAMES.get(dtype), a[-1], batch, sides)
 
 
-def _reason(job: Job, a: Tensor, b: Tensor, is_left: bool = True) -> str | None:
+def _reason(a: Tensor, b: Tensor, is_left: bool = True) -> str | None:
     if not TENSORS.are_plain(PLAIN_TYPES, (a, b)):
         return "its tensors are not plain"
-    return _reason_by_size(job, a.is_cpu, a.dtype, a.shape, b.shape, is_left)
+    return _reason_by_size(a.is_cpu, a.dtype, a.shape, b.shape, is_left)
 
 
 # Each of these gives its operator's results, or the reason why it leaves the call.
 
 
 def _factor(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
-    if reason := _reason("factor", a, a):
+    if reason := _reason(a, a):
         return reason
     factor, _, _, info = _core.cholesky(TENSORS, (a, None, None), False, upper, "", False, True)
     if (check_errors or a.is_cpu) and (info.any() if info.dim() else info):
@@ -57,21 +55,17 @@ def _factor(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> An
 
 
 def _solve(b: Tensor, factor: Tensor, upper: bool = False) -> Any:
-    return _reason("solve", factor, b) or _core.cholesky_solve(
-        TENSORS, (factor.mT if upper else factor, b), "", True
-    )
+    return _reason(factor, b) or _core.cholesky_solve(TENSORS, (factor.mT if upper else factor, b), "", True)
 
 
 def _triangular(a: Tensor, b: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Any:
-    return _reason("triangular", a, b, left) or _core.solve_triangular(
-        TENSORS, (a, b), upper, left, unitriangular, True
-    )
+    return _reason(a, b, left) or _core.solve_triangular(TENSORS, (a, b), upper, left, unitriangular, True)
 
 
 def _inverse(factor: Tensor, upper: bool = False) -> Any:
-    if reason := _reason("inverse", factor, factor):
+    if reason := _reason(factor, factor):
         return reason
-    if not factor.diagonal(0, -2, -1).all():
+    if factor.is_cpu and not factor.diagonal(0, -2, -1).all():  # Only there is it an error.
         return "a factor is singular"
     return _core.cholesky_inverse(TENSORS, (factor.mT if upper else factor,), True)
 
@@ -139,7 +133,7 @@ def _with_our_gradient(theirs: Any, device: DispatchKey) -> Callable[..., Any]:
         if is_direct((a,)):
             if not (a.requires_grad and torch.is_grad_enabled()):
                 return _factor_or_leave(below, a, **options)
-            if _reason("gradient", a, a) is None:
+            if _reason(a, a) is None:
                 return _apply_node(a, below, options)
         return theirs.call_boxed(keys, a, **options)
 

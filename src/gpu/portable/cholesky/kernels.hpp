@@ -43,10 +43,26 @@ struct TiledKernels {
   Kernel<TileStep> update;       // a tile of each row and updated column; also factors the panel's top tile
   Kernel<TileStep> divide;       // a tile of the panel, under the top one
   Kernel<cholesky::Job> report;  // a matrix
-  Kernel<cholesky::Job> solve_one, solve_some;
+};
+
+// Only real types have kernels for tensor cores.
+TiledKernels tiled_kernels(Scalar scalar, bool on_tensor_cores);
+
+// One launch's share of a solve. In turn t, a block for each tile of unknowns from the t-th on subtracts the
+// one before that, and the first of them finishes its own.
+struct SolveStep {
+  static constexpr int kAllTurns = -1;  // One block goes through both substitutions.
+
+  cholesky::Job job;
+  int turn = kAllTurns;
+  bool has_ascended = false;
+};
+
+struct NarrowKernels {
+  Kernel<SolveStep> solve_one, solve_some;
   Kernel<cholesky::Job> log_density;  // a matrix
 };
 
-TiledKernels tiled_kernels(Scalar scalar);
+NarrowKernels narrow_kernels(Scalar scalar);
 
 }  // namespace caulk::gpu

@@ -132,7 +132,8 @@ class Strip : protected Tiles<kOrder> {
     for (int first = kOrder - kAtOnce; first >= 0; first -= kAtOnce) {
       if (first >= order) continue;
       CAULK_UNROLL
-      for (int k = first + kAtOnce - 1; k >= first; --k) {
+      for (int turn = 0; turn < kAtOnce; ++turn) {
+        const int k = first + kAtOnce - 1 - turn;
         CAULK_UNROLL
         for (int v = kOrder / kCount - 1; v >= 0; --v) {
           if ((v + 1) * kCount <= k) continue;

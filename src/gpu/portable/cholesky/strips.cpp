@@ -37,7 +37,7 @@ bool Strips::takes(const Job& job) const {
   if (s.right_sides == 0) return job.derives();
   const int64_t stride = std::max({s.b.row_stride, s.b.column_stride, s.x.row_stride, s.x.column_stride});
   if (stride > std::numeric_limits<int32_t>::max()) return false;
-  return s.right_sides > kernels_.order / 4 || spreads(job);
+  return s.right_sides > kernels_.order / 4;
 }
 
 Status Strips::check(const Job& job) const {

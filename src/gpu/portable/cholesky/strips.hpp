@@ -23,8 +23,10 @@ class Strips {
 
   Status load() const { return device_.load(kernel()); }
 
-  // It leaves the solves that would fill too few lanes, unless their matrices are large and few.
+  // It leaves the solves that would fill too few lanes.
   [[nodiscard]] bool takes(const cholesky::Job& job) const;
+  // Whether the matrices are so large and few that each turn should have a launch.
+  [[nodiscard]] bool spreads(const cholesky::Job& job) const;
   Status check(const cholesky::Job& job) const;
 
   // Whatever the job asks for but its factoring and its densities.
@@ -36,7 +38,6 @@ class Strips {
     return tiles() > 1 ? KernelEntry{kernels_.in_tiles} : KernelEntry{kernels_.in_one_tile};
   }
   [[nodiscard]] int64_t blocks_for(const cholesky::Job& job) const;
-  [[nodiscard]] bool spreads(const cholesky::Job& job) const;
   Status launch_passes(const cholesky::Job& job, std::initializer_list<StripPass> passes, bool publishes,
                        caulk_stream stream) const;
 

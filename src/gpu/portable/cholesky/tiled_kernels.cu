@@ -6,10 +6,12 @@
 // device.
 //
 // Data: the tile in hand is in registers, and those that it needs come from the factor through shared memory.
+// On tensor cores, it is an update's whole product that passes through shared memory.
 //
 // Synchronisation: in any one launch, a block reads only tiles that it or an earlier launch wrote. The tile
 // that mirrors its own across the diagonal is its own too, so working in place is safe.
 #include "gpu/portable/cholesky/kernels.hpp"
+#include "gpu/portable/cholesky/tensor_product.cuh"
 #include "gpu/portable/cholesky/tile.cuh"
 
 namespace caulk::gpu {
@@ -22,7 +24,7 @@ using cholesky::view_of;
 template <class T>
 constexpr int kResidentBlocks = kIsComplex<T> ? 1 : (sizeof(T) == 4 ? 16 : 12);
 
-template <class T>
+template <class T, bool kOnTensorCores = false>
 class Factorer : Tiles<kTileOrder> {
   using G = Group<T, kTileOrder>;
   using Real = RealOf<T>;
@@ -40,8 +42,7 @@ class Factorer : Tiles<kTileOrder> {
   CAULK_DEVICE void factor_whole() {
     for (int c = 0; c < count_; ++c) {
       for (int r = c; r < count_; ++r) {
-        read(r, c, true);
-        update(r, c, 0, c);
+        read_updated<false>(r, c, true, 0, c);
         if (r == c) {
           G::factor(row_, order_of(c), shared().columns);
         } else {
@@ -53,8 +54,7 @@ class Factorer : Tiles<kTileOrder> {
   }
 
   CAULK_DEVICE void update_tile(const TileStep& step, int r, int c) {
-    read(r, c, step.reads_input);
-    update(r, c, step.first_source, step.panel);
+    read_updated<true>(r, c, step.reads_input, step.first_source, step.panel);
     if (r == step.panel) G::factor(row_, order_of(c), shared().columns);
     write(r, c, step.reads_input);
   }
@@ -105,6 +105,23 @@ class Factorer : Tiles<kTileOrder> {
     sync_wave();
   }
 
+  // On tensor cores the product comes first, since the tile in hand would take registers from it.
+  template <bool kLoadsAhead>
+  CAULK_DEVICE void read_updated(int r, int c, bool is_input, int first_source, int end_source) {
+    if constexpr (kOnTensorCores) {
+      const int terms = start_of(end_source) - start_of(first_source);
+      const auto row_of = [&](int tile) { return tile_of(factor_.as_const(), tile, first_source); };
+      if (terms > 0) TensorProduct<T>(row_of(r), row_of(c), terms).template run<kLoadsAhead>(shared().right);
+      read(r, c, is_input);
+      if (terms == 0) return;
+      CAULK_UNROLL
+      for (int j = 0; j < kTileOrder; ++j) row_[j] -= shared().right.at[j][G::lane()];
+    } else {
+      read(r, c, is_input);
+      update(r, c, first_source, end_source);
+    }
+  }
+
   CAULK_DEVICE void update(int r, int c, int first_source, int end_source) {
     for (int source = first_source; source < end_source; ++source) {
       G::load(tile_of(factor_.as_const(), c, source), shape_of(c, source), shared().right);
@@ -137,16 +154,18 @@ class Factorer : Tiles<kTileOrder> {
   typename G::Row row_;
 };
 
-template <class T>
+template <class T, bool kOnTensorCores>
 CAULK_KERNEL(kTileOrder, kResidentBlocks<T>) factor_whole(CAULK_PARAMS Job job) {
-  Factorer<T> factorer(job, blockIdx.x);
+  Factorer<T, kOnTensorCores> factorer(job, blockIdx.x);
   factorer.factor_whole();
   if (job.factoring.reports()) factorer.report();
 }
 
 // The panel's top tiles take longest, so they come first.
-template <class T>
-CAULK_KERNEL(kTileOrder, kResidentBlocks<T>) update(CAULK_PARAMS TileStep step) {
+template <class T, bool kOnTensorCores>
+CAULK_KERNEL(kTileOrder, kOnTensorCores ? kResidentBlocks<double> : kResidentBlocks<T>) update(
+    CAULK_PARAMS TileStep step) {
+  follow_stream();
   const unsigned rows = ceil_div(step.job.n, kTileOrder) - step.panel;
   const unsigned other_tiles = rows * (step.end_column - step.panel) - 1;
   const bool is_top = blockIdx.x < step.job.batch;
@@ -154,117 +173,40 @@ CAULK_KERNEL(kTileOrder, kResidentBlocks<T>) update(CAULK_PARAMS TileStep step) 
   const unsigned tile = is_top ? 0 : 1 + later % other_tiles;
   const int r = step.panel + static_cast<int>(tile % rows);
   const int c = step.panel + static_cast<int>(tile / rows);
-  if (r >= c) Factorer<T>(step.job, is_top ? blockIdx.x : later / other_tiles).update_tile(step, r, c);
+  if (r >= c)
+    Factorer<T, kOnTensorCores>(step.job, is_top ? blockIdx.x : later / other_tiles).update_tile(step, r, c);
 }
 
 template <class T>
 CAULK_KERNEL(kTileOrder, kResidentBlocks<T>) divide(CAULK_PARAMS TileStep step) {
   const unsigned rows = ceil_div(step.job.n, kTileOrder) - step.panel - 1;
+  follow_stream();
   Factorer<T>(step.job, blockIdx.x / rows)
       .divide_tile(step.panel + 1 + static_cast<int>(blockIdx.x % rows), step.panel);
 }
 
 template <class T>
 CAULK_KERNEL(kTileOrder) report(CAULK_PARAMS Job job) {
+  follow_stream();
   Factorer<T>(job, blockIdx.x).report();
 }
 
-// Substitutes down the factor and back up it, for kSides right-hand sides. x holds what is known so far, and
-// a lane reads only the entries of it that it wrote.
-template <class T, int kSides>
-class Solver : Tiles<kTileOrder> {
-  using G = Group<T, kTileOrder>;
-
- public:
-  CAULK_DEVICE Solver(const Job& job, int64_t index, int64_t first_side)
-      : Tiles(job.n),
-        s_(job.solving),
-        sides_(s_.right_sides - first_side),
-        factor_(view_of<const T>(s_.factor, index)),
-        b_(view_of<const T>(s_.b, index).from(G::lane(), first_side)),
-        x_(view_of<T>(s_.x, index).from(G::lane(), first_side)) {}
-
-  CAULK_DEVICE void run() const {
-    for (int r = 0; s_.ascends && r < count_; ++r) solve_rows<false>(r, 0, r, b_);
-    for (int r = count_ - 1; s_.descends && r >= 0; --r)
-      solve_rows<true>(r, r + 1, count_, s_.ascends ? x_.as_const() : b_);
-  }
-
- private:
-  CAULK_DEVICE bool exists(int r, int side) const { return G::lane() < order_of(r) && side < sides_; }
-
-  CAULK_DEVICE void read(MatrixView<const T> from, int r, T (&v)[kSides]) const {
-    CAULK_UNROLL
-    for (int side = 0; side < kSides; ++side)
-      v[side] = exists(r, side) ? s_.adjusted(from(start_of(r), side)) : T{};
-  }
-
-  template <bool kAdjoint>
-  CAULK_DEVICE void solve_rows(int r, int first_known, int end_known, MatrixView<const T> from) const {
-    auto& tile = shared_memory<typename G::Tile>();
-    T v[kSides];
-    read(from, r, v);
-    for (int q = first_known; q < end_known; ++q) {
-      T known[kSides];
-      read(x_.as_const(), q, known);
-      G::load(kAdjoint ? tile_of(factor_, q, r) : tile_of(factor_, r, q),
-              kAdjoint ? shape_of(q, r) : shape_of(r, q), tile);
-      CAULK_UNROLL
-      for (int k = 0; k < kTileOrder; ++k) {
-        const T entry = kAdjoint ? conjugate(tile.at[G::lane()][k]) : tile.at[k][G::lane()];
-        CAULK_UNROLL
-        for (int side = 0; side < kSides; ++side) v[side] = v[side] - entry * G::from_lane(known[side], k);
-      }
-    }
-    G::load(tile_of(factor_, r, r), shape_of(r, r), tile);
-    G::template substitute<kAdjoint>(tile, G::inverse_diagonal(tile, order_of(r), s_.has_unit_diagonal), v);
-    CAULK_UNROLL
-    for (int side = 0; side < kSides; ++side) {
-      if (exists(r, side)) x_(start_of(r), side) = s_.adjusted(v[side]);
-    }
-  }
-
-  const cholesky::Solving& s_;
-  const int64_t sides_;
-  const MatrixView<const T> factor_, b_;
-  const MatrixView<T> x_;
-};
-
-template <class T, int kSides>
-CAULK_KERNEL(kTileOrder) solve(CAULK_PARAMS Job job) {
-  const int64_t parts = ceil_div(job.solving.right_sides, kSides);
-  Solver<T, kSides>(job, blockIdx.x / parts, blockIdx.x % parts * kSides).run();
-}
-
-// From x as it is between the two substitutions.
-template <class T>
-CAULK_KERNEL(kTileOrder) log_density(CAULK_PARAMS Job job) {
-  using G = Group<T, kTileOrder>;
-  const MatrixView<const T> factor = view_of<const T>(job.solving.factor, blockIdx.x);
-  const MatrixView<T> x = view_of<T>(job.solving.x, blockIdx.x);
-  T sum = 0;
-  for (int i = G::lane(); i < job.n; i += kTileOrder) sum += cholesky::density_term(x(i, 0), factor(i, i));
-  sum = G::reduce(sum, [](T a, T b) { return a + b; });
-  if (G::lane() == 0) static_cast<T*>(job.solving.log_densities)[blockIdx.x] = sum;
-}
-
-template <class T>
+template <class T, bool kOnTensorCores>
 TiledKernels instantiate() {
-  constexpr std::size_t kFactoring = sizeof(typename Factorer<T>::Shared);
-  constexpr std::size_t kSolving = sizeof(typename Group<T, kTileOrder>::Tile);
-  return {kernel_of<Job, factor_whole<T>>(kTileOrder, kFactoring),
-          kernel_of<TileStep, update<T>>(kTileOrder, kFactoring),
-          kernel_of<TileStep, divide<T>>(kTileOrder, kFactoring),
-          kernel_of<Job, report<T>>(kTileOrder),
-          kernel_of<Job, solve<T, 1>>(kTileOrder, kSolving),
-          kernel_of<Job, solve<T, kSidesInAnItem>>(kTileOrder, kSolving),
-          kernel_of<Job, log_density<RealOf<T>>>(kTileOrder)};
+  constexpr std::size_t kShared = sizeof(typename Factorer<T>::Shared);
+  return {kernel_of<Job, factor_whole<T, kOnTensorCores>>(kTileOrder, kShared),
+          early_kernel_of<TileStep, update<T, kOnTensorCores>>(kTileOrder, kShared),
+          early_kernel_of<TileStep, divide<T>>(kTileOrder, kShared),
+          early_kernel_of<Job, report<T>>(kTileOrder)};
 }
 
 }  // namespace
 
-TiledKernels tiled_kernels(Scalar scalar) {
-  return with_scalar(scalar, []<class T>() { return instantiate<T>(); });
+TiledKernels tiled_kernels(Scalar scalar, bool on_tensor_cores) {
+  return with_scalar(scalar, [on_tensor_cores]<class T>() {
+    return on_tensor_cores ? instantiate<T, kMayHaveTensorCores && !kIsComplex<T>>()
+                           : instantiate<T, false>();
+  });
 }
 
 }  // namespace caulk::gpu

@@ -65,9 +65,22 @@ class LaneGroups final : public cholesky::Kernels {
 enum class Schedule : std::uint8_t { kWholeMatrix, kLeftLooking, kRightLooking };
 
 class Tiled final : public cholesky::Kernels {
+  static constexpr int kLeastOrderOnTensorCores = 128;
+
  public:
-  Tiled(const GpuDevice& device, const TiledKernels& kernels, Schedule schedule, const Strips& strips)
-      : device_(device), kernels_(kernels), schedule_(schedule), strips_(strips) {}
+  Tiled(const GpuDevice& device, const Problem& problem, Schedule schedule)
+      : device_(device),
+        kernels_(tiled_kernels(
+            problem.scalar, device.facts().has_wide_tensor_cores && problem.n >= kLeastOrderOnTensorCores)),
+        narrow_(narrow_kernels(problem.scalar)),
+        schedule_(schedule),
+        strips_(device, problem, schedule == Schedule::kRightLooking && problem.selection.is_forced) {}
+
+  Status load() const {
+    CAULK_TRY(strips_.load());
+    return device_.load({kernels_.factor_whole, kernels_.update, kernels_.divide, kernels_.report,
+                         narrow_.solve_one, narrow_.solve_some, narrow_.log_density});
+  }
 
   [[nodiscard]] int64_t workspace_bytes() const override { return 0; }
 
@@ -87,31 +100,47 @@ class Tiled final : public cholesky::Kernels {
   Status solve(const Job& job, caulk_stream stream) const {
     if (strips_.takes(job)) return strips_.run(job, stream);
     const int64_t sides = job.solving.right_sides;
-    return launch_blocks(sides == 1 ? kernels_.solve_one : kernels_.solve_some,
-                         job.batch * ceil_div(sides, kSidesInAnItem), stream, job);
+    const Kernel<SolveStep>& kernel = sides == 1 ? narrow_.solve_one : narrow_.solve_some;
+    const int64_t items = job.batch * ceil_div(sides, kSidesInAnItem);
+    if (items == 0 || !strips_.spreads(job)) return launch_blocks(kernel, items, stream, {job});
+    const int tiles = ceil_div(job.n, kTileOrder);
+    for (int pass = 0; pass < (job.solving.ascends && job.solving.descends ? 2 : 1); ++pass) {
+      for (int turn = 0; turn < tiles; ++turn)
+        CAULK_TRY(launch(kernel, {items, tiles - turn}, stream, {job, turn, pass == 1}));
+    }
+    return {};
   }
 
   Status solve_with_densities(Job job, caulk_stream stream) const {
     cholesky::Solving& s = job.solving;
     s.descends = false;
     CAULK_TRY(solve(job, stream));
-    CAULK_TRY(launch_blocks(kernels_.log_density, job.batch, stream, job));
+    CAULK_TRY(launch_blocks(narrow_.log_density, job.batch, stream, job));
     std::swap(s.ascends, s.descends);
     s.b = {s.x.data, s.x.pointers, s.x.batch_stride, s.x.row_stride, s.x.column_stride};
     return solve(job, stream);
   }
 
+  // A *sweep* updates all later tiles, and between two each panel looks left. One that takes several waves of
+  // blocks is bound by reading and writing its tiles, so then sweeps are rarer.
+  [[nodiscard]] int panels_between_sweeps(int64_t batch, int panels) const {
+    constexpr int64_t kBlocksInAWave = 12;  // These are a multiprocessor's.
+    if (schedule_ == Schedule::kLeftLooking) return panels;
+    return batch * panels * panels / 2 > kBlocksInAWave * device_.facts().multiprocessors ? 4 : 1;
+  }
+
   Status factor(const Job& job, caulk_stream stream) const {
     if (schedule_ == Schedule::kWholeMatrix)
       return launch_blocks(kernels_.factor_whole, job.batch, stream, job);
-    const bool looks_left = schedule_ == Schedule::kLeftLooking;
     const int panels = ceil_div(job.n, kTileOrder);
+    const int span = panels_between_sweeps(job.batch, panels);
     for (int panel = 0; panel < panels; ++panel) {
+      const bool sweeps = panel > 0 && panel % span == 0;
       const TileStep step{.job = job,
                           .panel = panel,
-                          .first_source = looks_left ? 0 : std::max(panel - 1, 0),
-                          .end_column = looks_left ? panel + 1 : panels,
-                          .reads_input = looks_left || panel == 0};
+                          .first_source = panel - (sweeps ? span : panel % span),
+                          .end_column = sweeps ? panels : panel + 1,
+                          .reads_input = panel <= span};
       const int64_t rows = panels - panel;
       CAULK_TRY(launch_blocks(kernels_.update, job.batch * rows * (step.end_column - panel), stream, step));
       CAULK_TRY(launch_blocks(kernels_.divide, job.batch * (rows - 1), stream, step));
@@ -121,19 +150,16 @@ class Tiled final : public cholesky::Kernels {
 
   const GpuDevice& device_;
   TiledKernels kernels_;
+  NarrowKernels narrow_;
   Schedule schedule_;
   Strips strips_;
 };
 
 Status prepare_tiled(const Device& device, const Problem& problem, Schedule schedule,
                      std::unique_ptr<cholesky::Kernels>* kernels) {
-  const TiledKernels k = tiled_kernels(problem.scalar);
-  CAULK_TRY(GpuDevice::of(device).load(
-      {k.factor_whole, k.update, k.divide, k.report, k.solve_one, k.solve_some, k.log_density}));
-  const Strips strips(GpuDevice::of(device), problem,
-                      schedule == Schedule::kRightLooking && problem.selection.is_forced);
-  CAULK_TRY(strips.load());
-  *kernels = std::make_unique<Tiled>(GpuDevice::of(device), k, schedule, strips);
+  auto tiled = std::make_unique<Tiled>(GpuDevice::of(device), problem, schedule);
+  CAULK_TRY(tiled->load());
+  *kernels = std::move(tiled);
   return {};
 }
 
