@@ -36,12 +36,6 @@ LEVEL = {
         " for _ in range(steps): [*map(use, plans)]",
         40,
     ),
-    "the same, with much compiling between the plans": (
-        "for count, steps in ((2, 150), (1, 50)):\n plans = []\n for _ in range(count):\n"
-        "  for _ in range(2000): destroy(make())\n  plans.append(make())\n"
-        " for _ in range(steps): [*map(use, plans)]",
-        3,
-    ),
     "tidied at exit": ("for tensor in [make() for _ in range(128)]: destroy(tensor)", 0),
 }
 

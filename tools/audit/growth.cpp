@@ -66,7 +66,7 @@ class Dates {
     const uint64_t times = occasions(0);
     const bool is_late = goes_on_late();
     if (!is_late && times < bounds.doubt) return {};
-    if (std::min(occasions(span() / 32), generations()) < 3 && has_served()) return {};
+    if (occasions(span() / 32) < 3 && has_served()) return {};
     const bool is_a_net_gain = count() / 2 + others_ >= r_.survivors.front().most_alive;
     if (!is_a_net_gain) return undecided(kTidy);
     const bool is_rare = occasions(span() / 32) < kOccasionsOfALeak;
@@ -100,20 +100,6 @@ class Dates {
     return found;
   }
 
-  // An object belongs to the last generation if all of that are used again after it is made. Compiling can
-  // put much time between two that then work together.
-  [[nodiscard]] uint64_t generations() const {
-    if (!uses_are_seen()) return kNever;
-    uint64_t found = 0;
-    uint64_t first_to_retire = 0;
-    for (const Survivor& s : r_.survivors) {
-      const bool is_new = first_to_retire <= s.date_in_calls;
-      found += is_new ? 1 : 0;
-      first_to_retire = is_new ? s.last_use : std::min(first_to_retire, s.last_use);
-    }
-    return found;
-  }
-
   // Whether the older half is still used once most of the rest exist. A pool may keep most of itself idle.
   [[nodiscard]] bool is_reused() const {
     if (!uses_are_seen()) return false;
@@ -129,7 +115,7 @@ class Dates {
     if (!uses_are_seen()) return true;
     const uint64_t between = r_.survivors.back().date_in_calls - r_.survivors.front().date_in_calls;
     const uint64_t served = std::ranges::count_if(
-        r_.survivors, [&](const Survivor& s) { return s.last_use > s.date_in_calls + between / 64; });
+        r_.survivors, [&](const Survivor& s) { return s.last_use > s.date_in_calls + between / 16; });
     return 4 * served >= count();
   }
 
