@@ -48,6 +48,13 @@ def test_what_levels_off_is_listed_apart(case):
     assert sum(kept.count for kept in report.kept) == alive
 
 
+def test_the_plans_that_xla_tries_out_are_a_cache_unless_they_pile_up():
+    report = audit(program("tried_plans"), "3")
+    assert_clean(report)
+    assert sum(kept.count for kept in report.kept) == 3
+    assert only_finding(audit(program("tried_plans"), "100"), "growth", TENSOR).count == 100
+
+
 GROWING = {
     "one step in 100": ("for i in range(1000):\n t = make()\n if i % 100 != 37: destroy(t)", 10),
     "at random": (

@@ -29,6 +29,14 @@ std::string outermost_function_in_first_file(const std::vector<Frame>& stack) {
   return function.empty() ? "an unnamed function" : function;
 }
 
+// XLA keeps a plan for each distinct product, even one that it only tried out while compiling. No run can
+// tell those from a rare leak.
+bool is_a_known_cache(const std::vector<Frame>& stack) {
+  return std::ranges::any_of(stack, [](const Frame& frame) {
+    return frame.function.starts_with("stream_executor::gpu::BlasLt::GetOrCreateMatmulPlan");
+  });
+}
+
 struct Source {
   record::Site site{};
   std::vector<Survivor> survivors;
@@ -283,10 +291,13 @@ class Record {
     for (const auto& [place, judgement] : others) {
       if (!judgement.is_reused && !lines[line_of(place->front()->site)].empty()) continue;
       if (judgement.outcome == Judgement::kUndecided) {
-        report.undecided.push_back(growth_at(*place, judgement));
-      } else {
-        kept.insert(kept.end(), place->begin(), place->end());
+        Entry entry = growth_at(*place, judgement);
+        if (!is_a_known_cache(entry.created.stack)) {
+          report.undecided.push_back(std::move(entry));
+          continue;
+        }
       }
+      kept.insert(kept.end(), place->begin(), place->end());
     }
     add_kept(kept, report);
   }
