@@ -11,11 +11,12 @@ def reason_to_leave(backend: int, dtype: str | None, n: int, batch: int, sides: 
         return "it is empty"
     if backend == BACKEND_HIP:
         return "caulk has not been timed against rocSOLVER"
-    are_few = batch < 4
     if backend != BACKEND_CPU:
         return (
-            "the vendor is as fast with matrices so large and few" if n > (64 if are_few else 512) else None
+            "the vendor is as fast with matrices so large and few"
+            if n > (64 if batch == 1 else 768)
+            else None
         )
     if n > 256:
         return "LAPACK's threads are as fast with matrices so large"
-    return "LAPACK's threads are as fast with one wide solve" if are_few and sides > 256 else None
+    return "LAPACK's threads are as fast with so few wide solves" if batch < 4 and sides > 256 else None

@@ -74,9 +74,12 @@ class CholeskyKernels final : public cholesky::Kernels {
 
   static Way way_of(const cholesky::Job& job) {
     constexpr int64_t kMostUnknownsInLanes = 128;
+    constexpr int kMostRowsToTranspose = 40;
     const int64_t sides = job.solving.right_sides;
     if (sides == 0) return job.derives() ? Way::kStrips : Way::kNone;
-    if (sides < kAtOnce && sides * job.n <= kMostUnknownsInLanes) return Way::kLanes;
+    // Factors that are not in lanes already must be transposed into them.
+    const bool suits_lanes = job.factors || sides > 1 || job.n <= kMostRowsToTranspose;
+    if (suits_lanes && sides < kAtOnce && sides * job.n <= kMostUnknownsInLanes) return Way::kLanes;
     return LoneSide<T>::takes(job.solving) ? Way::kLoneSides : Way::kStrips;
   }
 

@@ -22,6 +22,7 @@
 #endif
 
 #include "cpu/gemm/panels-inl.hpp"
+#include "cpu/gemm/small-inl.hpp"
 #include "cpu/gemm/thin-inl.hpp"
 #include "cpu/math-inl.hpp"
 
@@ -40,7 +41,7 @@ class GemmRun {
 
   void run(Range matrices, Part share) {
     if constexpr (std::is_same_v<In, Real>) {
-      if (is_small())
+      if (SmallProduct<Real, 2>::takes(job_))
         return job_.n > kLanes<Real> ? multiply_small<2>(matrices, share)
                                      : multiply_small<1>(matrices, share);
     }
@@ -64,42 +65,15 @@ class GemmRun {
   }
 
  private:
-  // Packing would take longer than such a product.
-  [[nodiscard]] bool is_small() const {
-    constexpr int64_t kMostRowsOrTerms = 32;
-    return job_.multiplies() && !job_.transposes_b && job_.n > 1 && job_.n <= 2 * kLanes<Real> &&
-           std::max(job_.m, job_.k) <= kMostRowsOrTerms;
-  }
-
   template <int kVectors>
   HWY_NOINLINE HWY_FLATTEN void multiply_small(Range matrices, Part share) {
-    constexpr int kRows = 4;
-    if (share.columns.count == 0) return;
-    const int64_t down = job_.transposes_a ? 1 : job_.a.pitch;
-    const int64_t across = job_.transposes_a ? job_.a.pitch : 1;
-    for (index_ = matrices.first; index_ < matrices.end(); ++index_) {
-      const Real* a = gemm::row_of<const Real>(job_.operands.a, job_.a, index_, 0);
-      const Real* b = gemm::row_of<const Real>(job_.operands.b, job_.b, index_, 0) + share.columns.first;
-      share.rows.for_each_part(kRows, [&](Range rows) {
-        Vector<Real> sums[kRows * kVectors];
-        std::fill_n(sums, kRows * kVectors, hn::Zero(Tag<Real>()));
-        for (int64_t k = 0; k < job_.k; ++k) {
-          CAULK_UNROLL_ON_CPU
-          for (int v = 0; v < kVectors; ++v) {
-            const auto terms =
-                load_first(b + k * job_.b.pitch + v * kLanes<Real>, share.columns.count - v * kLanes<Real>);
-            CAULK_UNROLL_ON_CPU
-            for (int i = 0; i < kRows; ++i) {
-              const Real factor = a[std::min(rows.first + i, rows.end() - 1) * down + k * across];
-              sums[i * kVectors + v] =
-                  hn::MulAdd(hn::Set(Tag<Real>(), factor), terms, sums[i * kVectors + v]);
-            }
-          }
-        }
-        Real tile[kRows * kVectors * kLanes<Real>];
-        CAULK_UNROLL_ON_CPU
-        for (int i = 0; i < kRows * kVectors; ++i) store(sums[i], tile + i * kLanes<Real>);
-        finish<true>(rows, share.columns, {tile, kVectors * kLanes<Real>});
+    using Small = SmallProduct<Real, kVectors>;
+    for (index_ = matrices.first; index_ < matrices.end() && share.columns.count > 0; ++index_) {
+      const Small product(job_, index_, share.columns);
+      share.rows.for_each_part(Small::kRows, [&](Range rows) {
+        Real tile[Small::kRows * Small::kWidth];
+        product.run(rows, tile);
+        finish<true>(rows, share.columns, {tile, Small::kWidth});
       });
     }
   }

@@ -45,7 +45,7 @@ struct TiledKernels {
   Kernel<cholesky::Job> report;  // a matrix
 };
 
-// Only real types have kernels for tensor cores.
+// Only `update` has a kernel for tensor cores, and only for real types.
 TiledKernels tiled_kernels(Scalar scalar, bool on_tensor_cores);
 
 // One launch's share of a solve. In turn t, a block for each tile of unknowns from the t-th on subtracts the

@@ -24,8 +24,7 @@ class TensorProduct {
   CAULK_DEVICE TensorProduct(MatrixView<const T> u, MatrixView<const T> v, int terms)
       : u_(u), v_(v), terms_(terms), layout_(layout_of(u, v, terms)) {}
 
-  // With kLoadsAhead it takes 32 more registers, and each step's loads overlap the last one's products.
-  template <bool kLoadsAhead>
+  // Each step's loads overlap the last one's products.
   CAULK_DEVICE void run(AlignedTile<T, kTileOrder>& result) {
     int k = terms_ - round_up(terms_, kStep);
     Block u = load(u_, k);
@@ -34,12 +33,11 @@ class TensorProduct {
     for (k += kStep; k <= terms_; k += kStep) {
       const Block last_u = u;
       const Block last_v = v;
-      if (!kLoadsAhead) add(last_u, last_v);
       if (k < terms_) {
         u = load(u_, k);
         v = load(v_, k);
       }
-      if (kLoadsAhead) add(last_u, last_v);
+      add(last_u, last_v);
     }
     sync_wave();
     CAULK_UNROLL

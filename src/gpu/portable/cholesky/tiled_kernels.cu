@@ -42,7 +42,7 @@ class Factorer : Tiles<kTileOrder> {
   CAULK_DEVICE void factor_whole() {
     for (int c = 0; c < count_; ++c) {
       for (int r = c; r < count_; ++r) {
-        read_updated<false>(r, c, true, 0, c);
+        read_updated(r, c, true, 0, c);
         if (r == c) {
           G::factor(row_, order_of(c), shared().columns);
         } else {
@@ -54,7 +54,7 @@ class Factorer : Tiles<kTileOrder> {
   }
 
   CAULK_DEVICE void update_tile(const TileStep& step, int r, int c) {
-    read_updated<true>(r, c, step.reads_input, step.first_source, step.panel);
+    read_updated(r, c, step.reads_input, step.first_source, step.panel);
     if (r == step.panel) G::factor(row_, order_of(c), shared().columns);
     write(r, c, step.reads_input);
   }
@@ -106,12 +106,11 @@ class Factorer : Tiles<kTileOrder> {
   }
 
   // On tensor cores the product comes first, since the tile in hand would take registers from it.
-  template <bool kLoadsAhead>
   CAULK_DEVICE void read_updated(int r, int c, bool is_input, int first_source, int end_source) {
     if constexpr (kOnTensorCores) {
       const int terms = start_of(end_source) - start_of(first_source);
       const auto row_of = [&](int tile) { return tile_of(factor_.as_const(), tile, first_source); };
-      if (terms > 0) TensorProduct<T>(row_of(r), row_of(c), terms).template run<kLoadsAhead>(shared().right);
+      if (terms > 0) TensorProduct<T>(row_of(r), row_of(c), terms).run(shared().right);
       read(r, c, is_input);
       if (terms == 0) return;
       CAULK_UNROLL
@@ -154,9 +153,10 @@ class Factorer : Tiles<kTileOrder> {
   typename G::Row row_;
 };
 
-template <class T, bool kOnTensorCores>
+// A whole matrix is a tenth slower on tensor cores.
+template <class T>
 CAULK_KERNEL(kTileOrder, kResidentBlocks<T>) factor_whole(CAULK_PARAMS Job job) {
-  Factorer<T, kOnTensorCores> factorer(job, blockIdx.x);
+  Factorer<T> factorer(job, blockIdx.x);
   factorer.factor_whole();
   if (job.factoring.reports()) factorer.report();
 }
@@ -194,7 +194,7 @@ CAULK_KERNEL(kTileOrder) report(CAULK_PARAMS Job job) {
 template <class T, bool kOnTensorCores>
 TiledKernels instantiate() {
   constexpr std::size_t kShared = sizeof(typename Factorer<T>::Shared);
-  return {kernel_of<Job, factor_whole<T, kOnTensorCores>>(kTileOrder, kShared),
+  return {kernel_of<Job, factor_whole<T>>(kTileOrder, kShared),
           early_kernel_of<TileStep, update<T, kOnTensorCores>>(kTileOrder, kShared),
           early_kernel_of<TileStep, divide<T>>(kTileOrder, kShared),
           early_kernel_of<Job, report<T>>(kTileOrder)};

@@ -64,14 +64,15 @@ class LaneGroups final : public cholesky::Kernels {
 
 enum class Schedule : std::uint8_t { kWholeMatrix, kLeftLooking, kRightLooking };
 
-class Tiled final : public cholesky::Kernels {
-  static constexpr int kLeastOrderOnTensorCores = 128;
+bool updates_on_tensor_cores(const GpuDevice& device, const Problem& problem) {
+  return device.facts().has_wide_tensor_cores && !problem.is_complex() && problem.n >= 128;
+}
 
+class Tiled final : public cholesky::Kernels {
  public:
   Tiled(const GpuDevice& device, const Problem& problem, Schedule schedule)
       : device_(device),
-        kernels_(tiled_kernels(
-            problem.scalar, device.facts().has_wide_tensor_cores && problem.n >= kLeastOrderOnTensorCores)),
+        kernels_(tiled_kernels(problem.scalar, updates_on_tensor_cores(device, problem))),
         narrow_(narrow_kernels(problem.scalar)),
         schedule_(schedule),
         strips_(device, problem, schedule == Schedule::kRightLooking && problem.selection.is_forced) {}
@@ -191,6 +192,8 @@ Status prepare_block_cholesky(const Device& device, const Problem& problem,
 
 Status prepare_left_looking_cholesky(const Device& device, const Problem& problem,
                                      std::unique_ptr<cholesky::Kernels>* kernels) {
+  if (updates_on_tensor_cores(GpuDevice::of(device), problem) && !problem.selection.is_forced)
+    return unsupported("on tensor cores, sweeps are as fast");
   const int64_t panel_tiles = problem.max_batch * ceil_div(problem.n, kTileOrder);
   const int64_t multiprocessors = GpuDevice::of(device).facts().multiprocessors;
   const bool is_faster = problem.max_batch >= multiprocessors ||
