@@ -152,13 +152,14 @@ def awkward_calls(device: str, dtype: torch.dtype) -> Iterator[tuple[str, Work, 
         lambda: torch.cholesky_solve(b.mT, torch.linalg.cholesky_ex(a).L),
         partial(caulk.torch.spd_solve, a, b[..., None]),
     )
-    for shapes in (
+    products: list[list[tuple[int, ...]]] = [
         [(2048, 2048), (2048, 1)],
         [(1, 2048), (2048, 2048)],
         [(200, 1, 1, 256), (1, 4, 256, 256)],
         [(1024, 64, 64), (1024, 64, 1)],
-        *([(2**18 // n**2, n, n)] * 2 for n in (2, 4, 8, 16, 32, 64)),
-    ):
+        *([(2**18 // n**2, n, n), (2**18 // n**2, n, n)] for n in (2, 4, 8, 16, 32, 64)),
+    ]
+    for shapes in products:
         operands = [torch.randn(shape, device=device, dtype=dtype) for shape in shapes]
         yield f"gemm {shapes}", partial(torch.matmul, *operands), partial(caulk.torch.gemm, *operands)
 

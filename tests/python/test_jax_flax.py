@@ -59,7 +59,7 @@ def carry_for(kind, rows, seed):
 @given(data=st.data(), kind=st.sampled_from(CELLS), rows=st.sampled_from([(3,), (3,), (), (2, 2)]))
 def test_parameters_outputs_and_gradients_are_flaxs(library, data, kind, rows):
     flags = {
-        name: data.draw(st.booleans(), name)
+        name: data.draw(st.booleans(), label=name)
         for name in ("time_major", "return_carry", "reverse", "keep_order")
     }
     is_bidirectional, has_lengths, has_carry, is_in_call = (data.draw(st.booleans()) for _ in range(4))

@@ -39,7 +39,7 @@ def test_attributes_and_initial_values_are_torchs(kind, args):
         torch.manual_seed(0)
         modules.append(getattr(package, kind)(*args))
     ours, theirs = modules
-    assert repr(ours) == repr(theirs)
+    assert repr(ours) == repr(theirs).removesuffix(")") + ", kernels=caulk)"
     assert_close(ours.all_weights, theirs.all_weights)
     for name, value in vars(theirs).items():
         assert name.startswith("_") or getattr(ours, name) == value

@@ -123,7 +123,7 @@ class CaulkCholesky(torch.autograd.Function):
         return factor_gradient((), *given)[0], None, None
 
 
-_apply_node = super(torch.autograd.Function, CaulkCholesky).apply
+_apply_node: Callable[..., Any] = super(torch.autograd.Function, CaulkCholesky).apply
 
 
 def _with_our_gradient(theirs: Any, device: DispatchKey) -> Callable[..., Any]:

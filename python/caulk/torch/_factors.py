@@ -111,7 +111,7 @@ class _Factor(Operator[FactorOptions]):
         """The terms of those of a and b, for each of the batch."""
         (lower, x, status), (d_lower, dx, d_log, _) = kept, cotangents
         of_a = [*factor_gradient((), lower, d_lower)] if wants_a and d_lower is not None else []
-        of_b = []
+        of_b: list[Tensor] = []
         if tensors[2] is None or (dx is None and d_log is None):
             return of_a, []
         has_failed = (status != 0)[..., None, None]

@@ -55,8 +55,8 @@ def as_one_call(
 
     def split(output: Tensor, axis: int) -> Tensor:
         if axis == WEIGHT:
-            return output.unflatten(0, (size, members)) if members else output
-        return output.unflatten(axis, (size, rows))
+            return torch.unflatten(output, 0, (size, members)) if members else output
+        return torch.unflatten(output, axis, (size, rows))
 
     x_axis = mapped.axes[0] or 0
     rows = beside_rows(mapped.tensors[0], mapped.dims[0], x_axis).shape[x_axis + 1]
