@@ -157,8 +157,8 @@ def awkward_calls(device: str, dtype: torch.dtype) -> Iterator[tuple[str, Work, 
         [(1, 2048), (2048, 2048)],
         [(200, 1, 1, 256), (1, 4, 256, 256)],
         [(1024, 64, 64), (1024, 64, 1)],
-        *([(2**18 // n**2, n, n), (2**18 // n**2, n, n)] for n in (2, 4, 8, 16, 32, 64)),
     ]
+    products += [[(2**18 // n**2, n, n), (2**18 // n**2, n, n)] for n in (2, 4, 8, 16, 32, 64)]
     for shapes in products:
         operands = [torch.randn(shape, device=device, dtype=dtype) for shape in shapes]
         yield f"gemm {shapes}", partial(torch.matmul, *operands), partial(caulk.torch.gemm, *operands)

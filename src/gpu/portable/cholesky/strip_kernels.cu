@@ -78,7 +78,7 @@ struct LoneTile : Strip<T, kOrder> {
 };
 
 template <class T, int kOrder>
-CAULK_KERNEL(kThreads<T, kOrder>, kResidentBlocks<T, kOrder>) in_one_tile(CAULK_PARAMS Job job) {
+CAULK_KERNEL((kThreads<T, kOrder>), (kResidentBlocks<T, kOrder>)) in_one_tile(CAULK_PARAMS Job job) {
   using B = Block<T, kOrder>;
   const unsigned strips = count_strips<kOrder>(job);
   const int64_t item = int64_t{blockIdx.x} * kGroups<T, kOrder> + B::group();
@@ -135,7 +135,7 @@ struct ManyTiles : Strip<T, kOrder> {
 };
 
 template <class T, int kOrder>
-CAULK_KERNEL(kThreads<T, kOrder>, kResidentBlocks<T, kOrder>) in_tiles(CAULK_PARAMS StripStep step) {
+CAULK_KERNEL((kThreads<T, kOrder>), (kResidentBlocks<T, kOrder>)) in_tiles(CAULK_PARAMS StripStep step) {
   using B = Block<T, kOrder>;
   const unsigned strips = count_strips<kOrder>(step.job);
   const auto strip = static_cast<int>(blockIdx.x % strips);

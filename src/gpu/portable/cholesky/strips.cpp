@@ -5,9 +5,6 @@
 
 namespace caulk::gpu {
 
-using cholesky::Job;
-using Source = StripPass::Source;
-
 Status check_blocks(const GpuDevice& device, const KernelEntry& kernel, int64_t blocks) {
   const int64_t most = std::min<int64_t>(std::numeric_limits<int32_t>::max(),
                                          device.facts().max_grid_threads / kernel.threads);
@@ -16,14 +13,14 @@ Status check_blocks(const GpuDevice& device, const KernelEntry& kernel, int64_t 
                      ": split its batch");
 }
 
-int64_t Strips::blocks_for(const Job& job) const {
+int64_t Strips::blocks_for(const cholesky::Job& job) const {
   const int64_t strips = ceil_div(job.derives() ? int64_t{n_} : job.solving.right_sides, kernels_.order);
   return tiles() > 1 ? ceil_div(job.batch, kernels_.groups) * strips
                      : ceil_div(job.batch * strips, kernels_.groups);
 }
 
 // A lone group's time grows with the square of the tiles, and that of the launches with their number.
-bool Strips::spreads(const Job& job) const {
+bool Strips::spreads(const cholesky::Job& job) const {
   constexpr int kMostTilesForALoneGroup = 6;
   constexpr int kMostTilesOfAGrid = 0xFFFF;
   constexpr int64_t kBlocksThatFill = 3;  // These are a multiprocessor's.
@@ -32,7 +29,7 @@ bool Strips::spreads(const Job& job) const {
   return tiles() > 1 && tiles() <= kMostTilesOfAGrid && (is_faster || always_spreads_);
 }
 
-bool Strips::takes(const Job& job) const {
+bool Strips::takes(const cholesky::Job& job) const {
   const cholesky::Solving& s = job.solving;
   if (s.right_sides == 0) return job.derives();
   const int64_t stride = std::max({s.b.row_stride, s.b.column_stride, s.x.row_stride, s.x.column_stride});
@@ -40,11 +37,12 @@ bool Strips::takes(const Job& job) const {
   return s.right_sides > kernels_.order / 4;
 }
 
-Status Strips::check(const Job& job) const {
+Status Strips::check(const cholesky::Job& job) const {
   return takes(job) ? check_blocks(device_, kernel(), blocks_for(job)) : Status{};
 }
 
-Status Strips::run(const Job& job, caulk_stream stream) const {
+Status Strips::run(const cholesky::Job& job, caulk_stream stream) const {
+  using Source = StripPass::Source;
   if (tiles() == 1) return launch(kernels_.in_one_tile, {blocks_for(job)}, stream, job);
   if (job.deriving.kind == cholesky::Deriving::Kind::kFactorGradient) {
     CAULK_TRY(launch_passes(job, {{Source::kProduct, true}}, false, stream));
@@ -58,8 +56,8 @@ Status Strips::run(const Job& job, caulk_stream stream) const {
   return launch_passes(job, {{Source::kSides, job.solving.descends}}, false, stream);
 }
 
-Status Strips::launch_passes(const Job& job, std::initializer_list<StripPass> passes, bool publishes,
-                             caulk_stream stream) const {
+Status Strips::launch_passes(const cholesky::Job& job, std::initializer_list<StripPass> passes,
+                             bool publishes, caulk_stream stream) const {
   const int64_t blocks = blocks_for(job);
   if (!spreads(job)) {
     StripStep step{job, {}, static_cast<int>(passes.size()), publishes, StripStep::kAllTurns};
