@@ -24,7 +24,8 @@ class Strip : protected Tiles<kOrder> {
     typename G::Tile own;           // This is [row][lane].
   };
 
-  // A group past the last matrix still takes part, as if in a strip of no columns.
+  // A group past the last matrix still takes part, as if in a strip of no columns. The job must begin the
+  // kernel's parameter.
   CAULK_DEVICE Strip(const cholesky::Job& job, Shared& shared, int64_t index, int64_t strip)
       : Tiles<kOrder>(job.n),
         job_(job),
@@ -34,11 +35,12 @@ class Strip : protected Tiles<kOrder> {
         columns_(index < job.batch ? count_columns(static_cast<int>(strip)) : 0) {}
 
  protected:
-  CAULK_DEVICE View factor() const { return cholesky::view_of<const T>(job_.solving.factor, index_); }
-  CAULK_DEVICE View d_factor() const { return cholesky::view_of<const T>(job_.deriving.d_factor, index_); }
-  CAULK_DEVICE View sides() const { return cholesky::view_of<const T>(job_.solving.b, index_); }
+  CAULK_DEVICE const cholesky::Job& job() const { return read_anew(job_); }
+  CAULK_DEVICE View factor() const { return cholesky::view_of<const T>(job().solving.factor, index_); }
+  CAULK_DEVICE View d_factor() const { return cholesky::view_of<const T>(job().deriving.d_factor, index_); }
+  CAULK_DEVICE View sides() const { return cholesky::view_of<const T>(job().solving.b, index_); }
   CAULK_DEVICE MatrixView<T> result() const {
-    return cholesky::view_of<T>(job_.derives() ? job_.deriving.result : job_.solving.x, index_);
+    return cholesky::view_of<T>(job().derives() ? job().deriving.result : job().solving.x, index_);
   }
 
   // The strip's tile r of a matrix goes to `own`.
@@ -110,7 +112,7 @@ class Strip : protected Tiles<kOrder> {
     auto& tile = shared_.common;
     G::load(tile_of(factor(), r, r), shape_of(r, r), tile);
     tile.at[G::lane()][G::lane()] =
-        conjugate(G::inverse_diagonal(tile, order_of(r), job_.solving.has_unit_diagonal));
+        conjugate(G::inverse_diagonal(tile, order_of(r), job().solving.has_unit_diagonal));
     sync_wave();
   }
 
@@ -137,7 +139,7 @@ class Strip : protected Tiles<kOrder> {
         CAULK_UNROLL
         for (int v = kOrder / kCount - 1; v >= 0; --v) {
           if ((v + 1) * kCount <= k) continue;
-          const auto vector = reinterpret_cast<const Pack<T, kCount>*>(shared_.common.at[k])[v];
+          const auto vector = reinterpret_cast<const Pack<T, kCount>*>(shared_.common.at[anew(k)])[v];
           CAULK_UNROLL
           for (int i = kCount - 1; i >= 0; --i) {
             const int j = v * kCount + i;
@@ -162,10 +164,10 @@ class Strip : protected Tiles<kOrder> {
   };
 
   CAULK_DEVICE Verdict judge() const {
-    if (job_.deriving.kind == Kind::kInverse) return {};
+    if (job().deriving.kind == Kind::kInverse) return {};
     const bool has_failed = cholesky::has_failed(factor(), n_);
-    if (job_.deriving.kind == Kind::kDensityGradient) {
-      const Real weight = static_cast<const Real*>(job_.deriving.weights)[index_];
+    if (job().deriving.kind == Kind::kDensityGradient) {
+      const Real weight = static_cast<const Real*>(job().deriving.weights)[index_];
       return {has_failed ? !cholesky::is_used(weight) : weight == 0, weight};
     }
     if (!any_in_wave(has_failed)) return {};
@@ -182,7 +184,7 @@ class Strip : protected Tiles<kOrder> {
   // Writes tile r of strip s, and its mirror image.
   CAULK_DEVICE void publish(int r, int s, Verdict verdict) {
     if constexpr (!kIsComplex<T>) {
-      if (job_.deriving.kind == Kind::kDensityGradient) subtract_from_square(r, r == s, verdict);
+      if (job().deriving.kind == Kind::kDensityGradient) subtract_from_square(r, r == s, verdict);
     }
     CAULK_UNROLL
     for (int i = 0; i < kOrder; ++i) column_[i] = verdict.is_zero ? T{} : column_[i] * verdict.weight;
@@ -196,12 +198,10 @@ class Strip : protected Tiles<kOrder> {
     }
   }
 
-  const cholesky::Job& job_;
-
  private:
   CAULK_DEVICE int count_columns(int strip) const {
-    if (job_.derives()) return order_of(strip);
-    const int64_t left = job_.solving.right_sides - first_column_;
+    if (job().derives()) return order_of(strip);
+    const int64_t left = job().solving.right_sides - first_column_;
     return left < kOrder ? static_cast<int>(left) : kOrder;
   }
 
@@ -224,16 +224,18 @@ class Strip : protected Tiles<kOrder> {
 
   // From the inverse to (x x' - inverse) / 2. The tile on the diagonal also gives its part of b's gradient.
   CAULK_DEVICE void subtract_from_square(int r, bool is_diagonal, Verdict verdict) {
-    const T* x = static_cast<const T*>(job_.deriving.x) + index_ * n_;
+    const T* x = static_cast<const T*>(job().deriving.x) + index_ * n_;
     const int64_t place = first_column_ + G::lane();
     const T across = G::lane() < columns_ ? x[place] : 0;
     const T down = G::lane() < order_of(r) ? x[start_of(r) + G::lane()] : 0;
     CAULK_UNROLL
     for (int i = 0; i < kOrder; ++i) column_[i] = (G::from_lane(down, i) * across - column_[i]) * T{0.5};
-    if (is_diagonal && job_.deriving.db != nullptr && G::lane() < columns_)
-      static_cast<T*>(job_.deriving.db)[index_ * n_ + place] = verdict.is_zero ? 0 : -verdict.weight * across;
+    if (is_diagonal && job().deriving.db != nullptr && G::lane() < columns_)
+      static_cast<T*>(job().deriving.db)[index_ * n_ + place] =
+          verdict.is_zero ? 0 : -verdict.weight * across;
   }
 
+  const cholesky::Job& job_;
   Shared& shared_;
   const int64_t index_, first_column_;
   const int columns_;

@@ -51,7 +51,7 @@ struct LoneTile : Strip<T, kOrder> {
 
   // To ascend with L is to conjugate, ascend with its conjugate, and conjugate again.
   CAULK_DEVICE void run() {
-    const Job& job = this->job_;
+    const Job& job = this->job();
     const bool differentiates = job.deriving.kind == cholesky::Deriving::Kind::kFactorGradient;
     if (differentiates) {
       this->multiply(0, 0);
@@ -98,7 +98,7 @@ struct ManyTiles : Strip<T, kOrder> {
       const StripPass pass = step.passes[p];
       const int lowest = pass.is_lower ? s : 0;
       const auto tile_at = [&](int turn) { return pass.descends ? this->count_ - 1 - turn : lowest + turn; };
-      const bool conjugates = this->job_.solving.conjugates == pass.descends;
+      const bool conjugates = this->job().solving.conjugates == pass.descends;
       for (int turn = takes_all ? 0 : own_turn; turn < end_of(this->count_ - lowest); ++turn) {
         const int r = tile_at(turn);
         begin(step.turn > 0 ? Source::kResult : pass.source, r, s);

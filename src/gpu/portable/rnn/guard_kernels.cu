@@ -56,8 +56,8 @@ CAULK_KERNEL(kThreads) mend(CAULK_PARAMS Mending all) {
   const int parts = ceil_div(static_cast<int>(gridDim.x), across);
   const auto part_rows = static_cast<int>(round_up(ceil_div(p.m, parts), kProductTile));
   for (auto item = static_cast<int>(blockIdx.x); item < parts * across; item += static_cast<int>(gridDim.x)) {
-    const int first = item / across * part_rows;
-    const int left = item % across * kProductTile;
+    const int first = anew(item / across * part_rows);
+    const int left = anew(item % across * kProductTile);
     if (first >= p.m || !is_spoiled<T>(p, first, left)) continue;
     for (int top = first; top < first + part_rows && top < p.m; top += kProductTile)
       sum_again<T>(read_anew(all).products[blockIdx.y], top, left);
@@ -122,10 +122,10 @@ CAULK_KERNEL(kElementwiseThreads) spoil(CAULK_PARAMS rnn::BadLengths p) {
     for (int64_t step = lane(); p.y.array.is_packed() && !is_bad && step < length; step += wave_size())
       is_bad = !p.y.array.has_place(step, row);
     if (!any_in_wave(is_bad)) continue;
-    fill_with_nan(p.y, row);
-    fill_with_nan(p.saved, row);
-    fill_with_nan(p.h, row);
-    fill_with_nan(p.c, row);
+    fill_with_nan(read_anew(p).y, row);
+    fill_with_nan(read_anew(p).saved, row);
+    fill_with_nan(read_anew(p).h, row);
+    fill_with_nan(read_anew(p).c, row);
   }
 }
 
