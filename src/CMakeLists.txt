@@ -115,9 +115,9 @@ if(CAULK_WITH_HIP)
   # That pass holds every address in shared memory in a register of its own across a loop, until they spill.
   target_compile_options(caulk_portable_kernels PRIVATE "SHELL:-Xarch_device -mllvm=-disable-machine-licm")
   # Pairing the entries of a row for packed arithmetic nearly doubles the registers that it takes.
-  set(cholesky_kernels ${CAULK_PORTABLE_KERNELS})
-  list(FILTER cholesky_kernels INCLUDE REGEX "/cholesky/[^/]+$")
-  set_source_files_properties(${cholesky_kernels} PROPERTIES COMPILE_OPTIONS -fno-slp-vectorize)
+  set(unpaired_kernels ${CAULK_PORTABLE_KERNELS})
+  list(FILTER unpaired_kernels INCLUDE REGEX "/(cholesky/[^/]+|guard_kernels.cu)$")
+  set_source_files_properties(${unpaired_kernels} PROPERTIES COMPILE_OPTIONS -fno-slp-vectorize)
 
   target_sources(caulk PRIVATE gpu/vendor/hip/libraries.cpp gpu/vendor/hip/runtime.cpp)
   target_link_libraries(caulk PRIVATE caulk_gpu_host caulk_portable_kernels caulk_hip_runtime ${CMAKE_DL_LIBS})

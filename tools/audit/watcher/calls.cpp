@@ -128,7 +128,7 @@ void for_each_made(const Function& function, const Arguments& arguments, auto vi
   const Word* made =
       function.role == kRegister ? &arguments.registers[position] : arguments.pointer(position);
   if (made == nullptr) return;
-  if (type == Type::cufftHandle) return visit(key_of(type, *std::bit_cast<const std::uint32_t*>(made)));
+  if (type == Type::cufftHandle) return visit(key_of(type, *reinterpret_cast<const std::uint32_t*>(made)));
   Word count = 1;
   if (function.role == kCreateCounted) count = static_cast<int>(arguments[position + 1]);
   if (function.role == kCreateMany && arguments[position + 1] != 0) count = *arguments.pointer(position + 1);
