@@ -120,7 +120,7 @@ def test_a_shared_matrix_is_never_copied():
 
 
 def test_enable_takes_jaxs_own():
-    a, b = positive_definite((2, 5, 5), "float64"), normal(1, (2, 5, 3), "float64")
+    a, b = positive_definite((200, 5, 5), "float64"), normal(1, (200, 5, 3), "float64")
 
     def fresh():
         def function(a, b):

@@ -17,6 +17,8 @@ from ._primitive import call_on_one_device, is_on_one_device, site_of
 from ._signature import absent
 from ._solves import Triangular
 
+_LEAST_ENTRIES_ON_THE_CPU = 4096
+
 
 def _factor(platform: str, a: Any) -> Any:
     return call_on_one_device(Factor(False), platform, a, absent(), absent())[0]
@@ -34,6 +36,8 @@ def _reason(platform: str, ctx: Any, is_left: bool) -> str | None:
     if not is_on_one_device(ctx) or (site := site_of(platform)) is None:
         return "it is for several devices, or for one that is not here"
     a, b = ctx.avals_in[0], ctx.avals_in[-1]
+    if platform == "cpu" and a.size < _LEAST_ENTRIES_ON_THE_CPU:
+        return "LAPACK takes less time to start on so few entries"
     sides = b.shape[-1 if is_left else -2]
     return reason_to_leave(site.backend, a.dtype.name, a.shape[-1], math.prod(a.shape[:-2]), sides)
 
