@@ -77,8 +77,11 @@ class CholeskyKernels final : public cholesky::Kernels {
     constexpr int kMostRowsToTranspose = 40;
     const int64_t sides = job.solving.right_sides;
     if (sides == 0) return job.derives() ? Way::kStrips : Way::kNone;
-    // Factors that are not in lanes already must be transposed into them.
-    const bool suits_lanes = job.factors || sides > 1 || job.n <= kMostRowsToTranspose;
+    // Transposing factors into lanes costs more than one substitution along their columns does.
+    const cholesky::Solving& s = job.solving;
+    const bool is_along_columns =
+        s.ascends != s.descends && (s.factor.row_stride < s.factor.column_stride) == s.ascends;
+    const bool suits_lanes = job.factors || sides > 1 || !is_along_columns || job.n <= kMostRowsToTranspose;
     if (suits_lanes && sides < kAtOnce && sides * job.n <= kMostUnknownsInLanes) return Way::kLanes;
     return LoneSide<T>::takes(job.solving) ? Way::kLoneSides : Way::kStrips;
   }
