@@ -54,9 +54,8 @@ class RNN(linen.RNN):
         shape = options.shape_of_a_step(inputs)
         if carry is None:
             carry = cell.initialize_carry(jax.random.key(0) if init_key is None else init_key, shape)
-        if not cell.variables.get(
-            "params"
-        ):  # Flax makes them, with the same keys, or says that they are missing.
+        if not cell.variables.get("params"):
+            # Flax makes them, with the same keys, or says that they are missing.
             super().__call__(
                 jax.numpy.zeros_like(inputs, shape=(1, *shape)), initial_carry=carry, time_major=True
             )

@@ -1,10 +1,12 @@
 """For the operations that broadcast. An operand has all of a call's batch axes, or has none and is shared."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.interpreters import batching
 from jax.sharding import NamedSharding, PartitionSpec
 
 from ._primitive import Dims, unmapped
@@ -57,6 +59,16 @@ def with_leading_batch(
         return jnp.broadcast_to(x, (size, *batch, *x.shape[1 + len(batch) :]))
 
     return [moved(*row) for row in zip(operands, dims, ranks, strict=True)]
+
+
+def map_alike(
+    primitive: Any, axis: Any, operands: Arrays, dims: Dims, **options: Any
+) -> tuple[Any, int | None]:
+    """The `vmap` rule of a primitive whose operands and one result all have the same shape."""
+    if all(dim is None for dim in dims):
+        return primitive.bind(*operands, **options), None
+    leading = partial(batching.bdim_at_front, size=axis.size, mesh_axis=axis.explicit_mesh_axis)
+    return primitive.bind(*map(leading, operands, dims), **options), 0
 
 
 def is_split(array: Any) -> bool:

@@ -11,7 +11,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from .._sites import Site
-from ._batches import batch_axes, with_leading_batch
+from ._batches import batch_axes, map_alike, with_leading_batch
 from ._matrices import adjoint, hermitian, identity, product, unless_failed
 from ._primitive import Dims, Operation, transposed, without_zeros
 from ._signature import Arrays, Signature
@@ -76,13 +76,6 @@ class _Gradient(Operation):
         return None, factor_tangent(operands[0], cotangents[0].conj()).conj()
 
 
-def _mapped(axis: Any, operands: Arrays, dims: Dims) -> tuple[Any, int | None]:
-    if all(dim is None for dim in dims):
-        return factor_tangent(*operands), None
-    leading = partial(batching.bdim_at_front, size=axis.size, mesh_axis=axis.explicit_mesh_axis)
-    return factor_tangent(*map(leading, operands, dims)), 0
-
-
 def _transpose(cotangents: Arrays, operands: Arrays) -> Arrays:
     return None, _Gradient()(operands[0], cotangents[0].conj())[0].conj()
 
@@ -91,7 +84,7 @@ _tangent = Primitive("caulk_factor_tangent")
 _tangent.def_impl(_tangent_by_steps)
 _tangent.def_abstract_eval(lambda factor, da: factor)
 mlir.register_lowering(_tangent, mlir.lower_fun(_tangent_by_steps, multiple_results=False))
-batching.fancy_primitive_batchers[_tangent] = _mapped
+batching.fancy_primitive_batchers[_tangent] = partial(map_alike, _tangent)
 ad.primitive_jvps[_tangent] = lambda operands, tangents: (
     factor_tangent(*operands),
     _change(_tangent_by_steps, operands, without_zeros(tangents)),

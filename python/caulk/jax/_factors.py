@@ -83,8 +83,7 @@ class Factor(Operation):
         d_factor = None if da is None else factor_tangent(factor, da)
         if is_absent(x):
             return results, [d_factor, None, None, None]
-        has_failed = (status != 0)[..., None, None]
-        lower = jnp.where(has_failed, identity(factor), factor)
+        lower, has_failed = unless_failed(factor)
         d_logarithms = None
         if self.gives_density:
             d_logarithms = _density_tangent(lower, x, da, db, has_failed)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from ._batches import spread
+from ._batches import map_alike, spread
 
 
 def scaled(tangent: Any, slope: Any) -> Any:
@@ -36,13 +36,6 @@ def _product(tangent: Any, slope: Any, *, drops_nan: bool) -> Any:
     return jnp.where(is_unused, 0, tangent * slope)
 
 
-def _mapped(axis: Any, operands: Any, dims: Any, *, drops_nan: bool) -> tuple[Any, int | None]:
-    if all(dim is None for dim in dims):
-        return _scale.bind(*operands, drops_nan=drops_nan), None
-    leading = partial(batching.bdim_at_front, size=axis.size, mesh_axis=axis.explicit_mesh_axis)
-    return _scale.bind(*map(leading, operands, dims), drops_nan=drops_nan), 0
-
-
 def _transposed(cotangent: Any, _: Any, slope: Any, *, drops_nan: bool) -> list[Any]:
     if isinstance(cotangent, ad.Zero):
         return [None, None]
@@ -53,7 +46,7 @@ _scale = Primitive("caulk_scale")
 _scale.def_impl(_product)
 _scale.def_abstract_eval(lambda tangent, _, drops_nan: tangent)
 mlir.register_lowering(_scale, mlir.lower_fun(_product, multiple_results=False))
-batching.fancy_primitive_batchers[_scale] = _mapped
+batching.fancy_primitive_batchers[_scale] = partial(map_alike, _scale)
 ad.primitive_transposes[_scale] = _transposed
 ad.defjvp(
     _scale,

@@ -20,7 +20,7 @@ from .._sites import BACKEND_CPU, BACKEND_CUDA, BACKEND_HIP
 from .._switch import TALLY
 from ._dynamo import hidden_from_dynamo
 from ._factors import factor_gradient
-from ._operator import is_direct
+from ._operator import is_direct, needs_gradients
 from ._tensors import PLAIN_TYPES, TENSORS, TYPE_NAMES
 
 _ATEN: Any = torch.ops.aten
@@ -131,7 +131,7 @@ def _with_our_gradient(theirs: Any, device: DispatchKey) -> Callable[..., Any]:
 
     def kernel(keys: Any, a: Tensor, **options: bool) -> Any:
         if is_direct((a,)):
-            if not (a.requires_grad and torch.is_grad_enabled()):
+            if not needs_gradients((a,)):
                 return _factor_or_leave(below, a, **options)
             if _reason(a, a) is None:
                 return _apply_node(a, below, options)

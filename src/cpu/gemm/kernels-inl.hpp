@@ -1,4 +1,4 @@
-// gemm::Kernels on the CPU. Sums are kept wide, in the workspace, until their last term. The order of its
+// gemm::Kernels on the CPU. Sums are kept wide, in the workspace, until their last term. The order of a sum's
 // terms depends on the shape alone, so neither the sizes of the blocks nor the number of threads changes a
 // bit of the result.
 #include <algorithm>

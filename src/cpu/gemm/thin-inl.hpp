@@ -20,7 +20,7 @@ namespace caulk::cpu::HWY_NAMESPACE {
 template <class In>
 class ThinProduct {
   using Real = Wide<In>;
-  static constexpr int64_t kSegment = 1024;  // of terms, after which sums are carried
+  static constexpr int64_t kSegment = 1024;  // Sums are carried after this many terms.
   static constexpr int kLinesAtOnce = 4;
 
  public:
@@ -45,6 +45,9 @@ class ThinProduct {
 
   // The sums last until the next run, and a whole vector can be loaded at any of them.
   HWY_NOINLINE Real* run(Range results) {
+    const int64_t width = round_up(results.count, kLanes<Real>);
+    // Each later segment begins with what the last carry could not keep.
+    std::fill_n(sums_, width, Real{0});
     Range{0, terms_}.for_each_part(kSegment, [&](Range terms) {
       if (stride_ == 1)
         convert_row(vector_ + terms.first, terms.count, factors_, round_up(terms.count, kLanes<Real>));
@@ -53,21 +56,13 @@ class ThinProduct {
       are_lines_sums_ ? sum_lines(results, terms) : add_lines(results, terms);
       if (terms_ <= kSegment) return;
       const Carry later = terms.end() == terms_ ? Carry::kLast : Carry::kNext;
-      carry_row(sums_, totals_, round_up(results.count, kLanes<Real>),
-                terms.first == 0 ? Carry::kFirst : later);
-      is_carried_ = terms.end() != terms_;
+      carry_row(sums_, totals_, width, terms.first == 0 ? Carry::kFirst : later);
     });
     return sums_;
   }
 
  private:
-  // A sum begins with what the last carry could not keep.
-  void begin(Range results) {
-    if (!is_carried_) std::fill_n(sums_, round_up(results.count, kLanes<Real>), Real{0});
-  }
-
   HWY_INLINE void sum_lines(Range results, Range terms) {
-    begin(results);
     results.for_each_part(kLinesAtOnce, [&](Range some) {
       const In* lines[kLinesAtOnce];
       Vector<Real> sums[kLinesAtOnce];
@@ -91,7 +86,6 @@ class ThinProduct {
   }
 
   HWY_INLINE void add_lines(Range results, Range terms) {
-    begin(results);
     const In* corner = matrix_ + terms.first * pitch_ + results.first;
     int64_t k = 0;
     for (; k + kLinesAtOnce <= terms.count; k += kLinesAtOnce)
@@ -126,7 +120,6 @@ class ThinProduct {
   const In *vector_, *matrix_;
   int64_t terms_, stride_, pitch_;
   bool are_lines_sums_;  // Otherwise each line of the matrix has one term of every sum.
-  bool is_carried_ = false;
 };
 
 }  // namespace caulk::cpu::HWY_NAMESPACE
