@@ -21,7 +21,6 @@ namespace caulk::bench {
 namespace {
 
 using Json = nlohmann::ordered_json;
-using Sizes = std::array<int64_t, 3>;  // H, B, T
 
 constexpr double kMostErrorRatio = 1.5;
 // The error of a state with fewer elements is too much a matter of chance for that.
@@ -34,7 +33,7 @@ constexpr double kMostPeerError = 0.1;
 struct Options {
   std::string suite = "headline";
   std::uint32_t seed = 1;
-  std::vector<Sizes> sizes;
+  std::vector<std::array<int64_t, 3>> sizes;  // H, B, T
   std::vector<std::string> types{"fp16", "bf16"};
   std::vector<std::string> cells{"lstm"};
   std::vector<std::string> variants, algorithms;
@@ -46,6 +45,8 @@ struct Options {
     for (const auto& [hidden, batch, steps] : sizes) given.push_back({hidden, batch, steps});
     if (!given.empty()) return given;
     if (suite == "random") return random_suite(seed);
+    if (suite == "large") return large_batch_suite();
+    if (suite == "random-large") return random_large_suite(seed);
     if (suite == "model") return model_suite();
     return suite == "deepbench" ? deepbench_suite() : headline_suite();
   }
@@ -247,8 +248,8 @@ int main(int argc, char** argv) try {
   CLI::App app(
       "Times caulk beside cuDNN's fastest algorithm, and fails if it is less accurate than it should be.");
   app.add_option("--suite", options.suite, "By default headline")
-      ->check(CLI::IsMember({"headline", "random", "model", "deepbench"}));
-  app.add_option("--seed", options.seed, "Of the random suite");
+      ->check(CLI::IsMember({"headline", "random", "large", "random-large", "model", "deepbench"}));
+  app.add_option("--seed", options.seed, "Of the random suites");
   app.add_option("--shape", options.sizes, "H B T, in place of a suite; may be repeated");
   app.add_option("--type", options.types, "By default fp16 and bf16")->check(CLI::IsMember(kTypes));
   app.add_option("--cell", options.cells, "By default lstm")->check(CLI::IsMember(kCells));

@@ -15,14 +15,40 @@ inline std::vector<Shape> headline_suite() {
           {768, 16, 1024}, {1024, 32, 256}, {1024, 128, 25}, {2048, 32, 25}};
 }
 
+inline std::vector<Shape> large_batch_suite() {
+  return {{128, 1024, 128}, {128, 2048, 128}, {256, 256, 365},  {256, 2048, 100},
+          {384, 448, 500},  {384, 512, 500},  {384, 3520, 50},  {512, 128, 256},
+          {512, 512, 100},  {1024, 128, 100}, {1024, 256, 100}, {1024, 1024, 50}};
+}
+
 // Each size is uniform in its logarithm. The generator's words are the same everywhere.
+class Sizes {
+ public:
+  explicit Sizes(std::uint32_t seed) : words_(seed) {}
+
+  int64_t draw(double least, double most) {
+    return std::lround(least * std::pow(most / least, static_cast<double>(words_()) * 0x1p-32));
+  }
+
+ private:
+  std::mt19937 words_;
+};
+
 inline std::vector<Shape> random_suite(std::uint32_t seed) {
-  std::mt19937 words(seed);
-  const auto draw = [&](double least, double most) {
-    return std::lround(least * std::pow(most / least, static_cast<double>(words()) * 0x1p-32));
-  };
+  Sizes sizes(seed);
   std::vector<Shape> shapes(30);
-  for (Shape& shape : shapes) shape = {draw(16, 1024), draw(1, 512), draw(20, 1000)};
+  for (Shape& shape : shapes) shape = {sizes.draw(16, 1024), sizes.draw(1, 512), sizes.draw(20, 1000)};
+  return shapes;
+}
+
+// The steps are few enough that the largest fits a GPU in double precision.
+inline std::vector<Shape> random_large_suite(std::uint32_t seed) {
+  Sizes sizes(seed);
+  std::vector<Shape> shapes(30);
+  for (Shape& shape : shapes) {
+    shape = {sizes.draw(64, 2048), sizes.draw(128, 4096), sizes.draw(20, 60)};
+    shape.input = sizes.draw(64, 2048);
+  }
   return shapes;
 }
 

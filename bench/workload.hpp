@@ -155,14 +155,18 @@ class CaulkRnn {
     if (saved_.data() == nullptr) return;
     backward_.lengths = forward.lengths;
     backward_.resets = forward.resets;
+    backward_.mask = forward.mask;
     backward_.dropout = forward.dropout;
+    backward_.d_cell_states = d_cell_states;
     plan_.backward(backward_);
   }
 
   [[nodiscard]] const char* variant() const { return plan_.info().variant; }
   [[nodiscard]] int64_t bytes() const { return workspace_.bytes() + saved_.bytes(); }
 
-  caulk_rnn_forward_args forward{};  // lengths, resets and dropout may be set
+  // The options in these may be set.
+  caulk_rnn_forward_args forward{};
+  caulk_const_sequence d_cell_states{};
 
  private:
   RnnPlan plan_;

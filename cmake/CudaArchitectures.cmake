@@ -58,19 +58,23 @@ message(STATUS "caulk: machine code for compute capabilities [${CAULK_CUDA_TARGE
 include(CheckCompilerFlag)
 check_compiler_flag(CUDA -fdevice-syntax-only CAULK_NVCC_SKIPS_DEVICE_CODE)
 
-# Compiles a target's kernels for those of `architectures` from `least` up, with PTX for the newest. If there are
-# none, the kernels exist only for the host code to name, and cannot be loaded.
+# Compiles a target's kernels for those of `architectures` from `least` up, with PTX for the newest. Code for a `least`
+# such as 90a runs on that one GPU, so it has no PTX. If there are none, the kernels exist only for the host code to
+# name, and cannot be loaded.
 function(caulk_cuda_architectures target least architectures)
   set(code "")
-  set(newest ${least})
+  set(ptx ${least}-virtual)
   foreach(architecture IN LISTS architectures)
-    if(architecture GREATER_EQUAL least)
+    if(least STREQUAL "${architecture}a")
+      set(code ${least}-real)
+      set(ptx "")
+    elseif(NOT least MATCHES "a$" AND architecture GREATER_EQUAL least)
       list(APPEND code ${architecture}-real)
-      set(newest ${architecture})
+      set(ptx ${architecture}-virtual)
     endif()
   endforeach()
   if(NOT code AND CAULK_NVCC_SKIPS_DEVICE_CODE)
     target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-fdevice-syntax-only>)
   endif()
-  set_property(TARGET ${target} PROPERTY CUDA_ARCHITECTURES ${code} ${newest}-virtual)
+  set_property(TARGET ${target} PROPERTY CUDA_ARCHITECTURES ${code} ${ptx})
 endfunction()

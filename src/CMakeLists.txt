@@ -75,6 +75,11 @@ if(CAULK_WITH_CUDA)
   caulk_add_kernels(caulk_cluster_kernels 90
     gpu/nvidia/rnn/team/cluster_kernels.cu
     gpu/nvidia/rnn/team/wide_cluster_kernels.cu)
+  caulk_add_kernels(caulk_hopper_kernels 90a
+    gpu/nvidia/rnn/hopper/packing.cu
+    gpu/nvidia/rnn/tall/kernels.cu
+    gpu/nvidia/rnn/tiles/backward_kernels.cu
+    gpu/nvidia/rnn/tiles/forward_kernels.cu)
   caulk_add_kernels(caulk_tensor_kernels 80
     gpu/nvidia/rnn/grid/fragments.cu
     gpu/nvidia/rnn/grid/kernels.cu
@@ -82,17 +87,22 @@ if(CAULK_WITH_CUDA)
     gpu/nvidia/rnn/team/fragments.cu)
   caulk_add_kernels(caulk_portable_kernels 75 ${CAULK_PORTABLE_KERNELS})
 
-  target_compile_options(caulk_tensor_kernels PRIVATE -Xptxas=-warn-spills)
-  target_compile_options(caulk_cluster_kernels PRIVATE -Xptxas=-warn-spills)
+  foreach(tuned caulk_tensor_kernels caulk_cluster_kernels caulk_hopper_kernels)
+    target_compile_options(${tuned} PRIVATE -Xptxas=-warn-spills)
+  endforeach()
 
   add_library(caulk_cuda_host OBJECT
     gpu/nvidia/rnn/costs.cpp
     gpu/nvidia/rnn/gang_layer.cpp
     gpu/nvidia/rnn/grid/sweeps.cpp
+    gpu/nvidia/rnn/tall/sweeps.cpp
     gpu/nvidia/rnn/team/sweeps.cpp
+    gpu/nvidia/rnn/tiles/sweeps.cpp
+    gpu/nvidia/rnn/tiles/tiling.cpp
     gpu/nvidia/rnn/variants.cpp
     gpu/vendor/cuda/contexts.cpp
-    gpu/vendor/cuda/cublaslt.cpp)
+    gpu/vendor/cuda/cublaslt.cpp
+    gpu/vendor/cuda/tensor_map.cpp)
   target_link_libraries(caulk_cuda_host PUBLIC caulk_internal PRIVATE CUDA::toolkit)
   target_compile_definitions(caulk_cuda_host PRIVATE
     CAULK_CUBLASLT_NAME="libcublasLt.so.${CUDAToolkit_VERSION_MAJOR}"

@@ -143,6 +143,14 @@ enum {
   CAULK_RNN_STEPPING = 3 /* for caulk_rnn_step alone; the direction is forward, and max_steps is not read */
 };
 
+/* A layer-normalised LSTM also normalises c. docs/rnn.md has the equations. */
+typedef int32_t caulk_rnn_norm;
+enum {
+  CAULK_RNN_NO_NORM = 0,
+  CAULK_RNN_NORM_SUM = 1,  /* normalises the sum of the two products */
+  CAULK_RNN_NORM_APART = 2 /* normalises each product by itself */
+};
+
 typedef int32_t caulk_math;
 enum { CAULK_MATH_STRICT = 0, CAULK_MATH_ALLOW_TF32 = 1 };
 
@@ -170,6 +178,13 @@ typedef struct caulk_rnn_desc {
   /* An ensemble is this many networks of one shape, each with its own weights and an equal share of a run's
    * rows, in order. It takes no packed input, prepared weights or `deferred`. 0 is 1. */
   int32_t members;
+  /* The probability that a unit of h is dropped on its way into the recurrent product. A row has one mask for
+   * each layer and direction, which follows from the seed, offset and rows of a run's `dropout`. */
+  double recurrent_dropout;
+  double cell_clip;    /* LSTM only; each new c is kept within plus and minus this; 0 for no bound */
+  double norm_epsilon; /* is added to each variance; 1e-5 by default */
+  caulk_rnn_norm norm; /* LSTM only, with no projection, skip input, lean mode, stepping or ensemble */
+  int32_t cell_states; /* LSTM only; 1 lets runs give c at every step, and take its gradient */
 } caulk_rnn_desc;
 
 /* ---- Recurrent networks: plans ---------------------------------------------------------------------------
@@ -208,8 +223,9 @@ CAULK_API void caulk_rnn_plan_destroy(caulk_rnn_plan* plan);
 CAULK_API caulk_status caulk_rnn_plan_get_info(const caulk_rnn_plan* plan, caulk_rnn_plan_info* info);
 
 /* ---- Recurrent networks: runs -----------------------------------------------------------------------------
- * Pointers are to the device's memory, except `weights` and `weight_gradients`, which are host arrays of L x
- * D entries, layer by layer, the forward direction first. The structs without a `struct_size` never change.
+ * Pointers are to the device's memory, except `weights`, `norms` and their gradients, which are host arrays
+ * of L x D entries, layer by layer, the forward direction first. The structs without a `struct_size` never
+ * change.
  */
 
 /* A [T, B, width] array whose last axis is contiguous. Strides count elements. */
@@ -243,6 +259,22 @@ typedef struct caulk_rnn_weight_gradients {
   void* recurrent_bias;
   void* projection;
 } caulk_rnn_weight_gradients;
+
+/* What a layer-normalised LSTM has besides, for one layer and direction. Its two biases are added after the
+ * normalisation. Neither prepared weights nor a flat buffer hold these. */
+typedef struct caulk_rnn_norms {
+  const void* gate_gain;      /* [4 H], for the sum or for the input product */
+  const void* recurrent_gain; /* [4 H], for the recurrent product; null unless they are normalised apart */
+  const void* cell_gain;      /* [H] */
+  const void* cell_bias;      /* [H] */
+} caulk_rnn_norms;
+
+typedef struct caulk_rnn_norm_gradients {
+  void* gate_gain;
+  void* recurrent_gain;
+  void* cell_gain;
+  void* cell_bias;
+} caulk_rnn_norm_gradients;
 
 /* Weights as one plan's kernels read them. Only caulk_rnn_prepare_weights fills this in, and it may be
  * copied. The bytes cannot be moved, stored or given to another plan, even one with the same description. */
@@ -318,12 +350,19 @@ typedef struct caulk_rnn_forward_args {
   /* In an ensemble, `weights` has the first member's tensors. Each later member's lie this many elements on,
    * as in an array of flat buffers. With 0, each tensor is a dense array [members, ...] instead. */
   int64_t member_stride;
+  /* Optional, [T, B] of bytes. One that is zero skips its step: x is ignored, y is zero, and the state is
+   * kept. A reset on that step still cuts the row. */
+  caulk_const_sequence mask;
+  /* Optional, [T, B, D H] in `dtype`: the last layer's c after each step, and zero where y is. */
+  caulk_sequence cell_states;
+  const caulk_rnn_norms* norms;
 } caulk_rnn_forward_args;
 
 typedef int32_t caulk_gradient_update;
 enum { CAULK_OVERWRITE = 0, CAULK_ACCUMULATE = 1 };
 
-/* steps, batch, weights, x, lengths, resets, packing, dropout and saved are those of the forward run. */
+/* steps, batch, weights, norms, x, lengths, resets, mask, packing, dropout and saved are those of the forward
+ * run. */
 typedef struct caulk_rnn_backward_args {
   size_t struct_size;
   caulk_stream stream;
@@ -355,13 +394,17 @@ typedef struct caulk_rnn_backward_args {
   int32_t reserved;            /* zero */
   caulk_rnn_prepared prepared; /* as in forward; either pass may use it or `weights` */
   int64_t member_stride;       /* as in forward, and of `weight_gradients` too */
+  caulk_const_sequence mask;
+  caulk_const_sequence d_cell_states; /* null is zero */
+  const caulk_rnn_norms* norms;
+  const caulk_rnn_norm_gradients* norm_gradients; /* optional, and only beside `weight_gradients` */
 } caulk_rnn_backward_args;
 
 CAULK_API caulk_status caulk_rnn_forward(const caulk_rnn_plan* plan, const caulk_rnn_forward_args* args);
 CAULK_API caulk_status caulk_rnn_backward(const caulk_rnn_plan* plan, const caulk_rnn_backward_args* args);
 
 /* The weight gradients of an earlier caulk_rnn_backward by this plan that was given `deferred`. Takes the
- * same arguments, and ignores the weights and every gradient but `weight_gradients`. */
+ * same arguments, and ignores the weights and every gradient but those of the weights and the norms. */
 CAULK_API caulk_status caulk_rnn_backward_weights(const caulk_rnn_plan* plan,
                                                   const caulk_rnn_backward_args* args);
 

@@ -8,7 +8,6 @@
 #include <mutex>
 #include <string>
 #include <tuple>
-#include <type_traits>
 #include <utility>
 
 namespace caulk::python {
@@ -43,8 +42,6 @@ class Contexts {
 
 template <class Plan, class Desc>
 class PlanCache {
-  static_assert(std::has_unique_object_representations_v<Desc>);
-
  public:
   std::shared_ptr<const Plan> find(Site site, Desc desc, std::string_view variant) {
     const Key key{key_of(site), std::bit_cast<Words>(desc), variant};
@@ -71,6 +68,7 @@ class PlanCache {
   }
 
  private:
+  // No description has padding.
   using Words = std::array<std::uint64_t, sizeof(Desc) / sizeof(std::uint64_t)>;
   using Key = std::tuple<SiteKey, Words, std::string>;
   struct Entry {

@@ -23,6 +23,8 @@ constexpr int kRnnAlgorithms = 3;
 
 constexpr rnn::Variant kGpuRnnVariants[] = {
 #if CAULK_WITH_NVIDIA
+    {"tensor_tall_cluster", gpu::nvidia::prepare_tall_cluster_rnn, kRnnAlgorithms},
+    {"tensor_tiles", gpu::nvidia::prepare_tiles_rnn, kRnnAlgorithms},
     {"tensor_wide_cluster", gpu::nvidia::prepare_wide_cluster_rnn, kRnnAlgorithms},
     {"tensor_block", gpu::nvidia::prepare_block_rnn, kRnnAlgorithms},
     {"tensor_cluster", gpu::nvidia::prepare_cluster_rnn, kRnnAlgorithms},

@@ -44,6 +44,9 @@ struct VectorMath {
   static HWY_INLINE Value max(Value x, Value least) {
     return kKeepsSecondIfNan ? hn::Max(least, x) : hn::IfThenElse(x < least, least, x);
   }
+  static HWY_INLINE Value clamp(Value x, Value bound) { return at_most(max(x, hn::Neg(bound)), bound); }
+  static HWY_INLINE Mask is_beyond(Value x, Value bound) { return hn::Abs(x) > bound; }
+  static HWY_INLINE Value inverse_root(Value x) { return constant(1) / hn::Sqrt(x); }
   static HWY_INLINE Value copy_sign(Value magnitude, Value sign) { return hn::CopySign(magnitude, sign); }
   static HWY_INLINE Value step(Value x) { return hn::IfThenElseZero(x > constant(0), constant(1)); }
   static HWY_INLINE Value relu_slope(Value x) { return hn::IfThenElse(x > constant(0), constant(1), x); }

@@ -3,8 +3,9 @@
 // Include math/cell_kind.hpp, and then this inside a namespace. It has no guard because Highway compiles it
 // once for each target. `Math` gives the type `Value`, with + - *, and `constant(float)`, `sigmoid`, `tanh`,
 // `relu`, `step` (1 above zero, else 0), `relu_slope` (1 above zero, else its argument),
-// `copy_sign(magnitude, sign)`, the masks `is_zero(a)` and `are_zero(a, b)`, and `unless(mask, value)`, which
-// is zero where the mask holds.
+// `copy_sign(magnitude, sign)`, `clamp(a, bound)`, the masks `is_zero(a)`, `are_zero(a, b)` and
+// `is_beyond(a, bound)`, and `unless(mask, value)`, which is zero where the mask holds. A bound is of the
+// magnitude.
 
 template <CellKind kKind, class Math>
 struct Cell {
@@ -68,11 +69,25 @@ struct Cell {
     return saved;
   }
 
-  static CAULK_INLINE State advance(const Slots& active, const State& previous) {
+  // An LSTM's new c, before it is normalised or clipped.
+  static CAULK_INLINE Value mixed(const Slots& active, Value c) {
+    const auto& [i, f, g, o] = active.at;
+    return f * c + i * g;
+  }
+
+  // The slopes of that, and of h, which is o times `squashed`.
+  static CAULK_INLINE Slopes lstm_slopes(const Slots& active, Value c, Value squashed) {
+    const auto& [i, f, g, o] = active.at;
+    return {{{g * sigmoid_slope(i), c * sigmoid_slope(f), i * tanh_slope(g), squashed * sigmoid_slope(o)}},
+            o * tanh_slope(squashed),
+            f};
+  }
+
+  // `clip` bounds an LSTM's c, and is infinite for no bound.
+  static CAULK_INLINE State advance(const Slots& active, const State& previous, auto clip) {
     if constexpr (kKind == CellKind::kLstm) {
-      const auto& [i, f, g, o] = active.at;
-      const Value c = f * previous.c + i * g;
-      return {o * Math::tanh(c), c};
+      const Value c = Math::clamp(mixed(active, previous.c), clip);
+      return {active.at[3] * Math::tanh(c), c};
     } else if constexpr (kKind == CellKind::kGru) {
       const auto& [n, r, z, recurrent_n] = active.at;
       return {n + z * (previous.h - n), previous.c};
@@ -81,15 +96,15 @@ struct Cell {
     }
   }
 
-  static CAULK_INLINE Slopes slopes(const Slots& active, const State& previous) {
+  static CAULK_INLINE Slopes slopes(const Slots& active, const State& previous, auto clip) {
     const Value zero = Math::constant(0.0F);
     if constexpr (kKind == CellKind::kLstm) {
+      // A c that was clipped passes no gradient back, just as if i and f were shut.
       const auto& [i, f, g, o] = active.at;
-      const Value squashed = Math::tanh(f * previous.c + i * g);
-      return {{{g * sigmoid_slope(i), previous.c * sigmoid_slope(f), i * tanh_slope(g),
-                squashed * sigmoid_slope(o)}},
-              o * tanh_slope(squashed),
-              f};
+      const Value c = mixed(active, previous.c);
+      const auto is_clipped = Math::is_beyond(c, clip);
+      return lstm_slopes({{Math::unless(is_clipped, i), Math::unless(is_clipped, f), g, o}}, previous.c,
+                         Math::tanh(Math::clamp(c, clip)));
     } else if constexpr (kKind == CellKind::kGru) {
       const auto& [n, r, z, recurrent_n] = active.at;
       const Value by_n = (Math::constant(1.0F) - z) * tanh_slope(n);

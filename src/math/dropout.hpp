@@ -60,6 +60,13 @@ class DropoutMask {
     return bits;
   }
 
+  // The same for the 16 features from `16 * index`, at step 0.
+  [[nodiscard]] CAULK_INLINE uint16_t kept_of_sixteen(int64_t row, int64_t index) const {
+    uint32_t bits = 0;
+    for (int i = 0; i < 16 / kGroup; ++i) bits |= kept(0, row, index * (16 / kGroup) + i) << i * kGroup;
+    return static_cast<uint16_t>(bits);
+  }
+
  private:
   static CAULK_INLINE uint32_t low(uint64_t value) { return static_cast<uint32_t>(value); }
   static CAULK_INLINE uint32_t high(uint64_t value) { return static_cast<uint32_t>(value >> 32); }
@@ -68,6 +75,9 @@ class DropoutMask {
   const uint64_t* row_keys_;
   uint32_t key0_, key1_;
 };
+
+// Recurrent dropout numbers its layers and directions from here, so that it shares no mask with the other.
+inline constexpr int64_t kFirstRecurrentMask = 65536;
 
 // What a kept value is multiplied by.
 inline double dropout_scale(double probability) { return probability < 1 ? 1 / (1 - probability) : 0; }

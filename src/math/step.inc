@@ -22,7 +22,7 @@ struct Step : Cell<kKind, Math> {
   struct Advanced {
     State recorded;  // As the step found it. Its h is zero in a padded step, since a product sums over those.
     State carried;   // The next step starts from this.
-    Value y;
+    State output;    // Its h is y. Both are zero in a padded step.
   };
 
   static CAULK_INLINE Slots with_input(Slots slots, const Gates& input) {
@@ -40,13 +40,13 @@ struct Step : Cell<kKind, Math> {
   }
 
   // Takes the activated slots. In a padded step they may hold anything.
-  static CAULK_INLINE Advanced forward(const Slots& active, const State& previous, Marks marks) {
+  static CAULK_INLINE Advanced forward(const Slots& active, const State& previous, Marks marks, auto clip) {
     const Value zero = Math::constant(0.0F);
-    const State next = Equations::advance(active, previous);
-    const State otherwise = marks.is_active ? State{zero, zero} : previous;
+    const State next = Equations::advance(active, previous, clip);
+    const State otherwise = marks.is_cleared ? State{zero, zero} : previous;
     return {{marks.is_active ? previous.h : zero, previous.c},
             marks.passes ? next : otherwise,
-            marks.is_active ? next.h : zero};
+            marks.is_active ? next : State{zero, zero}};
   }
 
   // For the lean mode: the slots that forward would have recorded, from the sums of both products.
@@ -57,16 +57,25 @@ struct Step : Cell<kKind, Math> {
   }
 
   // From a record. Its `state` is c if the cell has one, and otherwise h.
-  static CAULK_INLINE Slopes slopes_of(const Slots& recorded, Value state) {
-    return Equations::slopes(Equations::decoded(recorded), {state, state});
+  static CAULK_INLINE Slopes slopes_of(const Slots& recorded, Value state, auto clip) {
+    return Equations::slopes(Equations::decoded(recorded), {state, state}, clip);
   }
 
-  // `incoming` is the gradient of the state that the step carried on. In a padded step `dy` must be zero. No
-  // gradient then reaches the cell, so its slots' gradients are zero whatever the slopes hold.
+  // The whole gradient of a step's new c: that of the c it carried on, and that of its output, which must be
+  // zero in a padded step. Neither waits for a product, so a kernel may add them early.
+  static CAULK_INLINE Value gradient_of_c(Value carried, Value of_output, Marks marks) {
+    return (marks.is_cleared ? Math::constant(0.0F) : carried) + of_output;
+  }
+
+  // `incoming` has the gradient of the h that the step carried on, and `gradient_of_c`. dy must be zero in a
+  // padded step. No gradient then reaches the cell, so its slots' gradients are zero whatever the slopes
+  // hold.
   static CAULK_INLINE Gradients backward(const Slopes& slopes, const State& incoming, Value dy, Marks marks) {
     const Value zero = Math::constant(0.0F);
-    const State passed = marks.passes ? incoming : State{zero, zero};
-    const Gradients gradients = Equations::retreat(slopes, {passed.h + dy, passed.c});
-    return {gradients.slots, marks.is_active ? gradients.previous : incoming};
+    const Value passed = marks.passes ? incoming.h : zero;
+    const Gradients gradients =
+        Equations::retreat(slopes, {passed + dy, marks.is_active ? incoming.c : zero});
+    const State otherwise{marks.is_cleared ? zero : incoming.h, incoming.c};
+    return {gradients.slots, marks.is_active ? gradients.previous : otherwise};
   }
 };

@@ -38,7 +38,7 @@ class Apart {
   [[nodiscard]] const char* find_clash(const Array& array) const;
 
  private:
-  static constexpr std::size_t kMostArrays = 16;
+  static constexpr std::size_t kMostArrays = 24;
 
   std::array<Array, kMostArrays> arrays_;
   std::size_t count_ = 0;

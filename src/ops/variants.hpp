@@ -50,7 +50,7 @@ Status choose_variant(std::span<const Variant> variants, const char* forced, Att
     if (variant.algorithms > 1)
       known.append(" up to ").append(candidate_name(variant.name, variant.algorithms - 1));
   }
-  if (!status.ok()) return status;
+  if (!status.ok() || forced == nullptr) return status;
   return invalid("variant is \"", std::string_view(forced).substr(0, 100), "\", but this back end has ",
                  known);
 }

@@ -16,4 +16,7 @@ endfunction()
 
 caulk_check_machine_code(caulk_portable_kernels 75-real)
 caulk_check_machine_code(caulk_tensor_kernels "80-real;90-real" -Xptxas=-warn-spills,-Werror)
+caulk_check_machine_code(caulk_hopper_kernels 90a-real -Xptxas=-warn-spills,-Werror)
 caulk_check_machine_code(caulk_cluster_kernels 90-real -Xptxas=-warn-spills,-Werror)
+set_target_properties(caulk_hopper_kernels_checked PROPERTIES
+  CUDA_COMPILER_LAUNCHER "${PROJECT_SOURCE_DIR}/scripts/refuse-serialised;${CMAKE_CUDA_COMPILER_LAUNCHER}")

@@ -29,6 +29,19 @@ class Tuned : public RnnTest {
     if (accepts(s)) check(s);
   }
 
+  // Its rows repeat, like the inputs. Recurrent dropout gives each row its own mask, and so is not among
+  // these.
+  static Scenario with_forms(Scenario s) {
+    for (int64_t i = 0; i < s.steps * s.batch; ++i) {
+      const int64_t pattern = i / s.batch + i % s.batch % s.distinct_rows;
+      s.mask.push_back(pattern % 3 == 1 ? 0 : 1);
+      s.resets.push_back(pattern % 5 == 4 ? 1 : 0);
+    }
+    s.gives_cells = s.cell == CAULK_RNN_LSTM;
+    s.cell_clip = s.cell == CAULK_RNN_LSTM ? kClearClip : 0;
+    return s;
+  }
+
   // Short, and with none of the vendor's kernels, for compute-sanitizer.
   void check_sweeps_alone(int64_t hidden, int64_t batch) const {
     constexpr std::uint32_t kFirstWeightGradients = 0b11100;  // they follow the two final states
@@ -36,6 +49,12 @@ class Tuned : public RnnTest {
     s.distinct_rows = 1;
     s.unwanted = kFirstWeightGradients;
     for (const Precision precision : {kPrecisions[0], kPrecisions[2]}) check_in(precision, s);
+    // A tall team needs the input matrix, but multiplies by it itself.
+    if (!takes({.dtype = CAULK_F16, .input = 7, .skips_input = true})) {
+      s.skips_input = false;
+      s.unwanted = ~0U;
+      check_in(kPrecisions[0], s);
+    }
   }
 };
 
@@ -112,6 +131,70 @@ TEST_P(Tuned, WeightsThatFillTheGpu) {
 TEST_P(Tuned, BatchesBelowThePlans) {
   for (const int64_t batch : {1, 250, 512, 520})
     check_in(kPrecisions[0], {.hidden = 500, .batch = batch, .spare_batch = 530 - batch, .distinct_rows = 3});
+}
+
+// A block takes from one tile to an odd number of them, of each width, with weights that stay and that do
+// not. Teams take each height, with x's weights in registers and beyond.
+TEST_P(Tuned, LargeBatches) {
+  struct Sizes {
+    int64_t input, hidden, batch;
+  };
+  std::size_t turn = 0;
+  for (const auto& [input, hidden, batch] : {Sizes{70, 120, 1030},
+                                             {200, 128, 2000},
+                                             {300, 250, 330},
+                                             {64, 256, 570},
+                                             {333, 381, 230},
+                                             {40, 384, 470},
+                                             {96, 380, 590},
+                                             {530, 500, 160},
+                                             {64, 512, 270},
+                                             {17, 380, 3400},
+                                             {130, 1020, 1000},
+                                             {9, 90, 20000}}) {
+    for (const caulk_rnn_cell cell : {kCells[0], kCells[1], kCells[2 + turn % 2]}) {
+      Scenario s{
+          .cell = cell, .input = input, .hidden = hidden, .steps = 4, .batch = batch, .distinct_rows = 3};
+      s.mode = std::array{CAULK_RNN_TRAINING, CAULK_RNN_INFERENCE, CAULK_RNN_TRAINING,
+                          CAULK_RNN_TRAINING_LEAN}[++turn % 4];
+      if (turn % 5 == 0) s.direction = CAULK_RNN_REVERSE;
+      for (int64_t row = 0; row < batch && turn % 2 == 0; ++row)
+        s.lengths.push_back(static_cast<int>(4 - row % 3));
+      check_in(kPrecisions[turn % 7 < 2 ? 3 : turn % 2], s);
+    }
+  }
+}
+
+TEST_P(Tuned, FormsInEachHeightOfTile) {
+  std::size_t turn = 0;
+  for (const auto& [hidden, batch] : {std::pair(61, 3),
+                                      {90, 141},
+                                      {128, 1030},
+                                      {250, 330},
+                                      {384, 590},
+                                      {500, 26},
+                                      {770, 53},
+                                      {512, 2100}}) {
+    for (const Precision precision : {kPrecisions[turn % 2], kPrecisions[2 + turn / 2 % 2]}) {
+      for (const caulk_rnn_cell cell : {kCells[0], kCells[1 + turn % 3]})
+        check_in(
+            precision,
+            with_forms({.cell = cell, .hidden = hidden, .steps = 11, .batch = batch, .distinct_rows = 3}));
+    }
+    ++turn;
+  }
+}
+
+TEST_P(Tuned, RecurrentDropoutInEachHeightOfTile) {
+  std::size_t turn = 0;
+  for (const auto& [hidden, batch] : {std::pair(30, 1100), {60, 9000}, {120, 150}, {250, 90}}) {
+    for (const Precision precision : {kPrecisions[turn % 2], kPrecisions[3]})
+      check_in(precision, {.cell = kCells[turn++ % 3],
+                           .hidden = hidden,
+                           .steps = 3,
+                           .batch = batch,
+                           .recurrent_dropout = 0.3});
+  }
 }
 
 TEST_P(Tuned, SmallSweepsAlone) {

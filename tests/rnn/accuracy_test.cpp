@@ -37,6 +37,22 @@ TEST_P(Accuracy, EveryCellAndTypeWithMoreUnits) {
   }
 }
 
+// A row's sums take from part of one vector or wave to several passes of a block.
+TEST_P(Accuracy, LayerNormsOfEachTypeAndWidth) {
+  if (!takes({.norm = CAULK_RNN_NORM_SUM})) GTEST_SKIP() << caulk_last_error();
+  int64_t turn = 0;
+  for (const caulk_rnn_norm norm : {CAULK_RNN_NORM_SUM, CAULK_RNN_NORM_APART}) {
+    for (const int64_t hidden : {13, 64, 150, is_slow() ? 37 : 1100}) {
+      for (const int64_t batch : {1, 3})
+        check({.dtype = kDtypes[(++turn + norm) % 4],
+               .hidden = hidden,
+               .steps = 3,
+               .batch = batch,
+               .norm = norm});
+    }
+  }
+}
+
 TEST_P(Accuracy, HiddenSizesAroundEachTile) {
   for (const int64_t tile : {16, 32, 64, 96, 128, 192, 256, 320, 384, 448, 512}) {
     for (const int64_t hidden : {tile - 1, tile, tile + 1}) {
@@ -128,6 +144,7 @@ TEST_P(Accuracy, ANullBiasIsZero) {
 TEST_P(Accuracy, SaturatedGatesStayFinite) {
   for (const caulk_rnn_cell cell : {CAULK_RNN_LSTM, CAULK_RNN_GRU, CAULK_RNN_TANH}) {
     const Scenario s{.cell = cell, .dtype = best_dtype(), .input = 1, .mode = CAULK_RNN_INFERENCE};
+    if (!accepts(s)) continue;
     Inputs inputs = draw_inputs(s);
     inputs.x[0] = 60000;
     inputs.x[4] = -60000;
@@ -139,6 +156,7 @@ TEST_P(Accuracy, SaturatedGatesStayFinite) {
 TEST_P(Accuracy, ANanStaysInItsRow) {
   for (const caulk_rnn_cell cell : kCells) {
     const Scenario s{.cell = cell, .dtype = best_dtype(), .batch = 6};
+    if (!accepts(s)) continue;
     Inputs inputs = draw_inputs(s);
     const Results clean = run(s, inputs);
     inputs.x[(1 * s.batch + 2) * s.input] = NAN;  // step 1 of row 2
@@ -168,6 +186,7 @@ TEST_P(Accuracy, SixteenBitValuesConvertAndRoundExactly) {
                .mode = CAULK_RNN_INFERENCE,
                .skips_input = true,
                .has_initial_states = false};
+    if (!accepts(s)) continue;
     Inputs inputs = draw_inputs(s);
     for (int64_t i = 0; i < count; ++i)
       inputs.x[i] = decode16(format, static_cast<std::uint16_t>(is_slow() ? 8 * i + i % 8 : i));
@@ -195,15 +214,16 @@ double dot(const Values& a, const Values& b) {
                             [](double x, double y) { return std::isnan(x) ? 0 : x * y; });
 }
 
-// Moves each input a little along the sign of its gradient, and compares the change of sum(dy y + dh h + dc
-// c).
+// Moves each input a little along the sign of its gradient, and compares the change of the sum of each result
+// times its gradient.
 void expect_gradients_match_differences(const Scenario& s, const Runner& run, double step, double tolerance) {
   SCOPED_TRACE(s);
   Inputs inputs = draw_inputs(s);
   const Results gradients = run(inputs);
   const auto loss = [&] {
     Results r = run(inputs);
-    return dot(inputs.dy, r["y"]) + dot(inputs.dh_final, r["h_final"]) + dot(inputs.dc_final, r["c_final"]);
+    return dot(inputs.dy, r["y"]) + dot(inputs.d_cells, r["cells"]) + dot(inputs.dh_final, r["h_final"]) +
+           dot(inputs.dc_final, r["c_final"]);
   };
   const auto check_input = [&](const std::string& name, Values& values) {
     if (values.empty()) return;
@@ -241,6 +261,25 @@ Scenario with_every_option(caulk_rnn_cell cell, caulk_dtype dtype) {
           .dropout = {.probability = 0.25, .seed = 7}};
 }
 
+Scenario with_every_form(caulk_rnn_cell cell, caulk_rnn_norm norm) {
+  Scenario s = with_every_option(cell, CAULK_F64);
+  s.mask = {0, 1, 1, 1, 0, 1, 0, 1, 1, 1, 1, 1};
+  s.recurrent_dropout = 0.25;
+  s.gives_cells = cell == CAULK_RNN_LSTM;
+  s.cell_clip = cell == CAULK_RNN_LSTM ? 0.4 : 0;
+  s.norm = norm;
+  s.norm_epsilon = 0.01;
+  if (norm != CAULK_RNN_NO_NORM) s.projection = 0;
+  return s;
+}
+
+std::vector<Scenario> every_form() {
+  std::vector<Scenario> all{with_every_form(CAULK_RNN_LSTM, CAULK_RNN_NORM_SUM),
+                            with_every_form(CAULK_RNN_LSTM, CAULK_RNN_NORM_APART)};
+  for (const caulk_rnn_cell cell : kCells) all.push_back(with_every_form(cell, CAULK_RNN_NO_NORM));
+  return all;
+}
+
 // The step balances the type's rounding against the curvature, and the tolerance is what that leaves.
 TEST_P(Accuracy, GradientsMatchFiniteDifferences) {
   const auto check_type = [&](const Scenario& s, double step, double tolerance) {
@@ -249,6 +288,7 @@ TEST_P(Accuracy, GradientsMatchFiniteDifferences) {
           s, [&](const Inputs& inputs) { return run(s, inputs); }, step, tolerance);
   };
   for (const caulk_rnn_cell cell : kCells) check_type(with_every_option(cell, CAULK_F64), 1e-6, 1e-7);
+  for (const Scenario& s : is_slow() ? std::vector<Scenario>{} : every_form()) check_type(s, 1e-6, 1e-7);
   for (const caulk_rnn_cell cell : {CAULK_RNN_LSTM, CAULK_RNN_GRU, CAULK_RNN_TANH}) {
     check_type({.cell = cell, .dtype = CAULK_F32}, 0x1p-10, 1e-3);
     check_type({.cell = cell, .dtype = CAULK_F16}, 0x1p-6, 2e-2);
@@ -268,6 +308,9 @@ TEST(Reference, GradientsMatchFiniteDifferences) {
           s, [&](const Inputs& inputs) { return run_reference(s, inputs); }, 1e-6, 1e-7);
     }
   }
+  for (const Scenario& s : every_form())
+    expect_gradients_match_differences(
+        s, [&](const Inputs& inputs) { return run_reference(s, inputs); }, 1e-6, 1e-7);
 }
 
 TEST(Reference, PhiloxGivesThePublishedWords) {

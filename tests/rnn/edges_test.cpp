@@ -76,6 +76,7 @@ TEST_P(Edges, ARowThatNothingUsesAddsNothingWhateverItHolds) {
                  .mode = form == 3 ? CAULK_RNN_TRAINING_LEAN : CAULK_RNN_TRAINING,
                  .accumulates = form == 1,
                  .defers_weights = form == 3};
+      if (!takes(s)) s.dtype = CAULK_F16;
       if (!accepts(s)) continue;
       if (form == 2) s.max_scratch_bytes = least_scratch(s);
       check_unused_row(s, form == 1 ? INFINITY : NAN);
@@ -85,9 +86,17 @@ TEST_P(Edges, ARowThatNothingUsesAddsNothingWhateverItHolds) {
   EXPECT_GE(ran, 8);
 }
 
+// With more rows than sums, it is the earlier sums that are copied, and not the operand.
+TEST_P(Edges, ARowThatNothingUsesAddsNothingToEarlierSumsOfManyRows) {
+  Scenario s{.dtype = best_dtype(), .input = 16, .hidden = 16, .steps = 3, .batch = 260, .accumulates = true};
+  s.max_scratch_bytes = least_scratch(s);
+  check_unused_row(s, NAN);
+}
+
 TEST_P(Edges, ANanThatIsUsedReachesTheGradients) {
   for (const caulk_rnn_cell cell : kCells) {
     const Scenario s{.cell = cell, .dtype = best_dtype()};
+    if (!accepts(s)) continue;
     Inputs inputs = draw_inputs(s);
     fill_row(inputs.x, s.batch, s.input, 1, NAN);
     EXPECT_THAT(run(s, inputs).at(gradient_name(0, kInputMatrix)), Each(IsNan())) << s;
@@ -96,6 +105,7 @@ TEST_P(Edges, ANanThatIsUsedReachesTheGradients) {
 
 TEST_P(Edges, AReluThatIsOffPassesZeroWhateverComesIn) {
   const Scenario s{.cell = CAULK_RNN_RELU, .dtype = best_dtype()};
+  if (!takes(s)) GTEST_SKIP() << caulk_last_error();
   Inputs inputs = draw_inputs(s);
   const Results expected = run_reference(s, inputs);
   const Values& y = expected.at("y");
@@ -182,6 +192,7 @@ TEST_P(Edges, OnAGpuALengthOutOfRangeMakesItsRowNan) {
                      .mode = turn == 1 ? CAULK_RNN_TRAINING_LEAN : CAULK_RNN_TRAINING,
                      .lengths = {3, 5, 2}};
     ++turn;
+    if (!accepts(s)) continue;
     SCOPED_TRACE(s);
     Inputs inputs = draw_inputs(s);
     const Results good = run(s, inputs);

@@ -79,6 +79,28 @@ TEST_P(BadPlans, OptionsThatContradict) {
   expect_refused("needs at least", [](auto& d) { d.max_scratch_bytes = 100; }, CAULK_INSUFFICIENT_MEMORY);
 }
 
+TEST_P(BadPlans, OptionsOfTheCell) {
+  for (const double bad : {-0.5, std::numeric_limits<double>::quiet_NaN()}) {
+    expect_refused("recurrent_dropout is", [&](auto& d) { d.recurrent_dropout = bad; });
+    expect_refused("cell_clip is", [&](auto& d) { d.cell_clip = bad; });
+    expect_refused("norm_epsilon is", [&](auto& d) { d.norm_epsilon = bad; });
+  }
+  expect_refused("recurrent_dropout is 1.5, but must be from 0 to 1",
+                 [](auto& d) { d.recurrent_dropout = 1.5; });
+  expect_refused("norm is 3", [](auto& d) { d.norm = 3; });
+  expect_refused("cell_states is 2", [](auto& d) { d.cell_states = 2; });
+  const auto expect_refusal = [&](const char* cause, const Scenario& s,
+                                  caulk_status status = CAULK_INVALID_ARGUMENT) {
+    expect_refused(cause, [&](auto& d) { d = s.desc(nullptr); }, status);
+  };
+  expect_refusal("cell_clip is given, but only an LSTM", {.cell = CAULK_RNN_GRU, .cell_clip = 1});
+  expect_refusal("cell_states is given, but only an LSTM", {.cell = CAULK_RNN_TANH, .gives_cells = true});
+  expect_refusal("only an LSTM can be normalised", {.cell = CAULK_RNN_GRU, .norm = CAULK_RNN_NORM_SUM});
+  expect_refusal("has no projection", {.projection = 2, .norm = CAULK_RNN_NORM_SUM}, CAULK_UNSUPPORTED);
+  expect_refusal("has no lean mode", {.mode = CAULK_RNN_TRAINING_LEAN, .norm = CAULK_RNN_NORM_APART},
+                 CAULK_UNSUPPORTED);
+}
+
 TEST_P(BadPlans, NullObjects) {
   const caulk_rnn_desc desc = Scenario().desc(nullptr);
   const caulk_rnn_forward_args args{sizeof(args)};
@@ -100,6 +122,7 @@ TEST_P(BadPlans, ATunedVariantSaysWhyItRefuses) {
   expect_refusal("dtype is fp64", {.dtype = CAULK_F64});
   expect_refusal("up to 128, and that is 129", {.dtype = CAULK_F16, .hidden = 129});
   expect_refusal("projection", {.dtype = CAULK_F16, .projection = 2});
+  expect_refusal("layer normalisation", {.dtype = CAULK_F16, .norm = CAULK_RNN_NORM_SUM});
 }
 
 CAULK_TEST_ON(every_device, BadPlans);
@@ -158,6 +181,22 @@ TEST_P(BadRuns, NullPointers) {
   backward_refuses("weights is null", [](auto& a) { a.weights = nullptr; });
   backward_refuses("deferred is null", [](auto& a) { a.deferred = nullptr; });
   forward_refuses("weights[1].recurrent is null", [&](auto&) { rig_->weights[1].recurrent = nullptr; });
+}
+
+TEST_P(BadRuns, NormsAndCellStates) {
+  set_up();
+  const caulk_rnn_norms unasked[2] = {};
+  forward_refuses("norms is given, but the network has none", [&](auto& a) { a.norms = unasked; });
+  forward_refuses("cell_states is given, but the plan's", [](auto& a) { a.cell_states = a.y; });
+  backward_refuses("d_cell_states is given, but the plan's", [](auto& a) { a.d_cell_states = a.dy; });
+  set_up({.gives_cells = true});
+  forward_refuses("overlap", [](auto& a) { a.cell_states = a.y; });
+  if (!takes({.norm = CAULK_RNN_NORM_APART})) return;
+  set_up({.norm = CAULK_RNN_NORM_APART});
+  forward_refuses("norms is null", [](auto& a) { a.norms = nullptr; });
+  backward_refuses("norm_gradients is given, but weight_gradients is null",
+                   [](auto& a) { a.weight_gradients = nullptr; });
+  forward_refuses("norms[1].recurrent_gain is null", [&](auto&) { rig_->norms[1].recurrent_gain = nullptr; });
 }
 
 TEST_P(BadRuns, MisalignedPointers) {

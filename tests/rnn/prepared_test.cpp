@@ -47,6 +47,7 @@ TEST_P(Prepared, GiveTheBitsOfAnOrdinaryRun) {
         s.input = s.hidden = hidden;
         s.layers = 2;
         s.steps = 2;
+        if (!accepts(s)) continue;
         const Results prepared = check(s);
         s.prepares_weights = false;
         EXPECT_EQ(run(s, draw_inputs(s)), prepared) << s;

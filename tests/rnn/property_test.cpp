@@ -69,6 +69,27 @@ void draw_batch(Dice& dice, bool is_large, Scenario& s) {
   }
 }
 
+void draw_forms(Dice& dice, Scenario& s) {
+  for (int64_t i = 0, has_mask = dice.below(2); i < has_mask * s.steps * s.batch; ++i)
+    s.mask.push_back(dice.one_in(3) ? 0 : dice.pick<std::uint8_t>({1, 2, 255}));
+  if (dice.one_in(2)) {
+    s.recurrent_dropout = dice.pick({0.1, 0.3, 0.5, 1.0});
+    s.dropout.seed = dice.bits();
+  }
+  if (s.cell != CAULK_RNN_LSTM) return;
+  s.gives_cells = dice.one_in(2);
+  // The deviation of just a few units is at the mercy of rounding.
+  const bool can_be_normed = s.projection == 0 && !s.skips_input && s.mode != CAULK_RNN_TRAINING_LEAN &&
+                             s.members == 1 && (s.hidden > 8 || s.dtype == CAULK_F64);
+  if (can_be_normed && !dice.one_in(3)) {
+    s.norm = dice.pick({CAULK_RNN_NORM_SUM, CAULK_RNN_NORM_APART});
+    s.norm_epsilon = dice.pick({0.0, 0.1});
+  }
+  if (dice.one_in(2)) return;
+  if (s.biased && s.norm == CAULK_RNN_NO_NORM) s.cell_clip = kClearClip;
+  if (s.dtype == CAULK_F64 || s.mode == CAULK_RNN_INFERENCE) s.cell_clip = dice.pick({0.1, 0.4, 1.0});
+}
+
 void draw_call(Dice& dice, Scenario& s) {
   s.has_initial_states = !dice.one_in(3);
   s.has_final_gradients = !dice.one_in(3);
@@ -93,6 +114,7 @@ class Property : public RnnTest {
       draw_network(dice, is_large, s);
       draw_batch(dice, is_large, s);
       draw_call(dice, s);
+      if (seed % 3 == 1) draw_forms(dice, s);
       if (!accepts(s)) continue;
       if (dice.one_in(3)) s.max_scratch_bytes = least_scratch(s) + dice.below(4) * s.batch * s.hidden * 24;
       check(s, kTypicalMagnitude);

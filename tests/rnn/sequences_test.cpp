@@ -129,6 +129,7 @@ TEST_P(Sequences, DropoutKeepsTheRightShareAndScalesIt) {
                    .biased = false,
                    .skips_input = true,
                    .dropout = {.probability = 0.75, .seed = 5}};
+  if (!takes(s)) GTEST_SKIP() << caulk_last_error();
   Inputs inputs = draw_inputs(s);
   std::ranges::fill(inputs.x, 1);
   for (Tensors& layer : inputs.weights) std::ranges::fill(layer[kRecurrentMatrix], 0);

@@ -74,20 +74,23 @@ TEST_P(Streams, PreparingCanBeCapturedAndItsWeightsServeOtherStreams) {
   }
 }
 
+// With the larger batch, each run would fill the GPU by itself.
 TEST_P(Streams, OnePlanServesManyAtOnce) {
-  Scenario s{.dtype = CAULK_F16, .hidden = 500, .steps = 100, .batch = 24};
-  if (!takes(s)) s.hidden = 120;
-  const Inputs inputs = draw_inputs(s);
-  const RnnPlan plan(context(), s.desc(variant()));
-  std::vector<std::unique_ptr<Rig>> rigs(6);
-  std::vector<Stream> streams(rigs.size());
-  for (auto& rig : rigs) rig = std::make_unique<Rig>(context(), variant(), s, inputs);
-  for (Stream& stream : streams) stream = make_stream();
-  for (std::size_t i = 0; i < 5 * rigs.size(); ++i)
-    enqueue(plan, *rigs[i % rigs.size()], streams[i % rigs.size()]);
-  ASSERT_EQ(CAULK_GPU(DeviceSynchronize)(), kSuccess);
-  const Results alone = run(s, inputs);
-  for (const auto& rig : rigs) EXPECT_TRUE(rig->results() == alone);
+  for (const auto& [steps, batch] : {std::pair(100, 24), {4, 600}}) {
+    Scenario s{.dtype = CAULK_F16, .hidden = 500, .steps = steps, .batch = batch};
+    if (!takes(s)) s.hidden = 120;
+    const Inputs inputs = draw_inputs(s);
+    const RnnPlan plan(context(), s.desc(variant()));
+    std::vector<std::unique_ptr<Rig>> rigs(6);
+    std::vector<Stream> streams(rigs.size());
+    for (auto& rig : rigs) rig = std::make_unique<Rig>(context(), variant(), s, inputs);
+    for (Stream& stream : streams) stream = make_stream();
+    for (std::size_t i = 0; i < 5 * rigs.size(); ++i)
+      enqueue(plan, *rigs[i % rigs.size()], streams[i % rigs.size()]);
+    ASSERT_EQ(CAULK_GPU(DeviceSynchronize)(), kSuccess);
+    const Results alone = run(s, inputs);
+    for (const auto& rig : rigs) EXPECT_TRUE(rig->results() == alone);
+  }
 }
 
 // Only a rise in every one of several rounds counts, since other processes share the figure.

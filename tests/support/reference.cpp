@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -10,29 +12,27 @@ namespace {
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
-void add(Values& to, const Values& values) {
-  for (std::size_t i = 0; i < to.size(); ++i) to[i] += values[i];
+// Either may be absent.
+void add(Values& to, const Values& values, double factor = 1) {
+  for (std::size_t i = 0; i < std::min(to.size(), values.size()); ++i) to[i] += factor * values[i];
 }
 
-// bias + matrix x
-Values affine(const Values& matrix, const Values& bias, const Values& x) {
-  Values result = bias.empty() ? Values(matrix.size() / x.size()) : bias;
+Values product(const Values& matrix, const Values& x) {
+  Values result(matrix.size() / x.size());
   const double* weight = matrix.data();
   for (double& sum : result) {
-    double dot = 0;
-    for (const double value : x) dot += *weight++ * value;
-    sum += dot;
+    for (const double value : x) sum += *weight++ * value;
   }
   return result;
 }
 
-// Returns the gradient of affine's x, and adds `copies` times those of its matrix and bias.
-Values affine_backward(const Values& matrix, const Values& x, const Values& gradient, double copies,
-                       Values& d_matrix, Values& d_bias) {
+// Returns the gradient of x, and adds `copies` times that of the matrix. With no matrix, x went to every
+// gate.
+Values product_backward(const Values& matrix, const Values& x, const Values& gradient, double copies,
+                        Values& d_matrix) {
   Values dx(x.size());
   for (std::size_t i = 0; i < gradient.size(); ++i) {
     const double g = gradient[i];
-    if (!d_bias.empty()) d_bias[i] += copies * g;
     if (matrix.empty()) {
       dx[i % x.size()] += g;
       continue;
@@ -45,6 +45,45 @@ Values affine_backward(const Values& matrix, const Values& x, const Values& grad
   return dx;
 }
 
+Values times(Values values, const Values& factors) {
+  std::ranges::transform(values, factors, values.begin(), std::multiplies());
+  return values;
+}
+
+double mean(const Values& values) {
+  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+}
+
+// gain (x - mean) / deviation, or x itself if there is no gain.
+class LayerNorm {
+ public:
+  Values forward(Values x, const Values& gain, double epsilon) {
+    if (gain.empty()) return x;
+    const double centre = mean(x);
+    for (double& value : x) value -= centre;
+    deviation_ = std::sqrt(mean(times(x, x)) + (epsilon != 0 ? epsilon : 1e-5));
+    for (double& value : x) value /= deviation_;
+    normal_ = x;
+    return times(x, gain);
+  }
+
+  Values backward(const Values& gradient, const Values& gain, double copies, Values& d_gain) const {
+    if (gain.empty()) return gradient;
+    Values dx = times(gradient, gain);
+    const double shift = mean(dx);
+    const double stretch = mean(times(dx, normal_));
+    for (std::size_t i = 0; i < dx.size(); ++i) {
+      d_gain[i] += copies * gradient[i] * normal_[i];
+      dx[i] = (dx[i] - shift - stretch * normal_[i]) / deviation_;
+    }
+    return dx;
+  }
+
+ private:
+  Values normal_;
+  double deviation_ = 0;
+};
+
 struct State {
   Values h, c;
   void clear() { *this = {Values(h.size()), Values(c.size())}; }
@@ -53,21 +92,20 @@ struct State {
 // One step of one layer and direction, remembered for backward.
 class Step {
  public:
-  Step(const Scenario& s, const Tensors& w, Values x, State& state)
-      : s_(s),
-        w_(w),
-        x_(std::move(x)),
-        before_(state),
-        from_h_(affine(w[kRecurrentMatrix], w[kRecurrentBias], state.h)) {
-    if (w[kInputMatrix].empty()) {
-      from_x_ = w[kInputBias].empty() ? Values(from_h_.size()) : w[kInputBias];
-      for (std::size_t i = 0; i < from_x_.size(); ++i) from_x_[i] += x_[i % x_.size()];
-    } else {
-      from_x_ = affine(w[kInputMatrix], w[kInputBias], x_);
+  // `factors` are recurrent dropout's.
+  Step(const Scenario& s, const Tensors& w, Values x, const Values& factors, State& state)
+      : s_(s), w_(w), x_(std::move(x)), factors_(factors), before_(state) {
+    find_sums();
+    if (s.cell == CAULK_RNN_LSTM) {
+      for (int64_t u = 0; u < s.hidden; ++u)
+        state.c[u] = sigmoid(sum(1, u)) * before_.c[u] + sigmoid(sum(0, u)) * std::tanh(sum(2, u));
+      state.c = norm_of_c_.forward(state.c, w[kCellGain], s.norm_epsilon);
+      add(state.c, w[kCellBias]);
+      unclipped_ = state.c;
+      for (double& c : state.c) c = s.cell_clip != 0 ? std::clamp(c, -s.cell_clip, s.cell_clip) : c;
     }
     for (int64_t u = 0; u < s.hidden; ++u) {
       if (s.cell == CAULK_RNN_LSTM) {
-        state.c[u] = sigmoid(sum(1, u)) * before_.c[u] + sigmoid(sum(0, u)) * std::tanh(sum(2, u));
         out_.push_back(sigmoid(sum(3, u)) * std::tanh(state.c[u]));
       } else if (s.cell == CAULK_RNN_GRU) {
         out_.push_back((1 - sigmoid(sum(1, u))) * new_gate(u) + sigmoid(sum(1, u)) * before_.h[u]);
@@ -76,24 +114,28 @@ class Step {
       }
     }
     c_ = state.c;
-    state.h = s.projection != 0 ? affine(w[kProjection], {}, out_) : out_;
+    state.h = s.projection != 0 ? product(w[kProjection], out_) : out_;
   }
 
   // Takes `d` back over this step, and returns the gradient of x.
   Values backward(State& d, double copies, Tensors& dw) const {
-    Values no_bias;
-    const Values d_out = s_.projection != 0
-                             ? affine_backward(w_[kProjection], out_, d.h, copies, dw[kProjection], no_bias)
-                             : d.h;
+    const Values d_out =
+        s_.projection != 0 ? product_backward(w_[kProjection], out_, d.h, copies, dw[kProjection]) : d.h;
     const int64_t n = s_.hidden;
     Values d_from_x(from_x_.size());
     d.h.assign(d.h.size(), 0);
+    for (int64_t u = 0; u < std::ssize(d.c); ++u) {
+      const double dc = d.c[u] + d_out[u] * sigmoid(sum(3, u)) / std::pow(std::cosh(c_[u]), 2);
+      d.c[u] = c_[u] == unclipped_[u] || std::isnan(c_[u]) ? dc : 0;
+    }
+    add(dw[kCellBias], d.c, copies);
+    d.c = norm_of_c_.backward(d.c, w_[kCellGain], copies, dw[kCellGain]);
     for (int64_t u = 0; u < n; ++u) {
       if (s_.cell == CAULK_RNN_LSTM) {
         const double i = sigmoid(sum(0, u));
         const double f = sigmoid(sum(1, u));
         const double o = sigmoid(sum(3, u));
-        const double dc = d.c[u] + d_out[u] * o / std::pow(std::cosh(c_[u]), 2);
+        const double dc = d.c[u];
         d_from_x[u] = dc * std::tanh(sum(2, u)) * i * (1 - i);
         d_from_x[n + u] = dc * before_.c[u] * f * (1 - f);
         d_from_x[2 * n + u] = dc * i / std::pow(std::cosh(sum(2, u)), 2);
@@ -114,12 +156,35 @@ class Step {
     }
     Values d_from_h = d_from_x;
     for (int64_t u = 0; u < n && s_.cell == CAULK_RNN_GRU; ++u) d_from_h[2 * n + u] *= sigmoid(sum(0, u));
-    add(d.h, affine_backward(w_[kRecurrentMatrix], before_.h, d_from_h, copies, dw[kRecurrentMatrix],
-                             dw[kRecurrentBias]));
-    return affine_backward(w_[kInputMatrix], x_, d_from_x, copies, dw[kInputMatrix], dw[kInputBias]);
+    return sums_backward(d_from_x, d_from_h, d.h, copies, dw);
   }
 
  private:
+  void find_sums() {
+    from_h_ = product(w_[kRecurrentMatrix], times(before_.h, factors_));
+    from_x_ = product(w_[kInputMatrix], x_);
+    while (from_x_.size() < from_h_.size()) from_x_.insert(from_x_.end(), x_.begin(), x_.end());
+    if (s_.norm == CAULK_RNN_NORM_SUM) add(from_x_, std::exchange(from_h_, Values(from_h_.size())));
+    from_x_ = norm_of_x_.forward(from_x_, w_[kGateGain], s_.norm_epsilon);
+    from_h_ = norm_of_h_.forward(from_h_, w_[kRecurrentGain], s_.norm_epsilon);
+    add(from_x_, w_[kInputBias]);
+    add(from_h_, w_[kRecurrentBias]);
+  }
+
+  // Adds to `dh`, and returns the gradient of x.
+  Values sums_backward(Values d_from_x, Values d_from_h, Values& dh, double copies, Tensors& dw) const {
+    add(dw[kInputBias], d_from_x, copies);
+    add(dw[kRecurrentBias], d_from_h, copies);
+    d_from_x = norm_of_x_.backward(d_from_x, w_[kGateGain], copies, dw[kGateGain]);
+    d_from_h = s_.norm == CAULK_RNN_NORM_SUM
+                   ? d_from_x
+                   : norm_of_h_.backward(d_from_h, w_[kRecurrentGain], copies, dw[kRecurrentGain]);
+    add(dh, times(product_backward(w_[kRecurrentMatrix], times(before_.h, factors_), d_from_h, copies,
+                                   dw[kRecurrentMatrix]),
+                  factors_));
+    return product_backward(w_[kInputMatrix], x_, d_from_x, copies, dw[kInputMatrix]);
+  }
+
   [[nodiscard]] double sum(int64_t gate, int64_t u) const {
     return from_x_[gate * s_.hidden + u] + from_h_[gate * s_.hidden + u];
   }
@@ -129,14 +194,16 @@ class Step {
 
   const Scenario& s_;
   const Tensors& w_;
-  Values x_;
+  Values x_, factors_;
   State before_;
-  Values from_h_, from_x_, out_, c_;
+  Values from_h_, from_x_, out_, unclipped_, c_;
+  LayerNorm norm_of_x_, norm_of_h_, norm_of_c_;
 };
 
 // One row of the batch, as if it were run alone, and stored for every row that repeats it.
 class Row {
   using Sequence = std::vector<Values>;
+  static constexpr int64_t kFirstRecurrentMask = 65536;
 
  public:
   Row(const Scenario& s, const Inputs& in, int64_t row, int64_t period, Results& results)
@@ -150,16 +217,25 @@ class Row {
 
   void forward() {
     Sequence x = sequence(in_.x, s_.input);
+    Sequence cells;
     for (int64_t layer = 0; layer < s_.layers; ++layer) {
       Sequence y(length_);
+      cells.assign(length_, {});
       for (int64_t entry = layer * s_.directions(); entry < (layer + 1) * s_.directions(); ++entry) {
         State state{get(in_.h_initial, entry, s_.output()), get(in_.c_initial, entry, s_.c_width())};
+        const Values kept = factors(s_.recurrent_dropout, kFirstRecurrentMask + entry, 0, s_.output());
         for (int64_t i = 0; i < length_; ++i) {
           const int64_t t = time_of(entry, i);
           if (resets(t) && !is_reversed(entry)) state.clear();
-          const Step step(s_, in_.weights[entry], x[t], state);
-          if (s_.mode != CAULK_RNN_INFERENCE) tape_[entry].push_back(step);
-          y[t].insert(y[t].end(), state.h.begin(), state.h.end());
+          State output = state;
+          output.clear();
+          if (!s_.is_skipped(t, row_)) {
+            const Step step(s_, in_.weights[entry], x[t], kept, state);
+            if (s_.mode != CAULK_RNN_INFERENCE) tape_[entry].push_back(step);
+            output = state;
+          }
+          y[t].insert(y[t].end(), output.h.begin(), output.h.end());
+          cells[t].insert(cells[t].end(), output.c.begin(), output.c.end());
           if (resets(t) && is_reversed(entry)) state.clear();
         }
         put("h_final", entry, state.h);
@@ -168,11 +244,13 @@ class Row {
       x = layer + 1 < s_.layers ? dropped(layer, y) : y;
     }
     for (int64_t t = 0; t < length_; ++t) put("y", t, x[t]);
+    for (int64_t t = 0; t < length_ && s_.gives_cells; ++t) put("cells", t, cells[t]);
   }
 
   void backward(std::vector<Tensors>& dw) {
     const int64_t copies = (s_.batch - row_ + period_ - 1) / period_;
     Sequence dy = sequence(in_.dy, s_.output_width());
+    const Sequence dc = sequence(in_.d_cells, s_.cells_width());
     for (int64_t layer = s_.layers - 1; layer >= 0; --layer) {
       Sequence dx(length_, Values(s_.columns(layer, kInputMatrix)));
       for (int64_t entry = layer * s_.directions(); entry < (layer + 1) * s_.directions(); ++entry) {
@@ -180,8 +258,14 @@ class Row {
         for (int64_t i = length_ - 1; i >= 0; --i) {
           const int64_t t = time_of(entry, i);
           if (resets(t) && is_reversed(entry)) d.clear();
-          add(d.h, Values(dy[t].begin() + entry % s_.directions() * s_.output(), dy[t].end()));
-          add(dx[t], tape_[entry][i].backward(d, static_cast<double>(copies), dw[entry]));
+          if (!s_.is_skipped(t, row_)) {
+            const int64_t direction = entry % s_.directions();
+            add(d.h, Values(dy[t].begin() + direction * s_.output(), dy[t].end()));
+            if (s_.gives_cells && layer + 1 == s_.layers)
+              add(d.c, Values(dc[t].begin() + direction * s_.hidden, dc[t].end()));
+            add(dx[t], tape_[entry].back().backward(d, static_cast<double>(copies), dw[entry]));
+            tape_[entry].pop_back();
+          }
           if (resets(t) && !is_reversed(entry)) d.clear();
         }
         put("dh_initial", entry, d.h);
@@ -222,23 +306,27 @@ class Row {
   }
 
   // By the rule in docs/rnn.md.
-  [[nodiscard]] Sequence dropped(int64_t layer, Sequence steps) const {
+  [[nodiscard]] Values factors(double probability, int64_t layer, int64_t time, int64_t width) const {
+    Values all(width, 1);
+    if (probability == 0) return all;
     const caulk_dropout& d = s_.dropout;
-    if (d.probability == 0) return steps;
     const auto word = [](std::uint64_t value, int index = 0) {
       return static_cast<std::uint32_t>(value >> (32 * index));
     };
     const auto key = reference_philox({word(d.offset), word(d.offset, 1), word(layer), 0},
                                       {word(d.seed), word(d.seed, 1)});
-    for (int64_t t = 0; t < length_; ++t) {
-      for (std::size_t j = 0; j < steps[t].size(); ++j) {
-        const auto draw = reference_philox(
-            {word(j / 4), word(d.first_row + row_), word(d.first_step + t), word(d.first_step + t, 1)},
-            {key[0], key[1]});
-        steps[t][j] =
-            draw[j % 4] >= std::floor(std::ldexp(d.probability, 32)) ? steps[t][j] / (1 - d.probability) : 0;
-      }
+    for (int64_t j = 0; j < width; ++j) {
+      const auto draw = reference_philox({word(j / 4), word(d.first_row + row_), word(time), word(time, 1)},
+                                         {key[0], key[1]});
+      all[j] = draw[j % 4] >= std::floor(std::ldexp(probability, 32)) ? 1 / (1 - probability) : 0;
     }
+    return all;
+  }
+
+  [[nodiscard]] Sequence dropped(int64_t layer, Sequence steps) const {
+    for (int64_t t = 0; t < length_; ++t)
+      steps[t] = times(
+          steps[t], factors(s_.dropout.probability, layer, s_.dropout.first_step + t, std::ssize(steps[t])));
     return steps;
   }
 
@@ -278,6 +366,7 @@ Results run_reference(const Scenario& s, const Inputs& inputs) {
   const bool trains = s.mode != CAULK_RNN_INFERENCE;
   Results results;
   results["y"].resize(s.steps * s.batch * s.output_width());
+  results["cells"].resize(s.steps * s.batch * s.cells_width());
   results["dx"].resize(trains ? s.steps * s.batch * s.input : 0);
   for (const char* name : {"h_final", "dh_initial"}) results[name].resize(s.entries() * s.batch * s.output());
   for (const char* name : {"c_final", "dc_initial"})

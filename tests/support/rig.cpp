@@ -28,13 +28,8 @@ void Rig::set_up_batch() {
   forward.steps = s_.steps;
   forward.batch = s_.batch;
   forward.lengths = input(s_.lengths);
-  forward.resets = {input(s_.resets), s_.batch, 1};
-  if (s_.arrangement == Arrangement::kBatchMajor) {
-    std::vector<std::uint8_t> transposed(s_.resets.size());
-    for (int64_t i = 0; i < std::ssize(transposed); ++i)
-      transposed[i] = s_.resets[i % s_.steps * s_.batch + i / s_.steps];
-    forward.resets = {input(transposed), 1, s_.steps};
-  }
+  forward.resets = input_marks(s_.resets);
+  forward.mask = input_marks(s_.mask);
   if (s_.arrangement == Arrangement::kPacked) {
     for (int64_t step = 0; step < s_.steps; ++step) {
       step_starts_.push_back(forward.packing.rows);
@@ -63,6 +58,8 @@ void Rig::set_up_forward(const Inputs& inputs) {
     };
     weights.push_back({weight(kInputMatrix), weight(kRecurrentMatrix), weight(kInputBias),
                        weight(kRecurrentBias), weight(kProjection)});
+    if (s_.norm != CAULK_RNN_NO_NORM)
+      norms.push_back({weight(kGateGain), weight(kRecurrentGain), weight(kCellGain), weight(kCellBias)});
   }
   const int64_t state_rows = s_.entries() * s_.batch;
   if (s_.prepares_weights) {
@@ -73,6 +70,8 @@ void Rig::set_up_forward(const Inputs& inputs) {
   }
   forward.x = input_sequence(inputs.x, s_.input);
   forward.y = output_sequence("y", s_.output_width());
+  if (s_.gives_cells) forward.cell_states = output_sequence("cells", s_.cells_width());
+  forward.norms = norms.data();
   forward.h_initial = input(s_.state_dtype(), inputs.h_initial);
   forward.c_initial = input(s_.state_dtype(), inputs.c_initial);
   forward.h_final = output("h_final", s_.state_dtype(), state_rows * s_.output());
@@ -101,6 +100,9 @@ void Rig::set_up_backward(const Inputs& inputs) {
     };
     gradients.push_back({gradient(kInputMatrix), gradient(kRecurrentMatrix), gradient(kInputBias),
                          gradient(kRecurrentBias), gradient(kProjection)});
+    if (s_.norm != CAULK_RNN_NO_NORM)
+      norm_gradients.push_back(
+          {gradient(kGateGain), gradient(kRecurrentGain), gradient(kCellGain), gradient(kCellBias)});
   }
   const int64_t state_rows = s_.entries() * s_.batch;
   backward = {.struct_size = sizeof(backward),
@@ -127,7 +129,12 @@ void Rig::set_up_backward(const Inputs& inputs) {
               .deferred_bytes = deferred.bytes(),
               .weight_update = s_.accumulates ? CAULK_ACCUMULATE : CAULK_OVERWRITE,
               .prepared = forward.prepared,
-              .member_stride = forward.member_stride};
+              .member_stride = forward.member_stride,
+              .mask = forward.mask,
+              .d_cell_states =
+                  s_.gives_cells ? input_sequence(inputs.d_cells, s_.cells_width()) : caulk_const_sequence{},
+              .norms = forward.norms,
+              .norm_gradients = norm_gradients.data()};
 }
 
 Results Rig::run() {
@@ -145,6 +152,7 @@ void Rig::run_backward() {
   if (!s_.defers_weights) return plan.backward(backward);
   caulk_rnn_backward_args data_only = backward;
   data_only.weight_gradients = nullptr;
+  data_only.norm_gradients = nullptr;
   plan.backward(data_only);
   backward_workspace.fill(kUnwritten);
   plan.backward_weights(backward);
@@ -238,6 +246,14 @@ caulk_const_sequence Rig::input_sequence(const Values& values, int64_t width) {
     if (first >= 0) std::copy_n(&values[line * width], width, &placed[first]);
   }
   return {input(s_.dtype, placed), p.step_stride, p.batch_stride};
+}
+
+caulk_const_sequence Rig::input_marks(const std::vector<std::uint8_t>& marks) {
+  if (s_.arrangement != Arrangement::kBatchMajor) return {input(marks), s_.batch, 1};
+  std::vector<std::uint8_t> transposed(marks.size());
+  for (int64_t i = 0; i < std::ssize(transposed); ++i)
+    transposed[i] = marks[i % s_.steps * s_.batch + i / s_.steps];
+  return {input(transposed), 1, s_.steps};
 }
 
 void* Rig::output(const std::string& name, caulk_dtype dtype, int64_t elements, const Values& old) {

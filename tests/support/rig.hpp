@@ -31,6 +31,8 @@ class Rig {
   Guarded saved, forward_workspace, backward_workspace, deferred, prepared;
   std::vector<caulk_rnn_weights> weights;
   std::vector<caulk_rnn_weight_gradients> gradients;
+  std::vector<caulk_rnn_norms> norms;
+  std::vector<caulk_rnn_norm_gradients> norm_gradients;
   caulk_rnn_forward_args forward{};
   caulk_rnn_backward_args backward{};
 
@@ -61,6 +63,7 @@ class Rig {
   const T* input(const std::vector<T>& values);
   const void* input(caulk_dtype dtype, const Values& values);
   caulk_const_sequence input_sequence(const Values& values, int64_t width);
+  caulk_const_sequence input_marks(const std::vector<std::uint8_t>& marks);
   void* output(const std::string& name, caulk_dtype dtype, int64_t elements, const Values& old = {});
   caulk_sequence output_sequence(const std::string& name, int64_t width);
 

@@ -31,7 +31,8 @@ class Draw {
   Values sequence(int64_t width, bool is_gradient) {
     Values values = rows(s_.steps, width, s_.dtype, is_gradient);
     for (int64_t row = 0; row < s_.batch; ++row) {
-      for (int64_t step = s_.length(row); step < s_.steps; ++step) {
+      for (int64_t step = 0; step < s_.steps && width > 0; ++step) {
+        if (step < s_.length(row) && !s_.is_skipped(step, row)) continue;
         std::fill_n(&values[(step * s_.batch + row) * width], width,
                     std::numeric_limits<double>::quiet_NaN());
       }
@@ -48,14 +49,30 @@ class Draw {
       all[t].resize(s_.members * elements);
       for (int64_t i = 0; i < std::ssize(all[t]); ++i) {
         const bool is_off = i % elements / columns % 3 == 1 && !(s_.skips_input && layer == 0);
-        all[t][i] = rounded(
-            s_.dtype, avoids_kinks() ? (is_off ? -1 : 1) * positive() / terms : any() / std::sqrt(terms));
+        double value = avoids_kinks() ? (is_off ? -1 : 1) * positive() / terms : any() / std::sqrt(terms);
+        if (t == kGateGain || t == kRecurrentGain || t == kCellGain) value = 0.75 + value / 2;
+        if (clips_clearly()) value = value / 4 + (t == kInputBias ? decisive_bias(i % elements) : 0);
+        all[t][i] = rounded(s_.dtype, value);
       }
     }
     return all;
   }
 
+  Values first_c() {
+    Values c = rows(s_.entries(), s_.c_width(), s_.state_dtype(), false);
+    for (double& value : c) value = rounded(s_.state_dtype(), value / (clips_clearly() ? 8 : 1));
+    return c;
+  }
+
  private:
+  [[nodiscard]] bool clips_clearly() const { return s_.cell_clip == kClearClip; }
+
+  // Of three units, one's c is always clipped from above, one's from below, and one's never.
+  [[nodiscard]] double decisive_bias(int64_t row) const {
+    constexpr double kByGate[3][4] = {{2, 0, 2.5, 0}, {2, 0, -2.5, 0}, {-3.5, -1.5, 0, 0}};
+    return kByGate[row % s_.hidden % 3][row / s_.hidden];
+  }
+
   // Near zero, coarse rounding flips a ReLU and with it a whole gradient. So there, each unit's terms get one
   // sign.
   [[nodiscard]] bool avoids_kinks() const { return s_.cell == CAULK_RNN_RELU && s_.dtype != CAULK_F64; }
@@ -96,6 +113,9 @@ int64_t Scenario::columns(int64_t layer, Tensor tensor) const {
 int64_t Scenario::elements(int64_t layer, Tensor tensor) const {
   if (tensor == kInputMatrix && skips_input && layer == 0) return 0;
   if ((tensor == kInputBias || tensor == kRecurrentBias) && !biased) return 0;
+  if (tensor >= kGateGain && norm == CAULK_RNN_NO_NORM) return 0;
+  if (tensor == kRecurrentGain && norm != CAULK_RNN_NORM_APART) return 0;
+  if (tensor >= kCellGain) return hidden;
   return (tensor == kProjection ? projection : gates() * hidden) * columns(layer, tensor);
 }
 
@@ -119,7 +139,12 @@ caulk_rnn_desc Scenario::desc(const char* variant) const {
           .math = allows_tf32 ? CAULK_MATH_ALLOW_TF32 : CAULK_MATH_STRICT,
           .max_scratch_bytes = max_scratch_bytes,
           .variant = variant,
-          .members = members};
+          .members = members,
+          .recurrent_dropout = recurrent_dropout,
+          .cell_clip = cell_clip,
+          .norm_epsilon = norm_epsilon,
+          .norm = norm,
+          .cell_states = gives_cells ? 1 : 0};
 }
 
 // A result has been through a handful of roundings in each layer, each of at most half an epsilon.
@@ -137,7 +162,9 @@ std::ostream& operator<<(std::ostream& out, const Scenario& s) {
              << static_cast<int>(s.arrangement) << (s.skips_input ? " skip" : "")
              << (s.lengths.empty() ? "" : " lengths") << (s.resets.empty() ? "" : " resets")
              << (s.defers_weights ? " deferred" : "") << (s.prepares_weights ? " prepared" : "")
-             << " dropout " << s.dropout.probability << " cap " << s.max_scratch_bytes << " seed " << s.seed;
+             << (s.mask.empty() ? "" : " mask") << (s.gives_cells ? " cells" : "") << " norm " << s.norm
+             << " clip " << s.cell_clip << " recurrent dropout " << s.recurrent_dropout << " dropout "
+             << s.dropout.probability << " cap " << s.max_scratch_bytes << " seed " << s.seed;
 }
 
 Inputs draw_inputs(const Scenario& s) {
@@ -148,10 +175,11 @@ Inputs draw_inputs(const Scenario& s) {
   inputs.x = draw.sequence(s.input, false);
   if (s.has_initial_states) {
     inputs.h_initial = draw.rows(s.entries(), s.output(), s.state_dtype(), false);
-    inputs.c_initial = draw.rows(s.entries(), s.c_width(), s.state_dtype(), false);
+    inputs.c_initial = draw.first_c();
   }
   if (s.mode == CAULK_RNN_INFERENCE) return inputs;
   if (s.has_dy) inputs.dy = draw.sequence(s.output_width(), true);
+  inputs.d_cells = draw.sequence(s.cells_width(), true);
   if (s.has_final_gradients) {
     inputs.dh_final = draw.rows(s.entries(), s.output(), s.state_dtype(), true);
     inputs.dc_final = draw.rows(s.entries(), s.c_width(), s.state_dtype(), true);
@@ -163,7 +191,8 @@ Inputs draw_inputs(const Scenario& s) {
 }
 
 std::string gradient_name(int64_t entry, Tensor tensor) {
-  constexpr std::array kNames{"input", "recurrent", "input_bias", "recurrent_bias", "projection"};
+  constexpr std::array kNames{"input",     "recurrent",      "input_bias", "recurrent_bias", "projection",
+                              "gate_gain", "recurrent_gain", "cell_gain",  "cell_bias"};
   return "d_" + std::string(kNames[tensor]) + "_" + std::to_string(entry);
 }
 

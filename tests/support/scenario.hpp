@@ -17,15 +17,22 @@ using std::int64_t;
 
 enum class Arrangement : std::uint8_t { kTimeMajor, kBatchMajor, kGapped, kPacked };
 
-// In the order of caulk_rnn_tensor.
+// In the order of caulk_rnn_tensor, and then of caulk_rnn_norms.
 enum Tensor : std::uint8_t {
   kInputMatrix,
   kRecurrentMatrix,
   kInputBias,
   kRecurrentBias,
   kProjection,
+  kGateGain,
+  kRecurrentGain,
+  kCellGain,
+  kCellBias,
   kTensorCount
 };
+
+// Inputs are drawn so that no c comes near this bound, where rounding would decide a whole gradient.
+inline constexpr double kClearClip = 0.25;
 
 struct Scenario {
   caulk_rnn_cell cell = CAULK_RNN_LSTM;
@@ -41,6 +48,12 @@ struct Scenario {
   std::vector<std::int32_t> lengths;
   std::vector<std::uint8_t> resets;  // [T, B]
   caulk_dropout dropout{};
+  std::vector<std::uint8_t> mask;  // [T, B]
+  double recurrent_dropout = 0;
+  double cell_clip = 0;  // To train in anything but fp64, it must be kClearClip, with biases and no norm.
+  caulk_rnn_norm norm = CAULK_RNN_NO_NORM;
+  double norm_epsilon = 0;
+  bool gives_cells = false;
 
   // How the library is called; none of it changes the answer, apart from which results there are.
   Arrangement arrangement = Arrangement::kTimeMajor;
@@ -62,6 +75,10 @@ struct Scenario {
   [[nodiscard]] int64_t c_width() const { return cell == CAULK_RNN_LSTM ? hidden : 0; }
   [[nodiscard]] int64_t columns(int64_t layer, Tensor tensor) const;
   [[nodiscard]] int64_t elements(int64_t layer, Tensor tensor) const;
+  [[nodiscard]] int64_t cells_width() const { return gives_cells ? directions() * hidden : 0; }
+  [[nodiscard]] bool is_skipped(int64_t step, int64_t row) const {
+    return !mask.empty() && mask[step * batch + row] == 0;
+  }
   [[nodiscard]] int64_t length(int64_t row) const;
   [[nodiscard]] caulk_dtype state_dtype() const {
     return wide_states && dtype != CAULK_F64 ? CAULK_F32 : dtype;
@@ -80,13 +97,13 @@ using Tensors = std::array<Values, kTensorCount>;
 // tensor holds one member after another.
 struct Inputs {
   Values x, h_initial, c_initial;
-  Values dy, dh_final, dc_final;
+  Values dy, d_cells, dh_final, dc_final;
   std::vector<Tensors> weights, old_gradients;
 };
 
 Inputs draw_inputs(const Scenario& scenario);
 
-// "y", "h_final", "c_final", "dx", "dh_initial", "dc_initial", and gradient_name's.
+// "y", "cells", "h_final", "c_final", "dx", "dh_initial", "dc_initial", and gradient_name's.
 using Results = std::map<std::string, Values>;
 std::string gradient_name(int64_t entry, Tensor tensor);
 

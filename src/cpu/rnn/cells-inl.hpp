@@ -112,12 +112,12 @@ class CellsOfKind {
       const State previous = load_state(recorded_h, recorded_c, unit);
       State gradient{load(row.dh + unit), load(row.dc + unit)};
       if (has_padding(shape, unit)) gradient.h = without_padding(gradient.h, shape, unit);
-      const auto result = Equations::retreat(Equations::slopes(slots, previous), gradient);
+      const auto result = Equations::retreat(Equations::slopes(slots, previous, clip_of(shape)), gradient);
       store(result.previous.h, row.dh + unit);
       if (Equations::kHasC) store(result.previous.c, row.dc + unit);
       store_slots(result.slots, row.gradients + unit, pitch);
       if (Equations::kHasC && shape.projected)
-        store(Equations::advance(slots, previous).h, row.gradients + kSlots * pitch + unit);
+        store(Equations::advance(slots, previous, clip_of(shape)).h, row.gradients + kSlots * pitch + unit);
       for (int s = 0; s < kSlots; ++s) {
         Real* sum = row.slot_sums + s * pitch + unit;
         store(load(sum) + result.slots.at[s], sum);
@@ -137,9 +137,13 @@ class CellsOfKind {
   }
 
  private:
+  static HWY_INLINE Vector<Real> clip_of(const rnn::CellShape& shape) {
+    return hn::Set(Tag<Real>(), shape.clip.as<Real>());
+  }
+
   static CAULK_INLINE_ON_CPU void finish_step(const rnn::CellShape& shape, const ForwardRow<T>& row,
                                               int64_t unit, const Slots& slots) {
-    const auto step = Equations::forward(slots, load_state(row.h, row.c, unit), kPlainStep);
+    const auto step = Equations::forward(slots, load_state(row.h, row.c, unit), kPlainStep, clip_of(shape));
     store(step.carried.h, row.new_h + unit);
     if (Equations::kHasC) store(step.carried.c, row.c + unit);
     for (int g = 0; g < kGates; ++g)

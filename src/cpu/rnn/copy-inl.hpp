@@ -35,7 +35,8 @@ void copy_rows(const rnn::RowCopy& copy, Range rows, Wide<T>* line) {
   for (int64_t step = 0; step < copy.steps; ++step) {
     for (int64_t row = rows.first; row < rows.end(); ++row) {
       const bool is_active = copy.is_active(step, row);
-      T* to = is_active || !copy.to.is_packed() ? rnn::as<T>(copy.to.find(step, row)) : nullptr;
+      T* to = copy.is_within_length(step, row) || !copy.to.is_packed() ? rnn::as<T>(copy.to.find(step, row))
+                                                                       : nullptr;
       if (to == nullptr) continue;
       convert_row(is_active ? rnn::as<T>(copy.from.find(step, row)) : nullptr, copy.width, line,
                   round_up(copy.width, DropoutMask::kGroup));
@@ -43,6 +44,8 @@ void copy_rows(const rnn::RowCopy& copy, Range rows, Wide<T>* line) {
         drop_elements(mask, static_cast<Wide<T>>(copy.dropout_scale), copy.first_time + step, row, line,
                       copy.width);
       }
+      for (int64_t unit = 0; copy.kept && unit < copy.width; ++unit)
+        line[unit] *= copy.kept.factor<Wide<T>>(row, unit);
       if (copy.accumulates) add_row(to, copy.width, line);
       convert_row(line, copy.width, to, copy.padded_width);
     }

@@ -48,10 +48,12 @@ rnn::ImageSet RnnImages::of(const rnn::RunTraits& run) const {
     images |= {biases_};
     if (!run.is_prepared && problem_.max_steps * problem_.max_batch <= kMostUnpackedRows)
       return images | rnn::ImageSet{unpacked(Tensor::kInput), unpacked(Tensor::kRecurrent)};
+  } else if (problem_.is_normed()) {
+    images |= {biases_};
   } else if (problem_.lean) {
     images |= {biases_, panels(Form::kApply, Tensor::kInput), panels(Form::kApply, Tensor::kRecurrent)};
   }
-  const bool is_lone = run.batch == 1 && !problem_.projected;
+  const bool is_lone = run.batch == 1 && !problem_.projected && !problem_.is_normed();
   return images | rnn::ImageSet{panels(form, Tensor::kInput),
                                 is_lone ? triangles(form) : panels(form, Tensor::kRecurrent)};
 }

@@ -76,6 +76,13 @@ class RnnKernels final : public rnn::Kernels {
         [&](Task task) { copy_rows<T>(copy, task.share_of(copy.batch), left_block(run, task).data); });
   }
 
+  Status draw(const Run& /*run*/, const rnn::KeptDraw& draw) const override {
+    const DropoutMask mask(draw.dropout, draw.layer);
+    for (int64_t i = 0; i < draw.rows * draw.kept.row_words; ++i)
+      draw.kept.words[i] = mask.kept_of_sixteen(i / draw.kept.row_words, i % draw.kept.row_words);
+    return {};
+  }
+
   Status pack(const rnn::Weights& weights, int64_t first_layer, int64_t count, int64_t /*members*/,
               caulk_stream /*stream*/) const override {
     const bool is_light = weights.has(images_.unpacked(Tensor::kRecurrent));
@@ -199,6 +206,12 @@ class RnnKernels final : public rnn::Kernels {
     });
   }
 
+  Status store_norm_gradients(const Run& run, const rnn::NormSums& sums) const override {
+    return divide(0, 1, [&](Task task) {
+      store_norm_sums<T>(sums, left_block(run, task).data, result_block(run, task).data);
+    });
+  }
+
  private:
   // Enough to repay packing and loading a panel, and a multiple of every tile's height.
   static constexpr int64_t kBlockRows = 192;
@@ -206,7 +219,7 @@ class RnnKernels final : public rnn::Kernels {
   struct TaskScratch {
     Layout layout;
     Area<Real> left_block, result_block;
-    Area<Real> h, c, unprojected, projected;
+    Area<Real> h, c, unprojected, projected, factors, dropped;
   };
 
   [[nodiscard]] TaskScratch lay_out_task() const {
@@ -216,6 +229,9 @@ class RnnKernels final : public rnn::Kernels {
     for (Area<Real>* state : {&own.h, &own.c, &own.unprojected, &own.projected}) {
       *state = own.layout.template add<Real>(std::min(block_rows_, p_.max_batch), units_);
     }
+    for (Area<Real>* state : {&own.factors, &own.dropped})
+      *state = own.layout.template add<Real>(
+          p_.recurrent_dropout != 0 ? std::min(block_rows_, p_.max_batch) : 0, units_);
     return own;
   }
 
@@ -321,12 +337,16 @@ class RnnKernels final : public rnn::Kernels {
     return {{p_.cell_shape(), {scratch[own_.h], units_}, {scratch[own_.c], units_}},
             row_cells<T>(p_.cell),
             p_.slot_columns(),
+            p_.sum_columns(),
+            p_.slot_columns() + (p_.projected ? units_ : p_.columns_before_recurrent()),
             panels(run, form, layer, direction, Tensor::kRecurrent),
             panels(run, form, layer, direction, Tensor::kProjection),
             find(run, images_.biases(), layer, direction),
             result_block(run, task),
             {scratch[own_.unprojected], units_},
             {scratch[own_.projected], units_},
+            {scratch[own_.factors], units_},
+            {scratch[own_.dropped], units_},
             WeightMatrix<T>(p_, 0, Tensor::kRecurrent),
             unpacked(run, layer, direction, Tensor::kRecurrent)};
   }

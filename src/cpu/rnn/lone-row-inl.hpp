@@ -32,8 +32,16 @@ class LoneRowSweeps {
     TwoStepProduct<Real> product(recurrent_, line_);
     m_.read(sweep.time.is_cut(0, 0) ? rnn::ConstStates{} : sweep.from, 0, 0);
     product.clear();
-    if (sweep.from.h.data != nullptr)
-      product.step(m_.h.data, m_.h.data, [](int64_t /*group*/, Real* /*sums*/) {});
+    // Under dropout the product has operands of its own, where otherwise it takes the old h and the new.
+    m_.find_factors(sweep.kept, {0, 1});
+    Real* dropped = m_.dropped.data;
+    Real* new_dropped = m_.projected.data;
+    const auto drop_h = [&] {
+      if (sweep.kept) m_.drop(0, {0, m_.shape.padded_output}, m_.h.data, dropped);
+    };
+    drop_h();
+    if (const Real* h = sweep.kept ? dropped : m_.h.data; sweep.from.h.data != nullptr)
+      product.step(h, h, [](int64_t /*group*/, Real* /*sums*/) {});
     for (int64_t step = 0; step < sweep.time.steps; ++step) {
       std::byte* record = sweep.records ? sweep.records.at(step, 0) : nullptr;
       T* y = rnn::as<T>(sweep.y.at(step, 0));
@@ -47,16 +55,22 @@ class LoneRowSweeps {
                                 sweep.input.step_stride,
                                 sweep.records.step_stride};
         m_.record_h(0, record);
-        product.step(row.h, row.new_h, [&](int64_t group, Real* sums) {
-          m_.cells.advance_group(m_.shape, row, group * kGroupUnits, sums);
-        });
+        product.step(sweep.kept ? dropped : row.h, sweep.kept ? new_dropped : row.new_h,
+                     [&](int64_t group, Real* sums) {
+                       m_.cells.advance_group(m_.shape, row, group * kGroupUnits, sums);
+                       if (sweep.kept) m_.drop(0, units_of(group), row.new_h, new_dropped);
+                     });
         std::swap(m_.h, m_.unprojected);
+        std::swap(dropped, new_dropped);
+        m_.give_c(sweep, step, 0, m_.c.data);
         convert_row(m_.h.data, m_.shape.output, y, m_.shape.output);
       } else {
         m_.skip_step(record, y);
+        m_.give_c(sweep, step, 0, nullptr);
       }
       if (sweep.time.is_cut(step + 1, 0)) {
         m_.clear(0);
+        drop_h();
         product.clear();
       }
     }
@@ -73,6 +87,7 @@ class LoneRowSweeps {
       product.clear();
     };
     m_.start_slot_sums(sweep, {0, 1});
+    m_.find_factors(sweep.kept, {0, 1});
     m_.read(sweep.from, 0, 0);
     drop_product();
     for (int64_t step = sweep.time.steps - 1; step >= 0; --step) {
@@ -86,15 +101,15 @@ class LoneRowSweeps {
         std::fill_n(row.gradients, m_.slot_columns, T{});
         continue;
       }
-      m_.add_dy(sweep, step, 0, 0);
+      m_.add_output_gradients(sweep, step, 0, 0);
       product.step(gradients, new_gradients, [&](int64_t group, Real* sums) {
-        add_to_dh(group, sums);
+        add_to_dh(sweep, group, sums);
         m_.cells.retreat(m_.shape, row, units_of(group),
                          {new_gradients + group * recurrent_.depth, kGroupUnits});
       });
       std::swap(gradients, new_gradients);
     }
-    product.step(gradients, gradients, [&](int64_t group, Real* sums) { add_to_dh(group, sums); });
+    product.step(gradients, gradients, [&](int64_t group, Real* sums) { add_to_dh(sweep, group, sums); });
     if (sweep.time.is_cut(0, 0)) m_.clear(0);
     m_.write(0, sweep.to, 0);
   }
@@ -102,7 +117,8 @@ class LoneRowSweeps {
  private:
   static Range units_of(int64_t group) { return {group * kGroupUnits, kGroupUnits}; }
 
-  HWY_INLINE void add_to_dh(int64_t group, const Real* sums) const {
+  HWY_INLINE void add_to_dh(const rnn::BackwardSweep& sweep, int64_t group, const Real* sums) const {
+    if (sweep.kept) return m_.add_dropped(0, units_of(group), sums - group * kGroupUnits, m_.h.data);
     Real* dh = m_.h.data + group * kGroupUnits;
     for (int64_t i = 0; i < kGroupUnits; i += kLanes<Real>) store(load(dh + i) + load(sums + i), dh + i);
   }

@@ -23,8 +23,6 @@ namespace caulk::cpu::HWY_NAMESPACE {
 template <class T>
 class BlockSweeps {
   using Real = Wide<T>;
-  // Gate rows of a 16-bit type are rounded, so the backward product needs a wide copy.
-  static constexpr bool kCopiesGradients = !std::is_same_v<T, Real>;
 
  public:
   BlockSweeps(const SweepMemory<T>& memory, Range rows)
@@ -33,9 +31,12 @@ class BlockSweeps {
   HWY_NOINLINE void run(const rnn::ForwardSweep& sweep) const {
     for (int64_t i = 0; i < rows_.count; ++i)
       m_.read(sweep.time.is_cut(0, rows_.first + i) ? rnn::ConstStates{} : sweep.from, rows_.first + i, i);
+    m_.find_factors(sweep.kept, rows_);
     for (int64_t step = 0; step < sweep.time.steps; ++step) {
       if (step > 0 || sweep.from.h.data != nullptr) {
-        m_.apply_recurrent(rows_.count, order_at(step));
+        for (int64_t i = 0; sweep.kept && i < rows_.count; ++i)
+          m_.drop(i, all_of_h(), m_.h[i], m_.dropped[i]);
+        m_.apply_recurrent(rows_.count, sweep.kept ? m_.dropped : m_.h, order_at(step));
       } else {
         std::fill_n(m_.slots.data, rows_.count * m_.slots.pitch, 0);
       }
@@ -46,12 +47,16 @@ class BlockSweeps {
 
   HWY_NOINLINE void run(const rnn::BackwardSweep& sweep) const {
     m_.start_slot_sums(sweep, rows_);
+    m_.find_factors(sweep.kept, rows_);
     for (int64_t i = 0; i < rows_.count; ++i) m_.read(sweep.from, rows_.first + i, i);
     for (int64_t step = sweep.time.steps - 1; step >= 0; --step) {
       retreat(sweep, step);
       // A padded step has no gradients, so this leaves the carried one as it is.
-      if (step > 0 || sweep.to.h.data != nullptr)
-        multiply(rows_.count, recurrent_gradients(sweep, step), m_.recurrent, m_.h, true, order_at(step));
+      if (step == 0 && sweep.to.h.data == nullptr) break;
+      multiply(rows_.count, recurrent_gradients(sweep, step), m_.recurrent, sweep.kept ? m_.dropped : m_.h,
+               !sweep.kept, order_at(step));
+      for (int64_t i = 0; sweep.kept && i < rows_.count; ++i)
+        m_.add_dropped(i, all_of_h(), m_.dropped[i], m_.h[i]);
     }
     for (int64_t i = 0; i < rows_.count; ++i) {
       if (sweep.time.is_cut(0, rows_.first + i)) m_.clear(i);
@@ -64,6 +69,12 @@ class BlockSweeps {
     return step % 2 == 0 ? PanelOrder::kFromFirst : PanelOrder::kFromLast;
   }
 
+  [[nodiscard]] Range all_of_h() const { return {0, m_.shape.padded_output}; }
+  [[nodiscard]] bool is_normed() const { return m_.shape.norm != rnn::Norm::kNone; }
+  // Gate rows of a 16-bit type are rounded, so the backward product needs a wide copy. A normalised step
+  // leaves one.
+  [[nodiscard]] bool copies_gradients() const { return !std::is_same_v<T, Real> || is_normed(); }
+
   // From a row's entry to the next row's, or to the first row's in the step that comes next.
   template <class Sequence>
   [[nodiscard]] int64_t to_next(const Sequence& sequence, int64_t i, int64_t way) const {
@@ -73,7 +84,7 @@ class BlockSweeps {
 
   // Those of the recurrent product are a gate row's last slots.
   [[nodiscard]] Rows<const Real> recurrent_gradients(const rnn::BackwardSweep& sweep, int64_t step) const {
-    if (kCopiesGradients) return m_.slots.as_const();
+    if (copies_gradients()) return m_.slots.as_const();
     return {rnn::as<Real>(sweep.gradients.at(step, rows_.first)) + m_.slot_columns - m_.recurrent.k,
             sweep.gradients.batch_stride / int64_t{sizeof(Real)}};
   }
@@ -88,13 +99,24 @@ class BlockSweeps {
       std::byte* record = sweep.records ? sweep.records.at(step, row) : nullptr;
       if (sweep.time.is_active(step, row)) {
         m_.record_h(i, record);
-        m_.cells.advance(m_.shape,
-                         {rnn::as<T>(sweep.input.at(step, row)), m_.biases, m_.h[i], cells_h()[i], m_.c[i],
-                          record, to_next(sweep.input, i, 1), to_next(sweep.records, i, 1)},
-                         {0, units_}, {m_.slots[i], units_});
+        const ForwardRow<T> own{rnn::as<T>(sweep.input.at(step, row)),
+                                m_.biases,
+                                m_.h[i],
+                                cells_h()[i],
+                                m_.c[i],
+                                record,
+                                to_next(sweep.input, i, 1),
+                                to_next(sweep.records, i, 1)};
+        if (is_normed()) {
+          NormedCells<T>(m_.shape, sweep.norms, m_.biases).advance(own, m_.slots[i]);
+        } else {
+          m_.cells.advance(m_.shape, own, {0, units_}, {m_.slots[i], units_});
+        }
+        m_.give_c(sweep, step, row, m_.c[i]);
         if (!m_.shape.projected) convert_row(m_.h[i], m_.shape.output, y(i), m_.shape.output);
       } else {
         m_.skip_step(record, y(i));
+        m_.give_c(sweep, step, row, nullptr);
         std::fill_n(m_.unprojected[i], units_, 0);
       }
     }
@@ -113,17 +135,19 @@ class BlockSweeps {
     for (int64_t i = 0; i < rows_.count; ++i) {
       const int64_t row = rows_.first + i;
       if (sweep.time.is_cut(step + 1, row)) m_.clear(i);
-      if (sweep.time.is_active(step, row)) m_.add_dy(sweep, step, row, i);
+      if (sweep.time.is_active(step, row)) m_.add_output_gradients(sweep, step, row, i);
     }
     if (m_.shape.projected) retreat_through_projection(sweep, step);
     for (int64_t i = 0; i < rows_.count; ++i) {
       const BackwardRow<T> row =
           m_.backward_row(sweep, step, rows_.first + i, cells_h()[i], m_.c[i], to_next(sweep.records, i, -1));
-      if (sweep.time.is_active(step, rows_.first + i)) {
-        m_.cells.retreat(m_.shape, row, {0, units_}, {kCopiesGradients ? m_.slots[i] : nullptr, units_});
+      if (!sweep.time.is_active(step, rows_.first + i)) {
+        std::fill_n(row.gradients, m_.gradient_columns, T{});
+        if (copies_gradients()) std::fill_n(m_.slots[i], m_.recurrent.k, 0);
+      } else if (is_normed()) {
+        NormedCells<T>(m_.shape, sweep.norms, m_.biases).retreat(row, m_.slots[i]);
       } else {
-        std::fill_n(row.gradients, m_.slot_columns + (m_.shape.projected ? units_ : 0), T{});
-        if (kCopiesGradients) std::fill_n(m_.slots[i], m_.recurrent.k, 0);
+        m_.cells.retreat(m_.shape, row, {0, units_}, {copies_gradients() ? m_.slots[i] : nullptr, units_});
       }
     }
   }

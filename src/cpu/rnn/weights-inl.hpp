@@ -184,17 +184,22 @@ void merge_biases(const rnn::Network& network, const caulk_rnn_weights& weights,
                    [&](const T* part, int64_t column) { add_row(part, network.hidden, merged + column); });
 }
 
+// Leaves the sum of some rows in `total`, and overwrites `sum`.
+template <class Real>
+void sum_rows(const Real* first, int64_t rows, int64_t pitch, int64_t width, Real* sum, Real* total) {
+  std::fill_n(sum, width, 0);
+  std::fill_n(total, width, 0);
+  Range{0, rows}.for_each_part(rnn::kAdditionsOfACarry, [&](Range some) {
+    for (int64_t row = some.first; row < some.end(); ++row) add_row(first + row * pitch, width, sum);
+    carry_row(sum, total, width, Carry::kNext);
+  });
+}
+
 // From `rows` rows of slot sums. `sum` and `total` each have room for one.
 template <class T>
 void store_bias_gradients(const rnn::Network& network, const Wide<T>* slot_sums, int64_t rows, Wide<T>* sum,
                           Wide<T>* total, const caulk_rnn_weight_gradients& gradients, bool accumulates) {
-  const int64_t width = network.slot_columns();
-  std::fill_n(sum, width, 0);
-  std::fill_n(total, width, 0);
-  Range{0, rows}.for_each_part(rnn::kAdditionsOfACarry, [&](Range some) {
-    for (int64_t row = some.first; row < some.end(); ++row) add_row(slot_sums + row * width, width, sum);
-    carry_row(sum, total, width, Carry::kNext);
-  });
+  sum_rows(slot_sums, rows, network.slot_columns(), network.slot_columns(), sum, total);
   for_each_bias<T>(network, gradients, [&](T* part, int64_t column) {
     store_row(total + column, part, network.hidden, accumulates);
   });

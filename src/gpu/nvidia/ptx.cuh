@@ -32,7 +32,16 @@ CAULK_DEVICE float round_to_tf32(float x) {
   return __uint_as_float(word);
 }
 
-// Keeps a NaN.
+// These two keep a NaN. The bound is positive.
+CAULK_DEVICE float clamp(float x, float bound) {
+#if __CUDA_ARCH__ >= 860
+  asm("min.NaN.xorsign.abs.f32 %0, %0, %1;" : "+f"(x) : "f"(bound));
+#else
+  asm("max.NaN.f32 %0, %0, %1; min.NaN.f32 %0, %0, %2;" : "+f"(x) : "f"(-bound), "f"(bound));
+#endif
+  return x;
+}
+
 CAULK_DEVICE float clamp_to_finite(float x) {
   asm("max.NaN.f32 %0, %0, 0fFF7FFFFF; min.NaN.f32 %0, %0, 0f7F7FFFFF;" : "+f"(x));
   return x;

@@ -15,6 +15,11 @@ struct ExactMath {
   static CAULK_DEVICE Real tanh(Real x) { return std::tanh(x); }
   static CAULK_DEVICE Real relu(Real x) { return x < 0 ? 0 : x; }  // keeps a NaN
   static CAULK_DEVICE Real max(Real x, Real y) { return x < y ? y : x; }
+  static CAULK_DEVICE bool is_beyond(Real x, Real bound) { return std::fabs(x) > bound; }
+  static CAULK_DEVICE Real clamp(Real x, Real bound) {
+    return is_beyond(x, bound) ? std::copysign(bound, x) : x;
+  }
+  static CAULK_DEVICE Real inverse_root(Real x) { return gpu::inverse_root(x); }
   static CAULK_DEVICE Real copy_sign(Real magnitude, Real sign) { return std::copysign(magnitude, sign); }
   static CAULK_DEVICE Real step(Real x) { return x > 0 ? 1 : 0; }
   static CAULK_DEVICE Real relu_slope(Real x) { return x > 0 ? 1 : x; }

@@ -9,6 +9,7 @@ set(CAULK_PORTABLE_KERNELS
   gemm/kernels.cu
   rnn/fused_kernels.cu
   rnn/guard_kernels.cu
+  rnn/norm_kernels.cu
   rnn/persistent_kernels.cu
   rnn/row_kernels.cu
   rnn/step_kernels.cu

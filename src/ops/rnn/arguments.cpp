@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <type_traits>
+#include <utility>
 
 #include "ops/regions.hpp"
 #include "ops/rnn/lengths.hpp"
@@ -71,8 +72,9 @@ class Checker : Regions {
       }
     }
     CAULK_TRY(array("lengths", args.lengths, batch_, sizeof(int32_t)));
-    if (args.resets.data != nullptr) {
-      CAULK_TRY(strided("resets", args.resets.data, axes_of(args.resets, steps_, batch_, 1), 1, 1));
+    for (const auto& [name, marks] : {std::pair("resets", args.resets), {"mask", args.mask}}) {
+      if (marks.data != nullptr)
+        CAULK_TRY(strided(name, marks.data, axes_of(marks, steps_, batch_, 1), 1, 1));
     }
     if (is_packed()) {
       if (args.lengths == nullptr && batch_ > 0) return invalid("packing is given, but lengths is null");
@@ -88,6 +90,7 @@ class Checker : Regions {
 
   template <class Args>
   Status weights(const Args& args) const {
+    CAULK_TRY(norms("norms", args.norms, Presence::kRequired));
     if (args.prepared.data == nullptr) return tensors("weights", args.weights, Presence::kRequired);
     return args.weights == nullptr ? Status{} : invalid("weights and prepared are both given");
   }
@@ -103,6 +106,29 @@ class Checker : Regions {
     if (std::is_same_v<View, caulk_sequence> && !are_nested(axes)) {
       return invalid(name, " has step_stride ", view.step_stride, " and batch_stride ", view.batch_stride,
                      ", so its rows of ", width, " elements overlap");
+    }
+    return {};
+  }
+
+  template <class View>
+  Status cells(const char* name, const View& view) const {
+    if (view.data != nullptr && !problem_.gives_cells)
+      return invalid(name, " is given, but the plan's cell_states is 0");
+    return sequence(name, view, problem_.cells_width(), Presence::kOptional);
+  }
+
+  template <class Norms>
+  Status norms(const char* name, const Norms* entries, Presence presence) const {
+    if (!problem_.is_normed())
+      return entries == nullptr ? Status{} : invalid(name, " is given, but the network has none");
+    if (entries == nullptr) return presence == Presence::kOptional ? Status{} : invalid(name, " is null");
+    for (int64_t index = 0; index < problem_.layers * problem_.directions; ++index) {
+      CAULK_TRY(for_each_norm(entries[index], problem_.norm, problem_.hidden,
+                              [&](const char* tensor, const void* data, int64_t elements) {
+                                return weight(data, elements, presence).ok()
+                                           ? Status{}
+                                           : invalid(name, "[", index, "].", tensor, last_error().c_str());
+                              }));
     }
     return {};
   }
@@ -195,6 +221,9 @@ Status check_weight_gradients(const Plan& plan, const caulk_rnn_backward_args& a
   if (args.reserved != 0) return unsupported("reserved is ", args.reserved, ", but must be 0");
   CAULK_TRY(check_range("weight_update", args.weight_update, CAULK_OVERWRITE, CAULK_ACCUMULATE));
   CAULK_TRY(checker.common(args, Pass::kBackward));
+  if (args.norm_gradients != nullptr && args.weight_gradients == nullptr)
+    return invalid("norm_gradients is given, but weight_gradients is null");
+  CAULK_TRY(checker.norms("norm_gradients", args.norm_gradients, Presence::kOptional));
   return checker.tensors("weight_gradients", args.weight_gradients, Presence::kOptional);
 }
 
@@ -213,6 +242,7 @@ Status check_forward(const Plan& plan, const caulk_rnn_forward_args& args) {
   CAULK_TRY(checker.common(args, Pass::kForward));
   CAULK_TRY(checker.weights(args));
   CAULK_TRY(checker.sequence("y", args.y, plan.problem.output_width(), Presence::kRequired));
+  CAULK_TRY(checker.cells("cell_states", args.cell_states));
   CAULK_TRY(checker.states("h_initial", args.h_initial, "c_initial", args.c_initial));
   CAULK_TRY(checker.states("h_final", args.h_final, "c_final", args.c_final));
   return check_overlaps(plan.problem, args);
@@ -254,6 +284,7 @@ Status check_backward(const Plan& plan, const caulk_rnn_backward_args& args) {
   CAULK_TRY(check_weight_gradients(plan, args, checker));
   CAULK_TRY(checker.weights(args));
   CAULK_TRY(checker.sequence("dy", args.dy, plan.problem.output_width(), Presence::kOptional));
+  CAULK_TRY(checker.cells("d_cell_states", args.d_cell_states));
   CAULK_TRY(checker.sequence("dx", args.dx, plan.problem.input, Presence::kOptional));
   CAULK_TRY(checker.states("dh_final", args.dh_final, "dc_final", args.dc_final));
   CAULK_TRY(checker.states("dh_initial", args.dh_initial, "dc_initial", args.dc_initial));

@@ -2,6 +2,7 @@
 // products that turn its gate gradients into those of the input and the weights.
 #include <array>
 #include <cstddef>
+#include <utility>
 
 #include "ops/rnn/arguments.hpp"
 #include "ops/rnn/frame.hpp"
@@ -24,6 +25,7 @@ class Backward : Frame {
       begin_sums(layer);
       if (run.batch > 0) {
         CAULK_TRY(load_layer(layer));
+        CAULK_TRY(draw_kept_units(layer));
         for (int64_t visit = 0; visit < chunk_count(); ++visit) {
           CAULK_TRY(sweep_chunk(layer, visit));
           CAULK_TRY(find_input_gradient(layer, visit));
@@ -40,6 +42,7 @@ class Backward : Frame {
   Status run_deferred_weights() {
     for (int64_t layer = 0; layer < problem.layers; ++layer) {
       begin_sums(layer);
+      CAULK_TRY(draw_kept_units(layer));
       for (int64_t visit = 0; visit < chunk_count(); ++visit) CAULK_TRY(sum_weight_gradients(layer, visit));
       CAULK_TRY(store_weight_gradients(layer));
     }
@@ -57,17 +60,21 @@ class Backward : Frame {
     return both.from_byte(direction * problem.output * problem.element_bytes());
   }
 
-  // In an ensemble the records of a member are not evenly spaced, so a product takes a copy.
+  // In an ensemble the records of a member are not evenly spaced, and a record's h is from before dropout.
+  [[nodiscard]] bool copies_previous_h() const {
+    return problem.is_ensemble() || problem.recurrent_dropout != 0;
+  }
+
   Status find_previous_h(int64_t layer, int direction, const Chunk& part, ConstMatrix* h) const {
     const ConstSequence all = records(saved_, layer, direction).from_byte(problem.record_layout().h_offset());
-    if (!problem.is_ensemble()) {
+    if (!copies_previous_h()) {
       *h = rows_of(all.data, all.batch_stride, part);
       return {};
     }
     const Matrix copy{run.scratch[workspace.previous_h], part.steps * run.batch,
                       padded(problem.output) * problem.element_bytes()};
     *h = copy.as_const();
-    return gather({all}, problem.output, part, copy);
+    return gather({all}, problem.output, part, copy, kept_units(direction));
   }
 
   [[nodiscard]] Matrix gradient_rows(int64_t layer, int direction, const Chunk& part) const {
@@ -96,9 +103,15 @@ class Backward : Frame {
     return layer * problem.directions + direction;
   }
 
-  [[nodiscard]] bool is_in_whole_words(ConstSequence dy) const {
-    const int64_t sizes = dy.step_stride | dy.batch_stride | problem.output * problem.element_bytes();
-    return (reinterpret_cast<std::uintptr_t>(dy.data) | sizes) % 4 == 0;
+  // Gives the gradient of an output as a sweep takes it, which may be a copy.
+  Status find_incoming(ConstSeries given, int64_t width, const Chunk& part, Matrix staged,
+                       ConstSequence* found) const {
+    const int64_t sizes = given.rows.step_stride | given.rows.batch_stride | width * problem.element_bytes();
+    const bool is_in_whole_words = (reinterpret_cast<std::uintptr_t>(given.rows.data) | sizes) % 4 == 0;
+    const bool is_copied = given.rows && (given.is_packed() || !is_in_whole_words);
+    *found =
+        part.in_sweep_order(is_copied ? as_sequence(staged.as_const()) : given.rows.from_step(part.first));
+    return is_copied ? gather(given, width, part, staged) : Status{};
   }
 
   // They are null where the caller does not want them.
@@ -121,7 +134,7 @@ class Backward : Frame {
     for (int d = 0; d < problem.directions; ++d) {
       if (workspace.carries_slots) {
         long_slot_sums_[d] = {slot_sums(layer, d), run.scratch[workspace.slot_totals[d]],
-                              run.batch * problem.slot_columns(), kStepsOfACarry};
+                              run.batch * problem.sum_columns(), kStepsOfACarry};
       }
       if (!workspace.carries_matrices) continue;
       for (const Tensor matrix : kMatrices) {
@@ -148,18 +161,19 @@ class Backward : Frame {
           is_last(visit) ? given_states(args_.dh_initial, args_.dc_initial, layer, d) : carried_states(d);
       sweep.slot_sums = slot_sums(layer, d);
       sweep.is_first = visit == 0;
+      sweep.kept = kept_units(d);
+      sweep.norms = norms(layer, d);
       if (!has_rows()) continue;
       CAULK_TRY(long_slot_sums_[d].expect(part.steps, kernels, run));
       sweep.records = part.in_sweep_order(records(saved_, layer, d).from_step(part.first));
       sweep.gradients = part.in_sweep_order(as_sequence(gradient_rows(layer, d, part)));
       sweep.slots = problem.lean ? sweep.gradients.as_const() : sweep.records;
-      const ConstSeries dy = output_gradient(layer, d);
-      if (dy.rows && (dy.is_packed() || !is_in_whole_words(dy.rows))) {
-        CAULK_TRY(gather(dy, problem.output, part, staged_output(d, part)));
-        sweep.dy = part.in_sweep_order(as_sequence(staged_output(d, part).as_const()));
-      } else {
-        sweep.dy = part.in_sweep_order(dy.rows.from_step(part.first));
-      }
+      CAULK_TRY(
+          find_incoming(output_gradient(layer, d), problem.output, part, staged_output(d, part), &sweep.dy));
+      if (layer + 1 < problem.layers) continue;
+      const ConstSeries dc =
+          series(args_.d_cell_states).from_byte(d * problem.hidden * problem.element_bytes());
+      CAULK_TRY(find_incoming(dc, problem.hidden, part, staged_cells(d, part), &sweep.dc));
     }
     return kernels.sweep(run, layer, std::span<const BackwardSweep>(sweeps).first(problem.directions));
   }
@@ -225,7 +239,8 @@ class Backward : Frame {
       product->is_operand_scratch = product->operand.data == run.scratch[workspace.staging];
     } else if (matrix == Tensor::kRecurrent) {
       CAULK_TRY(find_previous_h(layer, direction, part, &product->operand));
-      product->is_operand_scratch = problem.is_ensemble();
+      product->is_operand_scratch = copies_previous_h();
+      product->gradient = gates.from_byte(problem.columns_before_recurrent() * problem.element_bytes());
     } else {
       product->is_operand_scratch = true;
       product->operand = gates.from_byte(problem.slot_columns() * problem.element_bytes());
@@ -281,12 +296,33 @@ class Backward : Frame {
     for (int d = 0; d < problem.directions; ++d) {
       for (const LongSum& sum : long_matrix_sums_[d]) CAULK_TRY(sum.finish(kernels, run));
       remaining[d] = given_gradients(layer, d);
+      if (problem.is_normed()) CAULK_TRY(store_norm_gradients(layer, d, remaining[d]));
       for (const Tensor matrix : kMatrices) {
         if (has_rows() && (workspace.shares_sums || sums_in_place(layer, matrix)))
           pointer_to(remaining[d], matrix) = nullptr;
       }
     }
     return store(layer, remaining);
+  }
+
+  // The biases' sums lie among the norms', so this takes those out of what remains.
+  Status store_norm_gradients(int64_t layer, int direction, caulk_rnn_weight_gradients& remaining) const {
+    const caulk_rnn_norm_gradients wanted = args_.norm_gradients != nullptr
+                                                ? args_.norm_gradients[entry(layer, direction)]
+                                                : caulk_rnn_norm_gradients{};
+    const int gates = gate_count(problem.cell);
+    return kernels.store_norm_gradients(
+        run, {has_rows() ? slot_sums(layer, direction) : nullptr,
+              run.batch,
+              problem.hidden,
+              padded(problem.hidden),
+              accumulates(),
+              {{std::exchange(remaining.input_bias, nullptr), NormLayout::kBiasSums, gates},
+               {std::exchange(remaining.recurrent_bias, nullptr), NormLayout::kBiasSums, gates},
+               {wanted.gate_gain, NormLayout::kGainSums, gates},
+               {wanted.recurrent_gain, NormLayout::kGainSums + gates, gates},
+               {wanted.cell_gain, NormLayout::kCellGainSums, 1},
+               {wanted.cell_bias, NormLayout::kCellBiasSums, 1}}});
   }
 
   Status store(int64_t layer, const PerDirection<caulk_rnn_weight_gradients>& wanted) const {

@@ -17,6 +17,7 @@ class Forward : Frame {
     if (run.batch == 0) return {};
     for (int64_t layer = 0; layer < problem.layers; ++layer) {
       CAULK_TRY(load_layer(layer));
+      CAULK_TRY(draw_kept_units(layer));
       for (int64_t visit = 0; visit < chunk_count(); ++visit) CAULK_TRY(run_chunk(layer, visit));
       if (layer + 1 < problem.layers) CAULK_TRY(drop(layer, output(layer)));
     }
@@ -31,13 +32,15 @@ class Forward : Frame {
     const int64_t entries = problem.layers * problem.directions;
     const int64_t state_bytes = size_of(problem.state_dtype);
     return kernels.spoil(
-        run, {.lengths = lengths(),
-              .steps = args_.steps,
-              .batch = run.batch,
-              .y = {series(args_.y), args_.steps, problem.output_width() * problem.element_bytes()},
-              .saved = dense(saved_, args_.steps, problem.saved_row_bytes()),
-              .h = dense(args_.h_final, entries, problem.output * state_bytes),
-              .c = dense(args_.c_final, entries, problem.hidden * state_bytes)});
+        run,
+        {.lengths = lengths(),
+         .steps = args_.steps,
+         .batch = run.batch,
+         .y = {series(args_.y), args_.steps, problem.output_width() * problem.element_bytes()},
+         .saved = dense(saved_, args_.steps, problem.saved_row_bytes()),
+         .h = dense(args_.h_final, entries, problem.output * state_bytes),
+         .c = dense(args_.c_final, entries, problem.hidden * state_bytes),
+         .cells = {series(args_.cell_states), args_.steps, problem.cells_width() * problem.element_bytes()}});
   }
 
   [[nodiscard]] Series output(int64_t layer) const {
@@ -47,6 +50,11 @@ class Forward : Frame {
 
   [[nodiscard]] Series output(int64_t layer, int direction) const {
     return output(layer).from_byte(direction * problem.output * problem.element_bytes());
+  }
+
+  [[nodiscard]] Series cells(int64_t layer, int direction) const {
+    if (layer + 1 < problem.layers) return {};
+    return series(args_.cell_states).from_byte(direction * problem.hidden * problem.element_bytes());
   }
 
   [[nodiscard]] ConstSeries input(int64_t layer) const {
@@ -61,8 +69,14 @@ class Forward : Frame {
       sweeps[d] = describe_sweep(layer, visit, d);
       if (!has_rows()) continue;
       const ConstMatrix given = in_place(input(layer), problem.input_width(layer), part);
-      if (problem.skips(layer) && kernels.sweeps_take_x() && given.data != nullptr) {
-        sweeps[d].input = part.in_sweep_order(as_sequence(given));
+      if (kernels.fuses_input() ||
+          (problem.skips(layer) && kernels.sweeps_take_x() && given.data != nullptr)) {
+        if (given.data != nullptr) {
+          x = given;
+        } else if (d == 0 || part.first != chunk(visit, 0).first) {
+          CAULK_TRY(copy_input(layer, d, part, &x));
+        }
+        sweeps[d].input = part.in_sweep_order(as_sequence(x));
         sweeps[d].takes_x = true;
         continue;
       }
@@ -77,22 +91,38 @@ class Forward : Frame {
     for (int d = 0; d < problem.directions; ++d) {
       const Chunk part = chunk(visit, d);
       CAULK_TRY(scatter(staged_output(d, part).as_const(), problem.output, part, output(layer, d), false));
+      if (cells(layer, d).rows)
+        CAULK_TRY(scatter(staged_cells(d, part).as_const(), problem.hidden, part, cells(layer, d), false));
     }
     return {};
   }
 
+  // The copy must outlast the sweep, which may stage its output. It takes the place of the gates.
+  Status copy_input(int64_t layer, int direction, const Chunk& part, ConstMatrix* x) const {
+    Matrix copy = gate_rows(direction, part);
+    copy.pitch = padded(problem.input_width(layer)) * problem.element_bytes();
+    *x = copy.as_const();
+    return gather(input(layer), problem.input_width(layer), part, copy);
+  }
+
   [[nodiscard]] ForwardSweep describe_sweep(int64_t layer, int64_t visit, int direction) const {
     const Chunk part = chunk(visit, direction);
-    const Series y = output(layer, direction);
+    const auto place_of = [&](Series series, Matrix staged) {
+      if (!series.rows) return Sequence{};
+      return part.in_sweep_order(series.is_packed() ? as_sequence(staged)
+                                                    : series.rows.from_step(part.first));
+    };
     return {.time = timeline(part),
             .input = part.in_sweep_order(as_sequence(gate_rows(direction, part))).as_const(),
-            .y = part.in_sweep_order(y.is_packed() ? as_sequence(staged_output(direction, part))
-                                                   : y.rows.from_step(part.first)),
+            .y = place_of(output(layer, direction), staged_output(direction, part)),
             .records = part.in_sweep_order(records(saved_, layer, direction).from_step(part.first)),
             .from = visit == 0 ? given_states(args_.h_initial, args_.c_initial, layer, direction)
                                : carried_states(direction).as_const(),
             .to = is_last(visit) ? given_states(args_.h_final, args_.c_final, layer, direction)
-                                 : carried_states(direction)};
+                                 : carried_states(direction),
+            .cells = place_of(cells(layer, direction), staged_cells(direction, part)),
+            .kept = kept_units(direction),
+            .norms = norms(layer, direction)};
   }
 
   const caulk_rnn_forward_args& args_;

@@ -12,9 +12,11 @@ namespace caulk::rnn {
 
 Run Frame::describe_run(const Plan& plan, RunTraits traits, Scratch scratch, const caulk_rnn_weights* given,
                         Stacking stacking, const caulk_rnn_prepared& prepared) {
-  const ImageSet images = plan.kernels->images_for(traits);
-  if (traits.is_prepared) return {traits, scratch, plan.lasting_weights(prepared.data, nullptr), images};
-  Run run{traits, scratch, Weights::of_run(plan.problem, plan.kernels->weight_layout(), images), images};
+  const Kernels& kernels = plan.kernels->of(traits.pass);
+  const ImageSet images = kernels.images_for(traits);
+  if (traits.is_prepared)
+    return {traits, scratch, plan.lasting_weights(traits.pass, prepared.data, nullptr), images};
+  Run run{traits, scratch, Weights::of_run(plan.problem, kernels.weight_layout(), images), images};
   run.weights.place(scratch[plan.workspaces[traits.pass].weights], given, stacking);
   return run;
 }
@@ -31,6 +33,24 @@ Status Frame::load_layer(int64_t layer) const {
     return kernels.pack(run.weights, layer, 1, run.members, run.stream);
   const bool is_first = layer == (run.pass == Pass::kForward ? 0 : problem.layers - 1);
   return is_first ? kernels.pack(run.weights, 0, problem.layers, run.members, run.stream) : Status{};
+}
+
+KeptUnits Frame::kept_units(int direction) const {
+  if (problem.recurrent_dropout == 0) return {};
+  return {run.scratch[workspace.kept[direction]],
+          static_cast<int32_t>(padded(problem.output) / KeptUnits::kWordUnits),
+          Scalar::of(dropout_scale(problem.recurrent_dropout))};
+}
+
+Status Frame::draw_kept_units(int64_t layer) const {
+  if (problem.recurrent_dropout == 0 || run.batch == 0) return {};
+  caulk_dropout dropout = dropout_;
+  dropout.probability = problem.recurrent_dropout;
+  dropout.first_step = 0;
+  for (int d = 0; d < problem.directions; ++d)
+    CAULK_TRY(kernels.draw(
+        run, {kept_units(d), run.batch, dropout, kFirstRecurrentMask + layer * problem.directions + d}));
+  return {};
 }
 
 int64_t Frame::count_chunks() const {
@@ -51,7 +71,8 @@ Timeline Frame::timeline(const Chunk& chunk) const {
           .first_time = chunk.reversed ? chunk.first + chunk.steps - 1 : chunk.first,
           .reversed = chunk.reversed,
           .lengths = lengths_,
-          .resets = chunk.in_sweep_order(resets_.from_step(chunk.first))};
+          .resets = chunk.in_sweep_order(resets_.from_step(chunk.first)),
+          .mask = chunk.in_sweep_order(mask_.from_step(chunk.first))};
 }
 
 Series Frame::passing_output(int64_t layer) const {
@@ -83,7 +104,7 @@ int64_t Frame::even_pitch(ConstSequence rows, int64_t width, const Chunk& chunk)
 Status Frame::input_rows(int64_t layer, ConstSeries input, const Chunk& chunk, Padding padding,
                          ConstMatrix* rows) const {
   // Above the first layer, padding is our own output and so is zero.
-  const bool needs_mask = padding == Padding::kMustBeZero && layer == 0 && lengths_ != nullptr;
+  const bool needs_mask = padding == Padding::kMustBeZero && layer == 0 && (lengths_ != nullptr || mask_);
   *rows = in_place(input, problem.input_width(layer), chunk);
   if (rows->data != nullptr && !needs_mask) return {};
   const Matrix staged = staged_input(layer, chunk);
@@ -101,6 +122,12 @@ Matrix Frame::staged_output(int direction, const Chunk& chunk) const {
   return both.from_byte(direction * padded(problem.output) * problem.element_bytes());
 }
 
+Matrix Frame::staged_cells(int direction, const Chunk& chunk) const {
+  const int64_t bytes = padded(problem.hidden) * problem.element_bytes();
+  const Matrix both{run.scratch[workspace.staged_cells], chunk.steps * run.batch, problem.directions * bytes};
+  return both.from_byte(direction * bytes);
+}
+
 RowCopy Frame::copy_of(const Chunk& chunk, int64_t width) const {
   RowCopy copy{};
   copy.steps = chunk.steps;
@@ -111,8 +138,10 @@ RowCopy Frame::copy_of(const Chunk& chunk, int64_t width) const {
   return copy;
 }
 
-Status Frame::gather(ConstSeries from, int64_t width, const Chunk& chunk, Matrix to) const {
+Status Frame::gather(ConstSeries from, int64_t width, const Chunk& chunk, Matrix to, KeptUnits kept) const {
   RowCopy copy = copy_of(chunk, width);
+  copy.mask = mask_.from_step(chunk.first);
+  copy.kept = kept;
   copy.from = from.from_step(chunk.first);
   copy.to = {as_sequence(to)};
   copy.padded_width = padded(width);

@@ -31,7 +31,7 @@ class Frame {
   template <class Args>
   Frame(const Plan& plan, Pass pass, const Args& args, Group group)
       : problem(plan.problem),
-        kernels(*plan.kernels),
+        kernels(plan.kernels->of(pass)),
         workspace(plan.workspaces[pass]),
         run(describe_run(plan,
                          {pass, args.stream, args.batch / problem.all_members * group.members,
@@ -45,6 +45,8 @@ class Frame {
         packing_(args.packing),
         dropout_(from_first_row(args.dropout)),
         resets_(strided(args.resets, 1)),
+        mask_(strided(args.mask, 1)),
+        norms_(args.norms),
         chunk_count_(count_chunks()) {}
 
   const Problem& problem;
@@ -54,6 +56,14 @@ class Frame {
 
   // Packs what is not yet packed of a layer. The pass calls this as it comes to each.
   Status load_layer(int64_t layer) const;
+
+  // Draws a layer's masks for recurrent dropout, if it has any. They last until the next layer's are drawn.
+  Status draw_kept_units(int64_t layer) const;
+  [[nodiscard]] KeptUnits kept_units(int direction) const;
+
+  [[nodiscard]] caulk_rnn_norms norms(int64_t layer, int direction) const {
+    return norms_ != nullptr ? norms_[layer * problem.directions + direction] : caulk_rnn_norms{};
+  }
 
   [[nodiscard]] bool has_rows() const { return steps_ > 0 && run.batch > 0; }
 
@@ -135,7 +145,8 @@ class Frame {
   // The staging area holds either rows of a layer's input, or rows of each direction's output.
   [[nodiscard]] Matrix staged_input(int64_t layer, const Chunk& chunk) const;
   [[nodiscard]] Matrix staged_output(int direction, const Chunk& chunk) const;
-  Status gather(ConstSeries from, int64_t width, const Chunk& chunk, Matrix to) const;
+  [[nodiscard]] Matrix staged_cells(int direction, const Chunk& chunk) const;
+  Status gather(ConstSeries from, int64_t width, const Chunk& chunk, Matrix to, KeptUnits kept = {}) const;
   Status scatter(ConstMatrix from, int64_t width, const Chunk& chunk, Series to, bool accumulates) const;
 
   // Applies a layer's mask to its whole output, or to the gradient of that, in place.
@@ -166,7 +177,8 @@ class Frame {
   const int32_t* lengths_;
   caulk_packing packing_;
   caulk_dropout dropout_;
-  ConstSequence resets_;
+  ConstSequence resets_, mask_;
+  const caulk_rnn_norms* norms_;
   int64_t chunk_count_;
 };
 

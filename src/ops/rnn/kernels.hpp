@@ -96,6 +96,13 @@ class Kernels {
   Kernels& operator=(const Kernels&) = delete;
   virtual ~Kernels() = default;
 
+  [[nodiscard]] virtual Share share() const { return Share::kBoth; }
+  void leave_backward_to(std::unique_ptr<Kernels> other) { backward_ = std::move(other); }
+  [[nodiscard]] bool leaves_backward() const { return backward_ != nullptr; }
+  [[nodiscard]] const Kernels& of(Pass pass) const {
+    return pass == Pass::kBackward && backward_ ? *backward_ : *this;
+  }
+
   // The variant's own scratch. The driver's follows it.
   [[nodiscard]] virtual const Layout& layout(Pass pass) const = 0;
   [[nodiscard]] virtual ChunkPreference chunk_preference() const = 0;
@@ -104,6 +111,8 @@ class Kernels {
   virtual Status make_stepper(std::unique_ptr<Stepper>* /*stepper*/) const { return {}; }
 
   virtual Status copy(const Run& run, const RowCopy& copy) const = 0;
+
+  virtual Status draw(const Run& run, const KeptDraw& draw) const = 0;
 
   // A back end whose memory the host can read has refused such lengths already.
   virtual Status spoil(const Run& /*run*/, const BadLengths& /*outputs*/) const { return {}; }
@@ -121,6 +130,9 @@ class Kernels {
 
   // Whether a forward sweep can do without that where the layer skips its input.
   [[nodiscard]] virtual bool sweeps_take_x() const { return false; }
+
+  // Whether a forward sweep does the input product itself. It is then given x in every layer.
+  [[nodiscard]] virtual bool fuses_input() const { return false; }
 
   // For the lean mode: turns the input product in `gates` into what a backward sweep takes as its slots.
   virtual Status recompute_slots(const Run& run, int64_t layer, int direction, ConstMatrix h,
@@ -154,6 +166,10 @@ class Kernels {
   virtual Status store_gradients(const Run& run, int64_t layer, std::span<const GradientSums> sums,
                                  std::span<const caulk_rnn_weight_gradients> gradients,
                                  bool accumulates) const = 0;
+  virtual Status store_norm_gradients(const Run& run, const NormSums& sums) const = 0;
+
+ private:
+  std::unique_ptr<Kernels> backward_;
 };
 
 using Variant = BasicVariant<Problem, Kernels>;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <string_view>
 #include <type_traits>
 
 #include "ops/apart.hpp"
@@ -11,16 +12,15 @@
 namespace caulk::rnn {
 namespace {
 
-// One of the weights, or its gradient.
+// One of the weights or the norms, or its gradient.
 struct Parameter {
   bool is_gradient;
+  const char* array;
   int64_t entry;
-  Tensor tensor;
+  const char* tensor;
   Footprint footprint;
 
-  [[nodiscard]] Message name() const {
-    return Message(is_gradient ? "weight_gradients[" : "weights[", entry, "].", name_of(tensor));
-  }
+  [[nodiscard]] Message name() const { return Message(array, "[", entry, "].", tensor); }
   [[nodiscard]] std::uintptr_t begin() const { return reinterpret_cast<std::uintptr_t>(footprint.data); }
   [[nodiscard]] std::uintptr_t end() const {
     return begin() + (footprint.repeats[0].count - 1) * footprint.repeats[0].stride_bytes +
@@ -28,13 +28,22 @@ struct Parameter {
   }
 };
 
+template <class Pointers, class Norms>
+struct Parameters {
+  const Pointers* entries;
+  const Norms* norms;
+};
+using Given = Parameters<caulk_rnn_weights, caulk_rnn_norms>;
+using Gradients = Parameters<caulk_rnn_weight_gradients, caulk_rnn_norm_gradients>;
+
 // Calls `visit(parameter)` for each that is given, up to the first that it refuses.
-template <class Pointers, class Visit>
-Status for_each_parameter(const Problem& problem, const Pointers* entries, Stacking stacking, Visit visit) {
-  constexpr bool kAreGradients = std::is_same_v<Pointers, caulk_rnn_weight_gradients>;
-  for (int64_t entry = 0; entries != nullptr && entry < problem.layers * problem.directions; ++entry) {
+template <class All, class Visit>
+Status for_each_parameter(const Problem& problem, const All& all, Stacking stacking, Visit visit) {
+  constexpr bool kAreGradients = std::is_same_v<All, Gradients>;
+  const int64_t entries = problem.layers * problem.directions;
+  for (int64_t entry = 0; all.entries != nullptr && entry < entries; ++entry) {
     for (const Tensor tensor : kTensors) {
-      const void* data = pointer_to(entries[entry], tensor);
+      const void* data = pointer_to(all.entries[entry], tensor);
       if (data == nullptr) continue;
       const int64_t layer = entry / problem.directions;
       Footprint footprint =
@@ -42,8 +51,18 @@ Status for_each_parameter(const Problem& problem, const Pointers* entries, Stack
       if (problem.is_ensemble())
         footprint.repeats[0] = {problem.all_members,
                                 stacking.stride(problem, layer, tensor) * problem.element_bytes()};
-      CAULK_TRY(visit(Parameter{kAreGradients, entry, tensor, footprint}));
+      CAULK_TRY(visit(Parameter{kAreGradients, kAreGradients ? "weight_gradients" : "weights", entry,
+                                name_of(tensor), footprint}));
     }
+  }
+  for (int64_t entry = 0; all.norms != nullptr && entry < entries; ++entry) {
+    CAULK_TRY(for_each_norm(all.norms[entry], problem.norm, problem.hidden,
+                            [&](const char* name, const void* data, int64_t elements) {
+                              if (data == nullptr) return Status{};
+                              return visit(Parameter{kAreGradients,
+                                                     kAreGradients ? "norm_gradients" : "norms", entry, name,
+                                                     Apart::dense(data, elements, problem.element_bytes())});
+                            }));
   }
   return {};
 }
@@ -60,11 +79,14 @@ class Overlaps : public Apart {
 
   template <class Args>
   Status common_inputs(const Args& args) {
-    const std::array marks{Axis{"", steps_, args.resets.step_stride},
-                           Axis{"", batch_, args.resets.batch_stride}};
+    const auto marks = [&](const caulk_const_sequence& view) {
+      return strided(view.data,
+                     std::array{Axis{"", steps_, view.step_stride}, Axis{"", batch_, view.batch_stride}}, 1);
+    };
     CAULK_TRY(input("x", sequence(args.x, problem_.input)));
     CAULK_TRY(input("lengths", dense(args.lengths, batch_, sizeof(int32_t))));
-    CAULK_TRY(input("resets", strided(args.resets.data, marks, 1)));
+    CAULK_TRY(input("resets", marks(args.resets)));
+    CAULK_TRY(input("mask", marks(args.mask)));
     CAULK_TRY(input("packing.step_starts", dense(packing_.step_starts, steps_, sizeof(int64_t))));
     CAULK_TRY(input("dropout.device_seed", dense(args.dropout.device_seed, 1, sizeof(uint64_t))));
     CAULK_TRY(input("dropout.device_offset", dense(args.dropout.device_offset, 1, sizeof(uint64_t))));
@@ -86,9 +108,9 @@ class Overlaps : public Apart {
   }
 
   // These come last, since they are too many to be added.
-  template <class Pointers>
-  Status parameters(const Pointers* entries) const {
-    return for_each_parameter(problem_, entries, stacking_, [&](const Parameter& parameter) {
+  template <class All>
+  Status parameters(const All& all) const {
+    return for_each_parameter(problem_, all, stacking_, [&](const Parameter& parameter) {
       const char* other = find_clash({"", parameter.footprint, parameter.is_gradient});
       return other == nullptr ? Status{} : invalid(parameter.name().c_str(), " overlaps ", other);
     });
@@ -110,8 +132,8 @@ struct Span {
 };
 
 // Comparing every pair is spared where gradients lie in order, and away from the weights, as in flat buffers.
-Status check_gradients_apart(const Problem& problem, const caulk_rnn_weight_gradients* gradients,
-                             const caulk_rnn_weights* weights, Stacking stacking) {
+Status check_gradients_apart(const Problem& problem, const Gradients& gradients, const Given& weights,
+                             Stacking stacking) {
   Span all_weights;
   Span earlier;
   CAULK_TRY(for_each_parameter(problem, weights, stacking, [&](const Parameter& weight) {
@@ -120,8 +142,8 @@ Status check_gradients_apart(const Problem& problem, const caulk_rnn_weight_grad
   }));
   return for_each_parameter(problem, gradients, stacking, [&](const Parameter& gradient) {
     const auto check = [&](const Parameter& other) {
-      const bool is_itself =
-          other.is_gradient && other.entry == gradient.entry && other.tensor == gradient.tensor;
+      const bool is_itself = other.is_gradient && other.entry == gradient.entry &&
+                             std::string_view(other.tensor) == gradient.tensor;
       if (is_itself || !may_overlap(gradient.footprint, other.footprint)) return Status{};
       return invalid(gradient.name().c_str(), " overlaps ", other.name().c_str());
     };
@@ -140,30 +162,34 @@ Status check_overlaps(const Problem& problem, const caulk_rnn_forward_args& args
   CAULK_TRY(arrays.input("h_initial", arrays.state(args.h_initial, problem.output)));
   CAULK_TRY(arrays.input("c_initial", arrays.state(args.c_initial, problem.hidden)));
   CAULK_TRY(arrays.output("y", arrays.sequence(args.y, problem.output_width())));
+  CAULK_TRY(arrays.output("cell_states", arrays.sequence(args.cell_states, problem.cells_width())));
   CAULK_TRY(arrays.output("h_final", arrays.state(args.h_final, problem.output), "h_initial"));
   CAULK_TRY(arrays.output("c_final", arrays.state(args.c_final, problem.hidden), "c_initial"));
-  return arrays.parameters(args.weights);
+  return arrays.parameters(Given{args.weights, args.norms});
 }
 
 Status check_overlaps(const Problem& problem, const caulk_rnn_backward_args& args) {
   Overlaps arrays(problem, args);
   CAULK_TRY(arrays.common_inputs(args));
   CAULK_TRY(arrays.input("dy", arrays.sequence(args.dy, problem.output_width())));
+  CAULK_TRY(arrays.input("d_cell_states", arrays.sequence(args.d_cell_states, problem.cells_width())));
   CAULK_TRY(arrays.input("dh_final", arrays.state(args.dh_final, problem.output)));
   CAULK_TRY(arrays.input("dc_final", arrays.state(args.dc_final, problem.hidden)));
   CAULK_TRY(arrays.output("dx", arrays.sequence(args.dx, problem.input)));
   CAULK_TRY(arrays.output("dh_initial", arrays.state(args.dh_initial, problem.output), "dh_final"));
   CAULK_TRY(arrays.output("dc_initial", arrays.state(args.dc_initial, problem.hidden), "dc_final"));
-  CAULK_TRY(arrays.parameters(args.weights));
-  CAULK_TRY(arrays.parameters(args.weight_gradients));
-  return check_gradients_apart(problem, args.weight_gradients, args.weights, {args.member_stride});
+  CAULK_TRY(arrays.parameters(Given{args.weights, args.norms}));
+  CAULK_TRY(arrays.parameters(Gradients{args.weight_gradients, args.norm_gradients}));
+  return check_gradients_apart(problem, {args.weight_gradients, args.norm_gradients},
+                               {args.weights, args.norms}, {args.member_stride});
 }
 
 Status check_overlaps_of_weight_gradients(const Problem& problem, const caulk_rnn_backward_args& args) {
   Overlaps arrays(problem, args);
   CAULK_TRY(arrays.common_inputs(args));
-  CAULK_TRY(arrays.parameters(args.weight_gradients));
-  return check_gradients_apart(problem, args.weight_gradients, nullptr, {args.member_stride});
+  CAULK_TRY(arrays.parameters(Gradients{args.weight_gradients, args.norm_gradients}));
+  return check_gradients_apart(problem, {args.weight_gradients, args.norm_gradients}, {},
+                               {args.member_stride});
 }
 
 }  // namespace caulk::rnn

@@ -23,7 +23,7 @@ void lay_out_totals(const Problem& problem, const Kernels& kernels, int64_t chun
   workspace.carries_slots = chunks > 1 && problem.max_steps > kStepsOfACarry;
   for (int d = 0; d < problem.directions; ++d) {
     workspace.slot_totals[d] = layout.add(workspace.carries_slots ? problem.max_batch : 0,
-                                          problem.slot_columns(), problem.wide_bytes());
+                                          problem.sum_columns(), problem.wide_bytes());
     for (const Tensor matrix : kMatrices) {
       workspace.matrix_totals[d][static_cast<std::size_t>(matrix)] =
           layout.add(workspace.carries_matrices ? problem.most_padded_elements(matrix) : 0, problem.members,
@@ -66,18 +66,27 @@ Workspace lay_out(const Problem& problem, const Kernels& kernels, Pass pass, int
   workspace.staging_row_bytes =
       std::max(padded(problem.input), problem.directions * padded(problem.output)) * problem.element_bytes();
   workspace.staging = layout.add(workspace.chunk_rows, workspace.staging_row_bytes);
+  workspace.staged_cells = layout.add(problem.gives_cells ? workspace.chunk_rows : 0, problem.directions,
+                                      padded(problem.hidden), problem.element_bytes());
+  const bool drops = problem.recurrent_dropout != 0;
 
+  const bool has_gates = pass == Pass::kBackward || !kernels.fuses_input();
+  const int64_t input_row_bytes =
+      padded(std::max(problem.input, problem.input_width(problem.layers - 1))) * problem.element_bytes();
   const int64_t carried_rows = chunk_steps < problem.max_steps ? problem.max_batch : 0;
   for (int d = 0; d < problem.directions; ++d) {
-    workspace.gates[d] = layout.add(workspace.chunk_rows, problem.gate_row_bytes(pass));
+    workspace.gates[d] =
+        layout.add(workspace.chunk_rows, has_gates ? problem.gate_row_bytes(pass) : input_row_bytes);
     workspace.carried_h[d] = layout.add(carried_rows, problem.output, problem.wide_bytes());
     workspace.carried_c[d] =
         layout.add(carried_rows, problem.has_c() ? problem.hidden : 0, problem.wide_bytes());
+    workspace.kept[d] =
+        layout.add<uint16_t>(drops ? problem.max_batch : 0, padded(problem.output) / KeptUnits::kWordUnits);
     if (pass == Pass::kForward) continue;
-    workspace.slot_sums[d] = layout.add(problem.max_batch, problem.slot_columns(), problem.wide_bytes());
+    workspace.slot_sums[d] = layout.add(problem.max_batch, problem.sum_columns(), problem.wide_bytes());
   }
   if (pass == Pass::kBackward) {
-    workspace.previous_h = layout.add(problem.is_ensemble() ? workspace.chunk_rows : 0,
+    workspace.previous_h = layout.add(problem.is_ensemble() || drops ? workspace.chunk_rows : 0,
                                       padded(problem.output), problem.element_bytes());
     if (sums == LongSums::kCarried) lay_out_totals(problem, kernels, chunk_steps, layout, workspace);
     lay_out_matrix_sums(problem, kernels, chunk_steps, sums, layout, workspace);
@@ -120,7 +129,7 @@ DeferredLayout lay_out_deferred(const Problem& problem) {
   DeferredLayout deferred;
   deferred.gate_bytes =
       checked_product(problem.max_steps, problem.max_batch, problem.gate_row_bytes(Pass::kBackward));
-  deferred.slot_sum_bytes = checked_product(problem.max_batch, problem.slot_columns(), problem.wide_bytes());
+  deferred.slot_sum_bytes = checked_product(problem.max_batch, problem.sum_columns(), problem.wide_bytes());
   Layout layout;
   deferred.gates = layout.add(problem.layers, problem.directions, deferred.gate_bytes);
   deferred.slot_sums = layout.add(problem.layers, problem.directions, deferred.slot_sum_bytes);
@@ -132,13 +141,17 @@ Status lay_out_memory(Plan& plan) {
   const Problem& problem = plan.problem;
   plan.workspaces.forward = fit_workspace(problem, *plan.kernels, Pass::kForward, LongSums::kPlain);
   if (problem.training) {
-    plan.workspaces.backward = fit_workspace(problem, *plan.kernels, Pass::kBackward, LongSums::kCarried);
+    const Kernels& backward = plan.kernels->of(Pass::kBackward);
+    plan.workspaces.backward = fit_workspace(problem, backward, Pass::kBackward, LongSums::kCarried);
     if (plan.workspaces.backward.bytes > problem.max_scratch_bytes)
-      plan.workspaces.backward = fit_workspace(problem, *plan.kernels, Pass::kBackward, LongSums::kPlain);
+      plan.workspaces.backward = fit_workspace(problem, backward, Pass::kBackward, LongSums::kPlain);
     if (!problem.is_ensemble()) plan.deferred = lay_out_deferred(problem);
   }
   Layout prepared;
-  prepared.add(plan.lasting_weights(nullptr, nullptr).bytes());
+  plan.prepared.forward = plan.prepared.backward =
+      prepared.add(plan.lasting_weights(Pass::kForward, nullptr, nullptr).bytes());
+  if (plan.kernels->leaves_backward())
+    plan.prepared.backward = prepared.add(plan.lasting_weights(Pass::kBackward, nullptr, nullptr).bytes());
   plan.prepared_bytes = problem.is_ensemble() ? 0 : prepared.bytes();
   if (plan.stepper) {
     plan.workspaces.forward.bytes = plan.workspaces.forward.bytes_if_prepared =
@@ -153,8 +166,22 @@ Status lay_out_memory(Plan& plan) {
   return check_scratch_cap(needed, problem.max_scratch_bytes);
 }
 
-Status prepare(const Variant& variant, const Problem& problem, Plan& plan) {
-  CAULK_TRY(variant.prepare(*plan.device, problem, &plan.kernels));
+Status choose_backward(std::span<const Variant> variants, Problem problem, Plan& plan) {
+  problem.share = Share::kBackward;
+  problem.selection.is_forced = false;
+  std::unique_ptr<Kernels> backward;
+  CAULK_TRY(choose_variant(variants, nullptr, [&](const Variant& variant, Selection /*first*/) {
+    return variant.prepare(*plan.device, problem, &backward);
+  }));
+  plan.kernels->leave_backward_to(std::move(backward));
+  return {};
+}
+
+// It prepares the first of the variants.
+Status prepare(std::span<const Variant> variants, const Problem& problem, Plan& plan) {
+  CAULK_TRY(variants[0].prepare(*plan.device, problem, &plan.kernels));
+  if (problem.training && plan.kernels->share() == Share::kForward)
+    CAULK_TRY(choose_backward(variants.subspan(1), problem, plan));
   plan.stepper = nullptr;
   if (problem.stepping) CAULK_TRY(plan.kernels->make_stepper(&plan.stepper));
   if (problem.weight_dtype != problem.dtype && !plan.stepper) {
@@ -165,15 +192,15 @@ Status prepare(const Variant& variant, const Problem& problem, Plan& plan) {
   return lay_out_memory(plan);
 }
 
-Status try_variant(const Variant& variant, Plan& plan) {
-  plan.variant = variant.name;
-  const Status status = prepare(variant, plan.problem, plan);
+Status try_first(std::span<const Variant> variants, Plan& plan) {
+  plan.variant = variants[0].name;
+  const Status status = prepare(variants, plan.problem, plan);
   if (status.code != CAULK_INSUFFICIENT_MEMORY) return status;
   // A variant may spend part of the cap on speed. Shown the tightest cap there is, it takes only what it
   // must.
   Problem frugal = plan.problem;
   frugal.max_scratch_bytes = 1;
-  return prepare(variant, frugal, plan);
+  return prepare(variants, frugal, plan);
 }
 
 // A CPU does best to keep one member's weights in its caches. A GPU takes many, unless one fills it.
@@ -193,7 +220,7 @@ Status choose_kernels(std::span<const Variant> variants, const char* forced, Pla
     problem.take_members_at_once(most);
     const Status status = choose_variant(variants, forced, [&](const Variant& variant, Selection selection) {
       problem.selection = selection;
-      return try_variant(variant, plan);
+      return try_first(variants.subspan(&variant - variants.data()), plan);
     });
     if (status.code != CAULK_INSUFFICIENT_MEMORY || problem.members == 1) return status;
   }
@@ -230,10 +257,14 @@ uint64_t Plan::stamp_for(const void* prepared) const {
 }
 
 // Runs only read what they are given here.
-Weights Plan::lasting_weights(const void* prepared, const caulk_rnn_weights* given) const {
-  const WeightLayout& layout = kernels->weight_layout();
-  Weights weights(problem, layout, layout.lasting, Lifetime::kLasting);
-  if (prepared != nullptr) weights.place(Scratch(const_cast<void*>(prepared))[Area<std::byte>{}], given);
+Weights Plan::lasting_weights(Pass pass, const void* memory, const caulk_rnn_weights* given) const {
+  const WeightLayout& layout = kernels->of(pass).weight_layout();
+  ImageSet images = kernels->leaves_backward() ? ImageSet{} : layout.lasting;
+  if (kernels->leaves_backward()) {
+    for (const ImageSet route : layout.routes[pass]) images |= route;
+  }
+  Weights weights(problem, layout, images, Lifetime::kLasting);
+  if (memory != nullptr) weights.place(Scratch(const_cast<void*>(memory))[prepared[pass]], given);
   return weights;
 }
 
@@ -241,7 +272,12 @@ Status Plan::prepare_weights(const caulk_rnn_prepare_args& args) const {
   CAULK_TRY(check_preparing(*this, args));
   CAULK_TRY(on_device(*device, [&] {
     if (stepper) return stepper->prepare(args);
-    return kernels->pack(lasting_weights(args.memory, args.weights), 0, problem.layers, 1, args.stream);
+    const auto pack = [&](Pass pass) {
+      return kernels->of(pass).pack(lasting_weights(pass, args.memory, args.weights), 0, problem.layers, 1,
+                                    args.stream);
+    };
+    CAULK_TRY(pack(Pass::kForward));
+    return kernels->leaves_backward() ? pack(Pass::kBackward) : Status{};
   }));
   *args.prepared = {args.memory, prepared_bytes, stamp_for(args.memory)};
   return {};

@@ -27,9 +27,12 @@ struct Workspace {
   // once.
   bool shares_sums = false;
   // For one chunk.
-  PerDirection<Area<std::byte>> gates;
-  Area<std::byte> staging;     // a dense copy of whichever of x, y, dx and dy is in use
-  Area<std::byte> previous_h;  // for an ensemble
+  PerDirection<Area<std::byte>> gates;  // or a copy of x, for a sweep that fuses the input product
+  Area<std::byte> staging;              // a dense copy of whichever of x, y, dx and dy is in use
+  Area<std::byte> staged_cells;         // It is the same for c at every step, or for its gradient.
+  Area<std::byte> previous_h;           // An ensemble and recurrent dropout need this copy.
+  // For one layer.
+  PerDirection<Area<uint16_t>> kept;
   // From one chunk to the next.
   PerDirection<Area<std::byte>> carried_h, carried_c;
   PerDirection<Area<std::byte>> slot_sums;
@@ -59,14 +62,15 @@ struct Plan {
   PerPass<Workspace> workspaces;
   DeferredLayout deferred;
   int64_t prepared_bytes = 0;
-  uint64_t identity = 0;  // No other plan of this process has the same.
+  PerPass<Area<std::byte>> prepared;  // They are the same, unless backward is another variant's.
+  uint64_t identity = 0;              // No other plan of this process has the same.
 
   static Status make(std::shared_ptr<const Device> device, std::span<const Variant> variants,
                      const caulk_rnn_desc& desc, Plan* plan);
 
   // What ties prepared weights to this plan, and to the place where they were written.
   [[nodiscard]] uint64_t stamp_for(const void* prepared) const;
-  [[nodiscard]] Weights lasting_weights(const void* prepared, const caulk_rnn_weights* given) const;
+  [[nodiscard]] Weights lasting_weights(Pass pass, const void* memory, const caulk_rnn_weights* given) const;
 
   // These check every argument before they write anything.
   Status prepare_weights(const caulk_rnn_prepare_args& args) const;

@@ -1,6 +1,7 @@
 #include "ops/rnn/problem.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ops/types.hpp"
 
@@ -37,6 +38,39 @@ Status read_ensemble(const caulk_rnn_desc& desc, Problem& problem) {
   return {};
 }
 
+Status read_cell_options(const caulk_rnn_desc& desc, Problem& problem) {
+  if (!(desc.recurrent_dropout >= 0 && desc.recurrent_dropout <= 1))
+    return invalid("recurrent_dropout is ", desc.recurrent_dropout, ", but must be from 0 to 1");
+  if (!(desc.cell_clip >= 0))
+    return invalid("cell_clip is ", desc.cell_clip, ", but must be positive, or 0 for none");
+  if (!(desc.norm_epsilon >= 0 && std::isfinite(desc.norm_epsilon)))
+    return invalid("norm_epsilon is ", desc.norm_epsilon,
+                   ", but must be positive and finite, or 0 for the default");
+  CAULK_TRY(check_range("cell_states", desc.cell_states, 0, 1));
+  if (!problem.has_c() && (desc.cell_clip != 0 || desc.cell_states != 0))
+    return invalid(desc.cell_clip != 0 ? "cell_clip" : "cell_states", " is given, but only an LSTM has a c");
+  if (problem.stepping && (desc.recurrent_dropout != 0 || desc.cell_states != 0))
+    return unsupported("a stepping plan takes no ",
+                       desc.cell_states != 0 ? "cell_states" : "recurrent_dropout");
+  problem.recurrent_dropout = desc.recurrent_dropout;
+  problem.cell_clip = desc.cell_clip != 0 ? desc.cell_clip : INFINITY;
+  problem.norm_epsilon = desc.norm_epsilon != 0 ? desc.norm_epsilon : 1e-5;
+  problem.gives_cells = desc.cell_states != 0;
+  return {};
+}
+
+Status check_norm(const Problem& problem) {
+  if (!problem.is_normed()) return {};
+  for (const auto& [is_asked, what] : {std::pair(problem.projected, "projection"),
+                                       {problem.skips_input, "skip input"},
+                                       {problem.lean, "lean mode"},
+                                       {problem.stepping, "stepping plan"},
+                                       {problem.is_ensemble(), "ensemble"}}) {
+    if (is_asked) return unsupported("a layer-normalised LSTM has no ", what);
+  }
+  return {};
+}
+
 }  // namespace
 
 Status check_shares(const char* name, int64_t rows, const Problem& problem) {
@@ -56,6 +90,9 @@ Status Network::from(const caulk_rnn_desc& desc, Network* network) {
   CAULK_TRY(check_known("direction", desc.direction, CAULK_RNN_BIDIRECTIONAL));
   CAULK_TRY(check_known("bias", desc.bias, CAULK_RNN_NO_BIAS));
   CAULK_TRY(check_known("input", desc.input, CAULK_RNN_SKIP_INPUT));
+  CAULK_TRY(check_known("norm", desc.norm, CAULK_RNN_NORM_APART));
+  if (desc.norm != CAULK_RNN_NO_NORM && desc.cell != CAULK_RNN_LSTM)
+    return invalid("norm is ", desc.norm, ", but only an LSTM can be normalised");
   CAULK_TRY(check_range("input_size", desc.input_size, 1, kMaxWidth));
   CAULK_TRY(check_range("hidden_size", desc.hidden_size, 1, kMaxWidth));
   CAULK_TRY(check_range("projection_size", desc.projection_size, 0, desc.hidden_size));
@@ -84,7 +121,8 @@ Status Network::from(const caulk_rnn_desc& desc, Network* network) {
               .reverse_only = desc.direction == CAULK_RNN_REVERSE,
               .projected = desc.projection_size != 0,
               .biased = desc.bias == CAULK_RNN_WITH_BIAS,
-              .skips_input = desc.input == CAULK_RNN_SKIP_INPUT};
+              .skips_input = desc.input == CAULK_RNN_SKIP_INPUT,
+              .norm = static_cast<Norm>(desc.norm)};
   const int64_t layer_elements =
       network->most_padded_elements(Tensor::kInput) + network->most_padded_elements(Tensor::kRecurrent) +
       network->most_padded_elements(Tensor::kProjection) + 2 * network->slot_columns();
@@ -126,10 +164,13 @@ Status Problem::from(const caulk_rnn_desc& desc, Problem* problem) {
   CAULK_TRY(check_range("max_steps", problem->max_steps, 1, kOverflow));
   CAULK_TRY(check_range("max_batch", desc.max_batch, 1, kMaxBatch));
   CAULK_TRY(check_range("max_scratch_bytes", desc.max_scratch_bytes, 0, kOverflow));
+  problem->share = Share::kBoth;
   problem->lean = desc.mode == CAULK_RNN_TRAINING_LEAN;
   problem->training = desc.mode == CAULK_RNN_TRAINING || problem->lean;
   problem->allows_tf32 = desc.math == CAULK_MATH_ALLOW_TF32 && problem->dtype == Dtype::kF32;
   CAULK_TRY(read_ensemble(desc, *problem));
+  CAULK_TRY(read_cell_options(desc, *problem));
+  CAULK_TRY(check_norm(*problem));
   problem->max_scratch_bytes = desc.max_scratch_bytes != 0 ? desc.max_scratch_bytes : kOverflow;
   const int64_t widest_row = std::max({problem->saved_row_bytes(), problem->layer_row_bytes(),
                                        padded(problem->input) * problem->element_bytes()});
@@ -146,7 +187,10 @@ void Problem::take_members_at_once(int64_t most) {
 }
 
 RecordLayout Problem::record_layout() const {
-  return {lean ? 0 : slot_columns() * element_bytes(), has_c() ? padded(hidden) * wide_bytes() : 0,
+  const int64_t slot_bytes =
+      is_normed() ? norm_layout().gate_columns() * element_bytes() + NormLayout::kStatisticsBytes
+                  : slot_columns() * element_bytes();
+  return {lean ? 0 : slot_bytes, has_c() ? padded(hidden) * wide_bytes() : 0,
           padded(output) * element_bytes()};
 }
 
@@ -156,7 +200,11 @@ CellShape Problem::cell_shape() const {
           .padded_hidden = static_cast<int32_t>(padded(hidden)),
           .padded_output = static_cast<int32_t>(padded(output)),
           .record = record_layout(),
-          .projected = projected};
+          .projected = projected,
+          .norm = norm,
+          .clip = Scalar::of(cell_clip),
+          .epsilon = Scalar::of(norm_epsilon),
+          .has_forms = std::isfinite(cell_clip) || recurrent_dropout != 0 || gives_cells};
 }
 
 int64_t Problem::record_offset(int64_t layer, int direction) const {
@@ -170,8 +218,8 @@ int64_t Problem::saved_output_offset(int64_t layer) const {
 int64_t Problem::saved_row_bytes() const { return training ? saved_output_offset(layers - 1) : 0; }
 
 int64_t Problem::gate_row_bytes(Pass pass) const {
-  const bool extended = projected && pass == Pass::kBackward;
-  return (slot_columns() + (extended ? padded(hidden) + padded(output) : 0)) * element_bytes();
+  const int64_t more = projected ? padded(hidden) + padded(output) : columns_before_recurrent();
+  return (slot_columns() + (pass == Pass::kBackward ? more : 0)) * element_bytes();
 }
 
 }  // namespace caulk::rnn

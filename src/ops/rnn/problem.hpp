@@ -45,6 +45,16 @@ auto& pointer_to(Pointers& pointers, Tensor tensor) {
   return pointers.input;
 }
 
+// Calls `visit(name, pointer, elements)` for each tensor of caulk_rnn_norms or of their gradients, up to the
+// first that it refuses.
+template <class Norms, class Visit>
+Status for_each_norm(const Norms& entry, Norm norm, int64_t hidden, Visit visit) {
+  CAULK_TRY(visit("gate_gain", entry.gate_gain, 4 * hidden));
+  CAULK_TRY(visit("recurrent_gain", entry.recurrent_gain, norm == Norm::kApart ? 4 * hidden : 0));
+  CAULK_TRY(visit("cell_gain", entry.cell_gain, hidden));
+  return visit("cell_bias", entry.cell_bias, hidden);
+}
+
 struct Extent {
   int64_t rows = 0, columns = 0;
   [[nodiscard]] int64_t elements() const { return rows * columns; }
@@ -57,6 +67,7 @@ struct Network {
   int64_t layers;
   int directions;
   bool reverse_only, projected, biased, skips_input;
+  Norm norm;
 
   static Status from(const caulk_rnn_desc& desc, Network* network);
 
@@ -68,6 +79,14 @@ struct Network {
   [[nodiscard]] int64_t output_width() const { return directions * output; }
   [[nodiscard]] int64_t input_width(int64_t layer) const { return layer == 0 ? input : output_width(); }
   [[nodiscard]] int64_t slot_columns() const { return slot_count(cell) * padded(hidden); }
+  [[nodiscard]] bool is_normed() const { return norm != Norm::kNone; }
+  [[nodiscard]] NormLayout norm_layout() const { return {norm, padded(hidden)}; }
+  // A row has so many sums of gradients, for the biases and any gains.
+  [[nodiscard]] int64_t sum_columns() const {
+    return is_normed() ? NormLayout::kSumRuns * padded(hidden) : slot_columns();
+  }
+  // Where backward's gate row has the recurrent product's own gradient, this many columns come before it.
+  [[nodiscard]] int64_t columns_before_recurrent() const { return norm == Norm::kApart ? slot_columns() : 0; }
 
   // As the caller holds a tensor. No rows if the layer lacks it.
   [[nodiscard]] Extent extent(int64_t layer, Tensor tensor) const;
@@ -85,10 +104,17 @@ struct PerPass {
   T forward{}, backward{};
 };
 
+// The passes that a variant is asked for, or takes. A back end's variants all keep the same records, so one
+// that takes only forward leaves backward to the first that accepts it among those after it.
+enum class Share : std::uint8_t { kBoth, kForward, kBackward };
+
 struct Problem : Network {
   bool training, lean, stepping, allows_tf32;
+  bool gives_cells;
+  double recurrent_dropout, cell_clip, norm_epsilon;
   Dtype weight_dtype;
   Selection selection;
+  Share share;
   int64_t max_steps;
   int64_t all_members, max_member_rows;
   // A run takes an ensemble's members in *groups*. Kernels see only one, which is at most this large.
@@ -101,7 +127,9 @@ struct Problem : Network {
   [[nodiscard]] int64_t max_run_batch() const { return all_members * max_member_rows; }
   void take_members_at_once(int64_t most);
 
-  [[nodiscard]] bool runs(Pass pass) const { return pass == Pass::kForward || training; }
+  [[nodiscard]] bool runs(Pass pass) const {
+    return pass == Pass::kForward || (training && share != Share::kForward);
+  }
   [[nodiscard]] RecordLayout record_layout() const;
   [[nodiscard]] CellShape cell_shape() const;
 
@@ -110,6 +138,7 @@ struct Problem : Network {
   [[nodiscard]] int64_t saved_output_offset(int64_t layer) const;
   [[nodiscard]] int64_t saved_row_bytes() const;
 
+  [[nodiscard]] int64_t cells_width() const { return directions * hidden; }
   [[nodiscard]] int64_t layer_row_bytes() const { return padded(output_width()) * element_bytes(); }
 
   // A gate row holds a step's slots. In a projected network's backward pass the step's unprojected output and

@@ -4,12 +4,15 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
+#include <type_traits>
 
 #include "base/inline.hpp"
 #include "base/sizes.hpp"
 #include "caulk/caulk.h"
 #include "math/carry.hpp"
 #include "math/marks.hpp"
+#include "ops/rnn/norm.hpp"
 #include "ops/rnn/record.hpp"
 
 namespace caulk::rnn {
@@ -118,11 +121,72 @@ struct BasicStates {
 using States = BasicStates<std::byte>;
 using ConstStates = BasicStates<const std::byte>;
 
+// A number in both types that kernels compute in, so that none has to convert it.
+struct Scalar {
+  double wide = 0;
+  float narrow = 0;
+
+  // One that is too large for a float becomes infinite there.
+  static Scalar of(double value) {
+    constexpr double kLargest = std::numeric_limits<float>::max();
+    return {value, value > kLargest ? std::numeric_limits<float>::infinity() : static_cast<float>(value)};
+  }
+
+  template <class Real>
+  [[nodiscard]] CAULK_INLINE Real as() const {
+    return std::is_same_v<Real, float> ? static_cast<Real>(narrow) : static_cast<Real>(wide);
+  }
+};
+
 struct CellShape {
   int32_t hidden, output;
   int32_t padded_hidden, padded_output;
   RecordLayout record;
   bool projected;
+  Norm norm;
+  Scalar clip;  // It is infinite for none.
+  Scalar epsilon;
+  bool has_forms;  // It clips, has recurrent dropout, or may give c at every step.
+};
+
+// Recurrent dropout's mask for one layer and direction, if there is one: a bit for each unit of h that is
+// kept.
+struct KeptUnits {
+  static constexpr int kWordUnits = 16;
+
+  uint16_t* words = nullptr;
+  int32_t row_words = 0;
+  Scalar scale{1, 1};
+
+  CAULK_INLINE explicit operator bool() const { return words != nullptr; }
+
+  [[nodiscard]] CAULK_INLINE bool keeps(int64_t row, uint32_t unit) const {
+    return words == nullptr || (bits(row, unit) & 1) != 0;
+  }
+
+  // Of a mask that exists: the bits from `unit` to the end of its word, or zero past the row's end.
+  [[nodiscard]] CAULK_INLINE uint32_t bits(int64_t row, uint32_t unit) const {
+    const uint32_t word = unit / kWordUnits;
+    return word < static_cast<uint32_t>(row_words) ? words[row * row_words + word] >> unit % kWordUnits : 0;
+  }
+
+  // What a unit of h is multiplied by on its way into the recurrent product.
+  template <class Real>
+  [[nodiscard]] CAULK_INLINE Real factor(int64_t row, uint32_t unit) const {
+    return factor_if<Real>(keeps(row, unit));
+  }
+  template <class Real>
+  [[nodiscard]] CAULK_INLINE Real factor_if(bool is_kept) const {
+    return is_kept ? scale.as<Real>() : 0;
+  }
+};
+
+// Draws that mask for some rows. `layer` stands for the layer and direction.
+struct KeptDraw {
+  KeptUnits kept;
+  int64_t rows;
+  caulk_dropout dropout;
+  int64_t layer;
 };
 
 // A row whose length is out of range is active throughout, so that the NaN in its records reaches its
@@ -138,15 +202,22 @@ struct Timeline {
   int64_t first_time;  // of step 0, in the caller's sequence
   bool reversed;
   const int32_t* lengths;
-  ConstSequence resets;
+  ConstSequence resets, mask;
 
   [[nodiscard]] CAULK_INLINE int64_t time_of(int64_t step) const {
     return reversed ? first_time - step : first_time + step;
   }
 
-  // A padded step passes the state on, and its output and gradients are zero.
-  [[nodiscard]] CAULK_INLINE bool is_active(int64_t step, int64_t row) const {
+  [[nodiscard]] CAULK_INLINE bool may_have_padding() const { return lengths != nullptr || mask; }
+  [[nodiscard]] CAULK_INLINE bool is_plain() const { return !may_have_padding() && !resets; }
+
+  [[nodiscard]] CAULK_INLINE bool is_within_length(int64_t step, int64_t row) const {
     return lengths == nullptr || time_of(step) < active_steps(lengths, row);
+  }
+
+  // Any other step is *padded*. It passes the state on, and its output and gradients are zero.
+  [[nodiscard]] CAULK_INLINE bool is_active(int64_t step, int64_t row) const {
+    return is_within_length(step, row) && (!mask || *mask.at(step, row) != std::byte{0});
   }
 
   // The step whose reset cuts a boundary. Boundary k, from 0 to `steps`, lies just before step k.
@@ -157,16 +228,17 @@ struct Timeline {
   // Whether the state becomes zero at a boundary.
   [[nodiscard]] CAULK_INLINE bool is_cut(int64_t boundary, int64_t row) const {
     const int64_t step = marked_step(boundary);
-    return resets && step >= 0 && step < steps && is_active(step, row) &&
+    return resets && step >= 0 && step < steps && is_within_length(step, row) &&
            *resets.at(step, row) != std::byte{0};
   }
 
   // A kernel that is short of registers gives it 32-bit numbers.
   template <class Index>
   [[nodiscard]] CAULK_INLINE Marks marks(Index step, Index row) const {
-    if (lengths == nullptr && !resets) return {true, true};
+    if (is_plain()) return kPlainStep;
     const bool active = is_active(step, row);
-    return {active, active && !is_cut(step + 1, row)};
+    const bool is_cleared = is_cut(step + 1, row);
+    return {active, is_cleared, active && !is_cleared};
   }
 };
 
@@ -177,7 +249,10 @@ struct ForwardSweep {
   Sequence records;  // none in inference
   ConstStates from;
   States to;             // may be `from`
-  bool takes_x = false;  // `input` is x itself, for every gate
+  bool takes_x = false;  // `input` is x itself
+  Sequence cells;        // These get c after each step, if it is wanted.
+  KeptUnits kept;
+  caulk_rnn_norms norms{};
 };
 
 // Takes the steps from last to first.
@@ -192,7 +267,10 @@ struct BackwardSweep {
   bool is_first;  // of its layer's chunks; a later one adds to `slot_sums`
   // [batch, slot columns] of Wide<T>. Only the sum of its rows is defined: the sum of all rows of
   // `gradients`.
-  std::byte* slot_sums;
+  std::byte* slot_sums;  // A layer-normalised LSTM has NormLayout's instead.
+  ConstSequence dc;      // It is the gradient of ForwardSweep::cells, and is held like `dy`.
+  KeptUnits kept;
+  caulk_rnn_norms norms;
 };
 
 // to = from, row by row; zero beyond `width`, and zero in a padded step unless `to` is packed.
@@ -207,9 +285,14 @@ struct RowCopy {
   caulk_dropout dropout;
   int64_t dropout_layer;
   double dropout_scale;
+  ConstSequence mask;  // A step that it skips reads as zero.
+  KeptUnits kept;
 
-  [[nodiscard]] CAULK_INLINE bool is_active(int64_t step, int64_t row) const {
+  [[nodiscard]] CAULK_INLINE bool is_within_length(int64_t step, int64_t row) const {
     return lengths == nullptr || first_time + step < active_steps(lengths, row);
+  }
+  [[nodiscard]] CAULK_INLINE bool is_active(int64_t step, int64_t row) const {
+    return is_within_length(step, row) && (!mask || *mask.at(step, row) != std::byte{0});
   }
 };
 
@@ -223,7 +306,7 @@ struct BadLengths {
 
   const int32_t* lengths;
   int64_t steps, batch;
-  Output y, saved, h, c;
+  Output y, saved, h, c, cells;
 };
 
 // Both arrays hold Wide<T>, in a multiple of kPadding elements.

@@ -17,6 +17,6 @@ set_source_files_properties(runtime_test.cpp selection_test.cpp PROPERTIES COMPI
 # The old kind of search path comes before LD_LIBRARY_PATH, which often leads to the real library.
 target_link_options(caulk_made_up_tests PRIVATE LINKER:--no-as-needed,--disable-new-dtags)
 target_link_libraries(caulk_made_up_tests PRIVATE caulk_contract_suite caulk_core caulk_gpu_host caulk_cuda_host
-  caulk_portable_kernels caulk_tensor_kernels caulk_cluster_kernels caulk_made_up_cublaslt CUDA::cudart)
+  caulk_portable_kernels caulk_tensor_kernels caulk_cluster_kernels caulk_hopper_kernels caulk_made_up_cublaslt CUDA::cudart)
 gtest_discover_tests(caulk_made_up_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_PREFIX made_up.
   PROPERTIES ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${CUDAToolkit_LIBRARY_DIR})

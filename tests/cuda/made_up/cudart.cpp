@@ -59,7 +59,20 @@ CUresult get_resource(CUcontext context, CUdevResource* resource, CUdevResourceT
 }
 #endif
 
+// It refuses what the real one would.
+CUresult encode_tensor_map(CUtensorMap* /*map*/, CUtensorMapDataType /*type*/, cuuint32_t rank, void* data,
+                           const cuuint64_t* sizes, const cuuint64_t* strides, const cuuint32_t* box,
+                           const cuuint32_t* /*element_strides*/, CUtensorMapInterleave /*interleave*/,
+                           CUtensorMapSwizzle /*swizzle*/, CUtensorMapL2promotion /*promotion*/,
+                           CUtensorMapFloatOOBfill /*fill*/) {
+  bool is_valid = reinterpret_cast<std::uintptr_t>(data) % 16 == 0;
+  for (cuuint32_t i = 0; i < rank; ++i)
+    is_valid &= sizes[i] > 0 && box[i] > 0 && box[i] <= 256 && (i == 0 || strides[i - 1] % 16 == 0);
+  return is_valid && !device_ledger.fails_now() ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
 cudaError_t find_in_driver(std::string_view name, void** function) {
+  if (name == "cuTensorMapEncodeTiled") *function = reinterpret_cast<void*>(encode_tensor_map);
   if (name == "cuCtxGetCurrent") *function = reinterpret_cast<void*>(get_context);
   if (name == "cuCtxSetCurrent") *function = reinterpret_cast<void*>(set_context);
   if (name == "cuCtxGetDevice") *function = reinterpret_cast<void*>(get_gpu_of_context);

@@ -61,6 +61,8 @@ TEST_F(MadeUpRuntime, GivesAPartOfAGpuOnlyLaunchesThatFit) {
     MadeUpDriver::Context green{kH100, multiprocessors};
     for (const auto& [variant, hidden] : {std::pair{"tensor_wide_cluster:1", 512},
                                           {"tensor_cluster:1", 512},
+                                          {"tensor_tall_cluster:1", 256},
+                                          {"tensor_tiles:1", 1024},
                                           {"tensor_grid:1", 256},
                                           {"tensor_grid:1", 1024}}) {
       caulk_rnn_desc desc = kNetwork;

@@ -9,14 +9,14 @@
 namespace caulk::test {
 namespace {
 
-caulk_rnn_desc lstm(caulk_dtype dtype, int64_t hidden, int64_t batch) {
+caulk_rnn_desc lstm(caulk_dtype dtype, int64_t hidden, int64_t batch, int64_t steps = 2) {
   return {.struct_size = sizeof(caulk_rnn_desc),
           .dtype = dtype,
           .mode = CAULK_RNN_TRAINING,
           .input_size = hidden,
           .hidden_size = hidden,
           .layers = 1,
-          .max_steps = 2,
+          .max_steps = steps,
           .max_batch = batch};
 }
 
@@ -45,12 +45,26 @@ TEST(MadeUpGpus, WithClustersTakeThemAsFarAsTheyHoldTheWeights) {
     SCOPED_TRACE(kMadeUpGpus.at(gpu).name);
     EXPECT_EQ(choice(gpu, lstm(CAULK_F16, 64, 8)), "tensor_block");
     EXPECT_EQ(choice(gpu, lstm(CAULK_F16, 512, 8)), "tensor_wide_cluster");
-    EXPECT_EQ(choice(gpu, lstm(CAULK_F16, 512, 512)), "tensor_cluster");
+    EXPECT_EQ(choice(gpu, lstm(CAULK_F16, 512, 96)), "tensor_cluster");
     EXPECT_EQ(choice(gpu, lstm(CAULK_F16, 513, 8)), "tensor_grid");
     EXPECT_EQ(choice(gpu, lstm(CAULK_F32, 256, 512)), "tensor_wide_cluster");
     EXPECT_EQ(choice(gpu, lstm(CAULK_F32, 512, 1)), "tensor_wide_cluster");
     EXPECT_EQ(choice(gpu, lstm(CAULK_F32, 512, 32)), "tensor_grid");
   }
+}
+
+TEST(MadeUpGpus, OfHopperAloneTakeItsKernelsForLargeBatches) {
+  EXPECT_EQ(choice(kH100, lstm(CAULK_F16, 128, 512, 100)), "tensor_block");
+  EXPECT_EQ(choice(kH100, lstm(CAULK_F16, 256, 256, 100)), "tensor_tall_cluster");
+  EXPECT_EQ(choice(kH100, lstm(CAULK_BF16, 256, 2048, 100)), "tensor_tiles");
+  EXPECT_EQ(choice(kH100, lstm(CAULK_F16, 1024, 32, 100)), "tensor_grid");
+  EXPECT_EQ(choice(kH100, lstm(CAULK_F16, 1024, 256, 100)), "tensor_tiles");
+  EXPECT_EQ(choice(kH100, lstm(CAULK_F16, 4096, 128, 25)), "stepwise");
+  EXPECT_EQ(choice(kB200, lstm(CAULK_F16, 512, 512, 100)), "tensor_cluster");
+  caulk_rnn_desc desc = lstm(CAULK_F32, 384, 512, 100);
+  EXPECT_NE(choice(kH100, desc), "tensor_tiles");
+  desc.math = CAULK_MATH_ALLOW_TF32;
+  EXPECT_EQ(choice(kH100, desc), "tensor_tiles");
 }
 
 TEST(MadeUpGpus, WithOnlySmallClustersFallBackOnTheGrid) {
@@ -69,7 +83,7 @@ TEST(MadeUpGpus, GoAStepAtATimeWhereNothingElseServesOrPays) {
   EXPECT_EQ(choice(kL4, lstm(CAULK_F16, 1024, 8)), "stepwise");
   EXPECT_EQ(choice(kH100Slice, lstm(CAULK_F16, 600, 8)), "stepwise");
   EXPECT_EQ(choice(kH100, lstm(CAULK_F16, 4096, 8)), "stepwise");
-  EXPECT_EQ(choice(kH100, lstm(CAULK_F16, 1024, 1024)), "stepwise");
+  EXPECT_EQ(choice(kB200, lstm(CAULK_F16, 1024, 1024)), "stepwise");
   EXPECT_EQ(choice(kH100, lstm(CAULK_F64, 64, 8)), "stepwise");
 }
 

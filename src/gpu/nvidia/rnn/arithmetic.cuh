@@ -7,6 +7,9 @@
 #include "gpu/nvidia/rnn/precision.hpp"
 #include "gpu/portable/rnn/cell.cuh"
 
+// A large lambda that became a call would take its arrays out of the registers.
+#define CAULK_INLINED __attribute__((always_inline))
+
 namespace caulk::gpu::nvidia {
 
 inline constexpr int kLanes = 32;
@@ -21,6 +24,44 @@ CAULK_DEVICE int lane_place() { return lane_index() % 4; }
 struct FastMath : ExactMath<float> {
   static CAULK_DEVICE float tanh(float x) { return ptx::tanh_approx(x); }
   static CAULK_DEVICE float sigmoid(float x) { return fmaf(0.5F, tanh(0.5F * x), 0.5F); }
+};
+
+// Stands for the bound in code that is compiled for sweeps with none.
+struct NoClip {};
+
+// Clipping lies on the path from one step to the next, where it then costs one instruction, or none.
+template <class Activations>
+struct WithShortClamp : Activations {
+  using Activations::is_beyond;
+  static CAULK_DEVICE bool is_beyond(float /*x*/, NoClip /*none*/) { return false; }
+  static CAULK_DEVICE float clamp(float x, NoClip /*none*/) { return x; }
+  static CAULK_DEVICE float clamp(float x, float bound) { return ptx::clamp(x, bound); }
+};
+
+// The *forms* are clipping, recurrent dropout and c at every step. Where a step is so short that they would
+// slow a sweep that has none, a kernel has its step twice: with them and without.
+template <bool kHasForms>
+CAULK_DEVICE auto clip_of(const rnn::CellShape& shape) {
+  if constexpr (kHasForms) {
+    return shape.clip.narrow;
+  } else {
+    return NoClip{};
+  }
+}
+
+// The Marks of each of a thread's rows, in one register.
+struct StepFlags {
+  static constexpr uint32_t kActive = 1, kCleared = 2, kPasses = 4;
+  uint32_t bits;
+
+  static CAULK_DEVICE uint32_t bits_of(Marks marks, int j) {
+    return ((marks.is_active ? kActive : 0) | (marks.is_cleared ? kCleared : 0) |
+            (marks.passes ? kPasses : 0))
+           << 3 * j;
+  }
+  CAULK_DEVICE Marks of_row(int j) const {
+    return {(bits & kActive << 3 * j) != 0, (bits & kCleared << 3 * j) != 0, (bits & kPasses << 3 * j) != 0};
+  }
 };
 
 // What tensor cores ignore of an fp32 word is its remainder.
@@ -53,7 +94,7 @@ struct Arithmetic {
   static constexpr int kKTileTerms = k_tile_terms(kPrecision);
   using T =
       std::conditional_t<kIs16Bit, std::conditional_t<kPrecision == Precision::kHalf, Half, BFloat16>, float>;
-  using Math = std::conditional_t<kIs16Bit, FastMath, BranchlessMath>;
+  using Math = WithShortClamp<std::conditional_t<kIs16Bit, FastMath, BranchlessMath>>;
 
   // A factor of the product, rounded to nearest where the tensor cores would cut it short.
   static CAULK_DEVICE T factor(float value) {

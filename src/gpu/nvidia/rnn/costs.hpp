@@ -8,6 +8,12 @@
 
 namespace caulk::gpu::nvidia {
 
+// Against the variants that follow each in the table.
+bool tall_team_is_fastest(const DeviceFacts& facts, const rnn::Problem& problem, Precision precision,
+                          double team_step);
+bool tiles_are_fastest(const DeviceFacts& facts, const rnn::Problem& problem, Precision precision,
+                       rnn::Pass pass);
+
 bool grid_beats_stepwise(const DeviceFacts& facts, const rnn::Problem& problem, Precision precision);
 
 }  // namespace caulk::gpu::nvidia

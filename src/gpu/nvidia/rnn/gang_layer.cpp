@@ -27,10 +27,6 @@ Status GangLayer::prepare_gangs(bool has_several_blocks) {
   return prepare_layers();
 }
 
-int GangLayer::multiprocessors_of(const rnn::RunTraits& run) const {
-  return vendor::count_multiprocessors(run.stream).value_or(device().facts().multiprocessors);
-}
-
 rnn::Image GangLayer::sweep_image(const rnn::RunTraits& run) const {
   return holds_a_gang(run) ? fragments_for(run) : terms_[run.pass];
 }

@@ -1,7 +1,6 @@
 // A variant whose blocks wait for each other, so that a *gang* of them must run at once.
 //
-// A plan is made for the whole GPU, but a stream of a green context has only a part. Where that cannot hold a
-// gang, the call takes one launch a step instead, in the same scratch.
+// Where a stream cannot hold a gang, the call takes one launch a step instead, in the same scratch.
 #pragma once
 
 #include <span>
@@ -22,7 +21,6 @@ class GangLayer : public LayerKernels {
   // In place of prepare_layers, once the variant has laid out its own scratch.
   Status prepare_gangs(bool has_several_blocks);
 
-  [[nodiscard]] int multiprocessors_of(const rnn::RunTraits& run) const;
   [[nodiscard]] bool runs_gangs(const rnn::Run& run) const { return !run.images.has(terms_[run.pass]); }
 
   // Whether the run's stream has room for one.

@@ -2,7 +2,9 @@
 
 #include "gpu/nvidia/rnn/costs.hpp"
 #include "gpu/nvidia/rnn/grid/sweeps.hpp"
+#include "gpu/nvidia/rnn/tall/sweeps.hpp"
 #include "gpu/nvidia/rnn/team/sweeps.hpp"
+#include "gpu/nvidia/rnn/tiles/sweeps.hpp"
 #include "gpu/portable/rnn/layer.hpp"
 
 namespace caulk::gpu::nvidia {
@@ -20,6 +22,17 @@ Status check_features(const GpuDevice& device, const rnn::Problem& problem, int 
     return unsupported("it needs sm_", least_architecture, ", and the device runs sm_",
                        device.facts().architecture);
   }
+  return {};
+}
+
+Status check_hopper(const GpuDevice& device, const rnn::Problem& problem) {
+  CAULK_TRY(check_plain_layer(problem));
+  if (device.facts().architecture != 90)
+    return unsupported("it is only for sm_90, and the device runs sm_", device.facts().architecture);
+  if (precision_of(device, problem) == Precision::kSplitTf32)
+    return unsupported("it takes fp32 only where TF32 is allowed");
+  if (!problem.selection.is_forced && problem.members > 1)
+    return unsupported("it takes an ensemble's members one at a time");
   return {};
 }
 
@@ -64,6 +77,36 @@ Status prepare_wide_cluster_rnn(const Device& device, const rnn::Problem& proble
   return prepare({team::wide_cluster_kernels, team::most_wide_cluster_units, 90,
                   has_rival && !problem.selection.is_forced},
                  GpuDevice::of(device), problem, kernels);
+}
+
+Status prepare_tall_cluster_rnn(const Device& device, const rnn::Problem& problem,
+                                std::unique_ptr<rnn::Kernels>* kernels) {
+  const GpuDevice& gpu = GpuDevice::of(device);
+  const Precision precision = precision_of(device, problem);
+  CAULK_TRY(check_hopper(gpu, problem));
+  tall::TimedTeam team{};
+  CAULK_TRY(tall::choose_team(gpu, problem, precision, &team));
+  if (!problem.selection.is_forced &&
+      !tall_team_is_fastest(gpu.facts(), problem, precision, team.microseconds))
+    return unsupported("another is faster for a batch of ", problem.max_batch);
+  rnn::Problem forward = problem;
+  forward.share = rnn::Share::kForward;
+  return tall::prepare_sweeps(gpu, forward, precision, team, kernels);
+}
+
+Status prepare_tiles_rnn(const Device& device, const rnn::Problem& problem,
+                         std::unique_ptr<rnn::Kernels>* kernels) {
+  const GpuDevice& gpu = GpuDevice::of(device);
+  const Precision precision = precision_of(device, problem);
+  CAULK_TRY(check_hopper(gpu, problem));
+  const auto takes = [&](rnn::Pass pass) {
+    return problem.selection.is_forced || tiles_are_fastest(gpu.facts(), problem, precision, pass);
+  };
+  if (!takes(problem.share == rnn::Share::kBackward ? rnn::Pass::kBackward : rnn::Pass::kForward))
+    return unsupported("another is faster for a batch of ", problem.max_batch);
+  rnn::Problem taken = problem;
+  if (!takes(rnn::Pass::kBackward)) taken.share = rnn::Share::kForward;
+  return tiles::prepare_sweeps(gpu, taken, precision, kernels);
 }
 
 Status prepare_grid_rnn(const Device& device, const rnn::Problem& problem,

@@ -20,6 +20,15 @@ Status prepare_cluster_rnn(const Device& device, const rnn::Problem& problem,
 Status prepare_wide_cluster_rnn(const Device& device, const rnn::Problem& problem,
                                 std::unique_ptr<rnn::Kernels>* kernels);
 
+// A cluster holds both matrices forward: a 16-bit LSTM or GRU with H up to 512, on compute capability 9.0.
+Status prepare_tall_cluster_rnn(const Device& device, const rnn::Problem& problem,
+                                std::unique_ptr<rnn::Kernels>* kernels);
+
+// A step is one product with the cell as its epilogue: 16-bit or TF32, of any size, on compute
+// capability 9.0.
+Status prepare_tiles_rnn(const Device& device, const rnn::Problem& problem,
+                         std::unique_ptr<rnn::Kernels>* kernels);
+
 // The whole grid holds them: H up to 16 for each multiprocessor, from compute capability 8.0. Unless forced,
 // it too yields where it would be slower.
 Status prepare_grid_rnn(const Device& device, const rnn::Problem& problem,

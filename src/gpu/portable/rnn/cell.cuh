@@ -16,9 +16,11 @@ namespace caulk::gpu {
 #include "math/cells.inc"
 #include "math/step.inc"
 
+template <class T>
+using MathOf = std::conditional_t<std::is_same_v<T, double>, ExactMath<double>, BranchlessMath>;
+
 template <class T, CellKind kKind>
-using ExactStep =
-    Step<kKind, std::conditional_t<std::is_same_v<T, double>, ExactMath<double>, BranchlessMath>>;
+using ExactStep = Step<kKind, MathOf<T>>;
 
 // These three are for the block's own direction and member.
 template <class Sweep>

@@ -38,7 +38,8 @@ CAULK_DEVICE void sum_again(const Mending::Product& p, int64_t top, int64_t left
   for (int i = 0; i < kSquare * kSquare; ++i) {
     const int64_t index =
         (blockIdx.z * p.m + top + first_row() + i / kSquare) * p.n + left + first_column() + i % kSquare;
-    const Real sum = sums.rows[i / kSquare].at[i % kSquare];
+    const Real sum =
+        sums.rows[i / kSquare].at[i % kSquare] + (p.earlier != nullptr ? as<Real>(p.earlier)[index] : 0);
     if (p.is_wide) {
       as<Real>(p.sums)[index] = sum;
     } else {
@@ -126,6 +127,7 @@ CAULK_KERNEL(kElementwiseThreads) spoil(CAULK_PARAMS rnn::BadLengths p) {
     fill_with_nan(read_anew(p).saved, row);
     fill_with_nan(read_anew(p).h, row);
     fill_with_nan(read_anew(p).c, row);
+    fill_with_nan(read_anew(p).cells, row);
   }
 }
 

@@ -3,7 +3,8 @@
 //
 // The vendor's product gives NaN for 0 x NaN, so a step whose gradient is zero could spoil a weight's. There
 // are two remedies. A product that starts from zero is checked afterwards, which costs next to nothing. One
-// that adds to earlier sums could not be undone, so it is given a cleaned copy of its operand.
+// that adds to earlier sums could not be undone, so either those are copied first, or it is given a cleaned
+// copy of its operand, whichever is the smaller.
 #pragma once
 
 #include <cstddef>
@@ -24,6 +25,7 @@ struct Mending {
     std::byte* sums;  // dense
     int64_t m, n;
     bool is_wide;
+    const std::byte* earlier = nullptr;  // These are the wide sums that it added to, if any.
   };
 
   Product products[3];

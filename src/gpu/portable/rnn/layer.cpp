@@ -31,6 +31,7 @@ int64_t split_bytes(const gemm::Shape& product, int64_t least_part_bytes, const 
 
 Status check_plain_layer(const rnn::Problem& problem) {
   if (problem.dtype == Dtype::kF64) return unsupported("it takes fp16, bf16 and fp32, and dtype is fp64");
+  if (problem.is_normed()) return unsupported("layer normalisation needs a whole row in one block");
   if (!problem.selection.is_forced && prefers_stepper(problem))
     return unsupported("one product is faster for a lone step");
   return problem.projected ? unsupported("it has no projection") : Status{};
@@ -65,6 +66,7 @@ int64_t LayerKernels::chunk_rows(Pass pass) const {
 
 // The vendor needs room for the partial results of a split sum.
 int64_t LayerKernels::vendor_bytes(Pass pass) const {
+  if (pass == Pass::kForward && needs_.fuses_input) return 0;
   int64_t wanted = pass == Pass::kForward ? kMiB / 16 : kMiB;
   // A step's own product is launched so often that it is worth finer parts.
   const auto allow_for = [&](int64_t layer, Tensor matrix, Form form, int64_t rows,
@@ -95,8 +97,9 @@ Status LayerKernels::load_kernels() {
   guard_kernels_ = guard_kernels(problem_.dtype);
   CAULK_TRY(
       device_.load({guard_kernels_.mend, guard_kernels_.clean, guard_kernels_.carry, guard_kernels_.spoil}));
-  return device_.load({row_kernels_.copy, row_kernels_.spread_skipped, row_kernels_.merge_skipped,
-                       row_kernels_.activate, weight_kernels_.pack, weight_kernels_.store_gradients});
+  return device_.load({row_kernels_.copy, row_kernels_.draw, row_kernels_.spread_skipped,
+                       row_kernels_.merge_skipped, row_kernels_.activate, weight_kernels_.pack,
+                       weight_kernels_.store_gradients});
 }
 
 Status LayerKernels::plan_products(int64_t layer, Tensor matrix) {
@@ -106,7 +109,7 @@ Status LayerKernels::plan_products(int64_t layer, Tensor matrix) {
   const Dtype narrow = problem_.dtype;
   MatrixProducts& products = products_[layer][static_cast<std::size_t>(matrix)];
   if (matrix == Tensor::kInput) {
-    CAULK_TRY(plan(Pass::kForward, Form::kApply, narrow, &products.apply.forward));
+    if (!needs_.fuses_input) CAULK_TRY(plan(Pass::kForward, Form::kApply, narrow, &products.apply.forward));
     CAULK_TRY(plan(Pass::kBackward, Form::kTranspose, narrow, &products.transpose));
   }
   if (problem_.lean && matrix != Tensor::kProjection)
@@ -176,6 +179,11 @@ Status LayerKernels::multiply(const Run& run, const RowProduct& planned, ConstMa
 Status LayerKernels::copy(const Run& run, const rnn::RowCopy& copy) const {
   const int64_t items = copy.steps * copy.batch * ceil_div(copy.padded_width, kCopiedElements);
   return launch(row_kernels_.copy, device_.grid_for(row_kernels_.copy, items), run.stream, copy);
+}
+
+Status LayerKernels::draw(const Run& run, const rnn::KeptDraw& draw) const {
+  return launch(row_kernels_.draw, device_.grid_for(row_kernels_.draw, draw.rows * draw.kept.row_words),
+                run.stream, draw);
 }
 
 Status LayerKernels::clear(const Run& run, Matrix rows, int64_t bytes) const {

@@ -23,10 +23,12 @@ inline constexpr int64_t kMostSweepSteps = 4096;
 
 class LayerKernels : public rnn::Kernels {
  public:
+  [[nodiscard]] rnn::Share share() const final { return problem_.share; }
   [[nodiscard]] const Layout& layout(rnn::Pass pass) const final { return scratch_[pass].layout; }
   [[nodiscard]] rnn::ChunkPreference chunk_preference() const final;
 
   Status copy(const rnn::Run& run, const rnn::RowCopy& copy) const final;
+  Status draw(const rnn::Run& run, const rnn::KeptDraw& draw) const final;
   Status spoil(const rnn::Run& run, const rnn::BadLengths& outputs) const final;
   [[nodiscard]] const rnn::WeightLayout& weight_layout() const final { return weight_layout_; }
   [[nodiscard]] rnn::ImageSet images_for(const rnn::RunTraits& run) const final {
@@ -37,6 +39,7 @@ class LayerKernels : public rnn::Kernels {
   Status project_input(const rnn::Run& run, int64_t layer, int direction, rnn::ConstMatrix x,
                        rnn::Matrix gates) const final;
   [[nodiscard]] bool sweeps_take_x() const final { return needs_.order == GateOrder::kBySlot; }
+  [[nodiscard]] bool fuses_input() const final { return needs_.fuses_input; }
   Status recompute_slots(const rnn::Run& run, int64_t layer, int direction, rnn::ConstMatrix h,
                          rnn::Matrix gates) const final;
   Status project_gradient(const rnn::Run& run, int64_t layer, int direction, rnn::ConstMatrix gates,
@@ -49,11 +52,15 @@ class LayerKernels : public rnn::Kernels {
   [[nodiscard]] bool keeps_layout(int64_t layer, rnn::Tensor matrix) const final;
   Status store_gradients(const rnn::Run& run, int64_t layer, std::span<const rnn::GradientSums> sums,
                          std::span<const caulk_rnn_weight_gradients> gradients, bool accumulates) const final;
+  Status store_norm_gradients(const rnn::Run& /*run*/, const rnn::NormSums& /*sums*/) const override {
+    return unsupported("the variant has no layer normalisation");
+  }
 
  protected:
   struct SweepNeeds {
     GateOrder order;
     bool multiplies_recurrent;  // or else the sweeps pack that matrix in a way of their own
+    bool fuses_input = false;   // and then forward's fragments have the input matrix too
   };
 
   LayerKernels(const GpuDevice& device, const rnn::Problem& problem, SweepNeeds needs);
@@ -78,7 +85,10 @@ class LayerKernels : public rnn::Kernels {
 
   // These add an image of the recurrent matrix that some runs of a pass are swept with.
   rnn::Image add_terms(rnn::Pass pass);
-  rnn::Image add_fragments(rnn::Pass pass, int order, int64_t bytes, int64_t thread_bytes);
+  rnn::Image add_fragments(rnn::Pass pass, int order, rnn::PerDepth<int64_t> bytes, int64_t thread_bytes);
+  rnn::Image add_fragments(rnn::Pass pass, int order, int64_t bytes, int64_t thread_bytes) {
+    return add_fragments(pass, order, {bytes, bytes}, thread_bytes);
+  }
 
   // The one of those that a run is swept with, if any.
   [[nodiscard]] virtual rnn::Image sweep_image(const rnn::RunTraits& /*run*/) const { return {}; }
@@ -163,6 +173,11 @@ class LayerKernels : public rnn::Kernels {
   Status sum_gradient(const rnn::Run& run, int64_t layer, const rnn::GradientProduct& product) const;
   Status sum_and_mend(const rnn::Run& run, int64_t layer,
                       std::span<const rnn::GradientProduct> products) const;
+  [[nodiscard]] Mending::Product mending_of(const rnn::Run& run, int64_t layer,
+                                            const rnn::GradientProduct& product) const;
+  Status mend(const rnn::Run& run, const Mending& mending, int64_t count) const;
+  Status add_and_mend(const rnn::Run& run, int64_t layer, const rnn::GradientProduct& product,
+                      std::byte* staging) const;
   Status clean_and_add(const rnn::Run& run, int64_t layer, rnn::GradientProduct product,
                        std::byte* staging) const;
 

@@ -58,9 +58,8 @@ Image LayerKernels::add_terms(Pass pass) {
   return image;
 }
 
-Image LayerKernels::add_fragments(Pass pass, int order, int64_t bytes, int64_t thread_bytes) {
-  const Image image =
-      add_image({Tensor::kRecurrent, {bytes, bytes}}, ImageKind::kFragments, thread_bytes, order);
+Image LayerKernels::add_fragments(Pass pass, int order, rnn::PerDepth<int64_t> bytes, int64_t thread_bytes) {
+  const Image image = add_image({Tensor::kRecurrent, bytes}, ImageKind::kFragments, thread_bytes, order);
   add_route(pass, image);
   return image;
 }
@@ -68,9 +67,10 @@ Image LayerKernels::add_fragments(Pass pass, int order, int64_t bytes, int64_t t
 rnn::ImageSet LayerKernels::common_images(Pass pass) const {
   const auto of = [&](Tensor matrix) { return matrices_[static_cast<std::size_t>(matrix)]; };
   const bool recomputes = problem_.lean && pass == Pass::kBackward;
-  return {of(Tensor::kInput), of(Tensor::kProjection),
+  return {needs_.fuses_input && pass == Pass::kForward ? Image{} : of(Tensor::kInput),
+          of(Tensor::kProjection),
           needs_.multiplies_recurrent || recomputes ? of(Tensor::kRecurrent) : Image{},
-          pass == Pass::kForward || recomputes ? biases_ : Image{}};
+          pass == Pass::kForward || recomputes || problem_.is_normed() ? biases_ : Image{}};
 }
 
 rnn::Extent LayerKernels::our_extent(int64_t layer, Tensor matrix) const {

@@ -19,7 +19,7 @@ CAULK_DEVICE void copy_packs(const rnn::RowCopy& given, Adjust adjust) {
     const int64_t row = line % p.batch;
     const int64_t first = pack * kCopiedElements;
     const bool is_active = p.is_active(step, row);
-    if (!is_active && p.to.is_packed()) return;
+    if (p.to.is_packed() && !p.is_within_length(step, row)) return;
     std::byte* to = p.to.find(step, row);
     if (to == nullptr) return;
 
@@ -42,6 +42,15 @@ template <class T>
 CAULK_KERNEL(kElementwiseThreads) copy(CAULK_PARAMS rnn::RowCopy p) {
   follow_stream();
   using Values = Pack<T, kCopiedElements>;
+  if (p.kept) {
+    return copy_packs<T>(p, [&](Values& values, int64_t /*step*/, int64_t row, int64_t first) {
+      const uint32_t kept = p.kept.bits(row, first);
+      CAULK_UNROLL
+      for (int i = 0; i < kCopiedElements; ++i)
+        values.at[i] =
+            narrow<T>(widen(values.at[i]) * ((kept >> i & 1) != 0 ? p.kept.scale.as<Wide<T>>() : 0));
+    });
+  }
   if (p.dropout.probability == 0) return copy_packs<T>(p, [](Values&, int64_t, int64_t, int64_t) {});
 
   const DropoutMask mask(p.dropout, p.dropout_layer);
@@ -56,6 +65,14 @@ CAULK_KERNEL(kElementwiseThreads) copy(CAULK_PARAMS rnn::RowCopy p) {
     for (int i = 0; i < kCopiedElements; ++i) {
       values.at[i] = narrow<T>((kept >> i & 1) != 0 ? widen(values.at[i]) * scale : 0);
     }
+  });
+}
+
+CAULK_KERNEL(kElementwiseThreads) draw(CAULK_PARAMS rnn::KeptDraw p) {
+  follow_stream();
+  const DropoutMask mask(p.dropout, p.layer);
+  for_each_element(p.rows, p.kept.row_words, [&](int64_t row, int64_t word) {
+    p.kept.words[row * p.kept.row_words + word] = mask.kept_of_sixteen(row, word);
   });
 }
 
@@ -113,6 +130,7 @@ CAULK_KERNEL(kElementwiseThreads) activate(CAULK_PARAMS UnitMap p) {
 template <class T, CellKind kKind>
 RowKernels instantiate() {
   return {early_kernel_of<rnn::RowCopy, copy<T>>(kElementwiseThreads),
+          early_kernel_of<rnn::KeptDraw, draw>(kElementwiseThreads),
           early_kernel_of<UnitMap, spread_skipped<T, kKind>>(kElementwiseThreads),
           early_kernel_of<UnitMap, merge_skipped<T, kKind>>(kElementwiseThreads),
           early_kernel_of<UnitMap, activate<T, kKind>>(kElementwiseThreads)};

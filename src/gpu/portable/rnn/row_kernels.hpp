@@ -25,6 +25,7 @@ struct UnitMap {
 
 struct RowKernels {
   Kernel<rnn::RowCopy> copy;
+  Kernel<rnn::KeptDraw> draw;
   Kernel<UnitMap> spread_skipped;  // x into every slot that takes input
   Kernel<UnitMap> merge_skipped;   // its transpose
   Kernel<UnitMap> activate;

@@ -68,29 +68,41 @@ CAULK_KERNEL(kElementwiseThreads) begin_forward(CAULK_PARAMS ForwardStep p) {
   follow_stream();
   for_each_unit(p, [&](int64_t row, int64_t unit) {
     load_states<T>(p, row, unit, p.sweep.time.is_cut(0, row));
-    if (unit < p.shape.padded_output) as<T>(p.operand.at(row))[unit] = narrow<T>(wide_at<T>(p.h, row, unit));
+    if (unit >= p.shape.padded_output) return;
+    as<T>(p.operand.at(row))[unit] =
+        narrow<T>(wide_at<T>(p.h, row, unit) * p.sweep.kept.factor<Wide<T>>(row, unit));
   });
 }
 
-// Records the old h, and gives the new one to y and to the next step. Unless a cell reads it, the wide h is
-// needed only after a row's last step.
+template <class T>
+CAULK_DEVICE WideRun<T> dropped(WideRun<T> values, const rnn::KeptUnits& kept, int64_t row, int64_t first) {
+  CAULK_UNROLL
+  for (int u = 0; u < Runs<T>::kUnits; ++u) values.at[u] *= kept.factor<Wide<T>>(row, first + u);
+  return values;
+}
+
+// Records the old h, and gives the new one to y and to the next step. Unless a cell reads it or dropout
+// changes the operand, the wide h is needed only before a step that is padded or lacking.
 template <class T, bool kKeepsWide>
 CAULK_DEVICE void emit_h(const ForwardStep& p, int64_t row, int64_t first, Marks marks, WideRun<T> h) {
   CAULK_UNROLL
   for (int u = 0; u < Runs<T>::kUnits; ++u) {
     if (!marks.is_active || first + u >= p.shape.output) h.at[u] = 0;
   }
-  NarrowRun<T>& rounded = run_at<T>(p.operand.at(row), first);
+  NarrowRun<T>& operand = run_at<T>(p.operand.at(row), first);
+  WideRun<T>& wide = wide_run_at<T>(p.h, row, first);
   if (p.sweep.records) {
+    const NarrowRun<T> found = p.sweep.kept ? narrow_run<T>(wide) : operand;
     Runs<T>::from(p.shape.record.h<T>(p.sweep.records.at(p.step, row)) + first) =
-        marks.is_active ? rounded : NarrowRun<T>{};
+        marks.is_active ? found : NarrowRun<T>{};
   }
   store_pack(narrow_run<T>(h), as<T>(p.sweep.y.at(p.step, row)) + first, p.shape.output - first);
-  if (!marks.is_active) return;
-  if (!marks.passes) h = {};
-  rounded = narrow_run<T>(h);
-  if (kKeepsWide || p.step + 1 == p.sweep.time.steps || !p.sweep.time.is_active(p.step + 1, row))
-    wide_run_at<T>(p.h, row, first) = h;
+  if (!marks.is_active && !marks.is_cleared) return;
+  if (marks.is_cleared) h = {};
+  operand = narrow_run<T>(p.sweep.kept ? dropped<T>(h, p.sweep.kept, row, first) : h);
+  if (kKeepsWide || p.sweep.kept || p.step + 1 == p.sweep.time.steps ||
+      !p.sweep.time.is_active(p.step + 1, row))
+    wide = h;
 }
 
 template <class T, CellKind kKind>
@@ -110,6 +122,7 @@ CAULK_KERNEL(kElementwiseThreads) forward_cell(CAULK_PARAMS ForwardStep given) {
     const WideRun<T> old_c = Step::kHasC ? wide_run_at<T>(p.c, row, first) : WideRun<T>{};
     WideRun<T> new_h;
     WideRun<T> new_c;
+    NarrowRun<T> given_c;
     typename Run::template Of<Pack<T, Step::kSlots>> saved;
     CAULK_UNROLL
     for (int u = 0; u < Run::kUnits; ++u) {
@@ -118,8 +131,10 @@ CAULK_KERNEL(kElementwiseThreads) forward_cell(CAULK_PARAMS ForwardStep given) {
       const auto active = Step::activate(
           Step::sum(biases, widen_gates<Step>(input.at[u]), widen_gates<Step>(recurrent.at[u])));
       const auto step =
-          Step::forward(active, {old_h.at[u], old_c.at[u]}, first + u < p.shape.hidden ? marks : Marks{});
-      new_h.at[u] = step.y;
+          Step::forward(active, {old_h.at[u], old_c.at[u]}, first + u < p.shape.hidden ? marks : Marks{},
+                        p.shape.clip.template as<Wide<T>>());
+      new_h.at[u] = step.output.h;
+      given_c.at[u] = narrow<T>(step.output.c);
       new_c.at[u] = step.carried.c;
       saved.at[u] = narrow_slots<T, Step>(Step::encoded(active));
     }
@@ -130,6 +145,8 @@ CAULK_KERNEL(kElementwiseThreads) forward_cell(CAULK_PARAMS ForwardStep given) {
       if (Step::kHasC) Run::from(p.shape.record.template c<T>(record) + first) = old_c;
     }
     if (Step::kHasC) wide_run_at<T>(p.c, row, first) = new_c;
+    if (Step::kHasC && p.sweep.cells)
+      store_pack(given_c, as<T>(p.sweep.cells.at(p.step, row)) + first, p.shape.hidden - first);
     if (p.shape.projected) {
       run_at<T>(p.unprojected.at(row), first) = narrow_run<T>(new_h);
     } else {
@@ -139,9 +156,10 @@ CAULK_KERNEL(kElementwiseThreads) forward_cell(CAULK_PARAMS ForwardStep given) {
 }
 
 template <class T>
-CAULK_KERNEL(kElementwiseThreads) emit_projected(CAULK_PARAMS ForwardStep p) {
+CAULK_KERNEL(kElementwiseThreads) emit_projected(CAULK_PARAMS ForwardStep given) {
   follow_stream();
-  Runs<T>::for_each(p.batch, p.shape.padded_output, [&](int64_t row, int64_t first) {
+  Runs<T>::for_each(given.batch, given.shape.padded_output, [&](int64_t row, int64_t first) {
+    const auto& p = read_anew(given);
     emit_h<T, false>(p, row, first, p.sweep.time.marks(p.step, row), wide_run_at<T>(p.product, row, first));
   });
 }
@@ -157,18 +175,38 @@ CAULK_KERNEL(kElementwiseThreads) end_forward(CAULK_PARAMS ForwardStep p) {
 template <class T>
 CAULK_KERNEL(kElementwiseThreads) begin_backward(CAULK_PARAMS BackwardStep p) {
   follow_stream();
-  for_each_unit(p, [&](int64_t row, int64_t unit) { load_states<T>(p, row, unit, false); });
+  for_each_unit(p, [&](int64_t row, int64_t unit) {
+    load_states<T>(p, row, unit, false);
+    if (p.sweep.kept && unit < p.shape.padded_output) wide_at<T>(p.dropped, row, unit) = 0;
+    if (p.shape.norm == rnn::Norm::kNone || !p.sweep.is_first) return;
+    Wide<T>* const sums =
+        as<Wide<T>>(p.sweep.slot_sums) + row * rnn::NormLayout::kSumRuns * p.shape.padded_hidden;
+    for (int64_t run = 0; run < rnn::NormLayout::kSumRuns; ++run)
+      sums[run * p.shape.padded_hidden + unit] = 0;
+  });
 }
 
 template <class T>
-CAULK_DEVICE WideRun<T> load_dy(const BackwardStep& p, int64_t row, int64_t first) {
-  WideRun<T> dy{};
-  if (!p.sweep.dy) return dy;
-  const auto given =
-      load_pack<Runs<T>::kUnits>(as<T>(p.sweep.dy.at(p.step, row)) + first, p.shape.output - first);
+CAULK_DEVICE WideRun<T> load_gradient(const BackwardStep& p, const rnn::ConstSequence& of_output,
+                                      int64_t width, int64_t row, int64_t first) {
+  WideRun<T> gradient{};
+  if (!of_output) return gradient;
+  const auto given = load_pack<Runs<T>::kUnits>(as<T>(of_output.at(p.step, row)) + first, width - first);
   CAULK_UNROLL
-  for (int u = 0; u < Runs<T>::kUnits; ++u) dy.at[u] = widen(given.at[u]);
-  return dy;
+  for (int u = 0; u < Runs<T>::kUnits; ++u) gradient.at[u] = widen(given.at[u]);
+  return gradient;
+}
+
+// The whole gradient of the h that a step carried on.
+template <class T>
+CAULK_DEVICE WideRun<T> carried_dh(const BackwardStep& p, int64_t row, int64_t first, Marks marks) {
+  if (marks.is_cleared) return {};
+  WideRun<T> dh = wide_run_at<T>(p.h, row, first);
+  if (!p.sweep.kept) return dh;
+  const WideRun<T> more = dropped<T>(wide_run_at<T>(p.dropped, row, first), p.sweep.kept, row, first);
+  CAULK_UNROLL
+  for (int u = 0; u < Runs<T>::kUnits; ++u) dh.at[u] += more.at[u];
+  return dh;
 }
 
 // Moves the gradient of an active step's h to its gate row. A padded step leaves the carried one to pass on.
@@ -178,15 +216,14 @@ CAULK_KERNEL(kElementwiseThreads) collect_projected(CAULK_PARAMS BackwardStep p)
   const int64_t dh_column = (slot_count(CellKind::kLstm) + 1) * p.shape.padded_hidden;
   Runs<T>::for_each(p.batch, p.shape.padded_output, [&](int64_t row, int64_t first) {
     const Marks marks = p.sweep.time.marks(p.step, row);
+    const WideRun<T> carried = carried_dh<T>(p, row, first, marks);
     WideRun<T> dh{};
     if (marks.is_active) {
-      WideRun<T>& carried = wide_run_at<T>(p.h, row, first);
-      dh = load_dy<T>(p, row, first);
+      dh = load_gradient<T>(p, p.sweep.dy, p.shape.output, row, first);
       CAULK_UNROLL
-      for (int u = 0; u < Runs<T>::kUnits; ++u)
-        dh.at[u] += marks.passes && first + u < p.shape.output ? carried.at[u] : 0;
-      carried = {};
+      for (int u = 0; u < Runs<T>::kUnits; ++u) dh.at[u] += first + u < p.shape.output ? carried.at[u] : 0;
     }
+    wide_run_at<T>(p.h, row, first) = marks.is_active ? WideRun<T>{} : carried;
     run_at<T>(p.sweep.gradients.at(p.step, row), dh_column + first) = narrow_run<T>(dh);
   });
 }
@@ -199,8 +236,11 @@ CAULK_KERNEL(kElementwiseThreads) backward_cell(CAULK_PARAMS BackwardStep given)
   Run::for_each(given.batch, given.shape.padded_hidden, [&](int64_t row, int64_t first) {
     const auto& p = read_anew(given);
     const Marks marks = p.sweep.time.marks(p.step, row);
+    const auto clip = p.shape.clip.template as<Wide<T>>();
     typename Run::template Of<Pack<T, Step::kSlots>> gradients{};
     NarrowRun<T> unprojected{};
+    WideRun<T> dh = p.shape.projected ? WideRun<T>{} : carried_dh<T>(p, row, first, marks);
+    WideRun<T> dc = Step::kHasC && !marks.is_cleared ? wide_run_at<T>(p.c, row, first) : WideRun<T>{};
     if (marks.is_active) {
       const auto saved = Run::template fetch_slots<T, Step::kSlots>(p.sweep.slots.at(p.step, row), first,
                                                                     saved_slots_layout(p.shape, kStepOrder));
@@ -208,27 +248,27 @@ CAULK_KERNEL(kElementwiseThreads) backward_cell(CAULK_PARAMS BackwardStep given)
       const auto found = Step::kReadsState ? Run::from(states + first)
                                            : typename Run::template Of<rnn::RecordLayout::State<T, Step>>{};
       // Under a projection, all of the gradient of the cell's h has come through that product.
-      const WideRun<T> dy =
-          p.shape.projected ? wide_run_at<T>(p.product, row, first) : load_dy<T>(p, row, first);
-      WideRun<T> dh = p.shape.projected ? WideRun<T>{} : wide_run_at<T>(p.h, row, first);
-      WideRun<T> dc = Step::kHasC ? wide_run_at<T>(p.c, row, first) : WideRun<T>{};
+      const WideRun<T> dy = p.shape.projected ? wide_run_at<T>(p.product, row, first)
+                                              : load_gradient<T>(p, p.sweep.dy, p.shape.output, row, first);
+      const WideRun<T> of_c =
+          Step::kHasC ? load_gradient<T>(p, p.sweep.dc, p.shape.hidden, row, first) : WideRun<T>{};
       CAULK_UNROLL
       for (int u = 0; u < Run::kUnits; ++u) {
         const auto slots = widen_slots<Step>(saved.at[u]);
         const Wide<T> state = widen(found.at[u]);
         const bool is_real = first + u < p.shape.hidden;
-        const auto result = is_real ? Step::backward(Step::slopes_of(slots, state), {dh.at[u], dc.at[u]},
-                                                     dy.at[u], {true, marks.passes})
+        const auto result = is_real ? Step::backward(Step::slopes_of(slots, state, clip),
+                                                     {dh.at[u], dc.at[u] + of_c.at[u]}, dy.at[u], kPlainStep)
                                     : typename Step::Gradients{};
         gradients.at[u] = narrow_slots<T, Step>(result.slots);
         dh.at[u] = result.previous.h;
         dc.at[u] = result.previous.c;
         if (p.shape.projected && is_real)
-          unprojected.at[u] = narrow<T>(Step::advance(Step::decoded(slots), {state, state}).h);
+          unprojected.at[u] = narrow<T>(Step::advance(Step::decoded(slots), {state, state}, clip).h);
       }
-      if (Step::kHasC) wide_run_at<T>(p.c, row, first) = dc;
-      if (!p.shape.projected) wide_run_at<T>(p.h, row, first) = dh;
     }
+    if (Step::kHasC) wide_run_at<T>(p.c, row, first) = dc;
+    if (!p.shape.projected) wide_run_at<T>(p.h, row, first) = dh;
     std::byte* gate_row = p.sweep.gradients.at(p.step, row);
     Run::store_slots(gradients, gate_row, first, gates_of(p.shape));
     if (p.shape.projected) run_at<T>(gate_row, Step::kSlots * p.shape.padded_hidden + first) = unprojected;
@@ -237,11 +277,16 @@ CAULK_KERNEL(kElementwiseThreads) backward_cell(CAULK_PARAMS BackwardStep given)
 
 // Reading the gate rows once more moves less than keeping wide sums from step to step.
 template <class T, CellKind kKind>
-CAULK_KERNEL(kElementwiseThreads) end_backward(CAULK_PARAMS BackwardStep p) {
+CAULK_KERNEL(kElementwiseThreads) end_backward(CAULK_PARAMS BackwardStep given) {
   follow_stream();
   using Step = ExactStep<T, kKind>;
-  for_each_unit(p, [&](int64_t row, int64_t unit) {
+  for_each_unit(given, [&](int64_t row, int64_t unit) {
+    const auto& p = read_anew(given);
+    if (p.sweep.kept && unit < p.shape.output)
+      wide_at<T>(p.h, row, unit) +=
+          wide_at<T>(p.dropped, row, unit) * p.sweep.kept.factor<Wide<T>>(row, unit);
     store_states<T>(p, row, unit, p.sweep.time.is_cut(0, row));
+    if (p.shape.norm != rnn::Norm::kNone) return;
     typename Step::Slots sums{};
     CAULK_UNROLL_BY(4)
     for (int64_t step = 0; step < (p.is_biased ? p.sweep.time.steps : 0); ++step) {

@@ -22,10 +22,12 @@ struct StepParams {
   int64_t step;
   // Of Wide<T>: the state, or its gradient, as the last step left it, and the result of the last product.
   rnn::Matrix h, c;
-  rnn::ConstMatrix product;
+  rnn::Matrix product;
   bool is_biased;  // or else the slots' sums are left zero
-  // Forward only.
   MemberBiases biases;
+  // Backward, and under recurrent dropout, the recurrent product is left here and not added to h.
+  rnn::Matrix dropped;
+  // Forward only.
   rnn::Matrix operand, unprojected;  // of T: what the recurrent product takes, and what the projection does
 };
 
@@ -42,5 +44,14 @@ struct StepKernels {
 
 StepKernels<ForwardStep> forward_step_kernels(Dtype dtype, CellKind cell);
 StepKernels<BackwardStep> backward_step_kernels(Dtype dtype, CellKind cell);
+
+// A layer-normalised LSTM has these in place of `cell`. A block takes a row.
+struct NormKernels {
+  Kernel<ForwardStep> forward;
+  Kernel<BackwardStep> backward;
+  Kernel<rnn::NormSums> store_sums;  // The grid's y axis takes the tensors.
+};
+
+NormKernels norm_kernels(Dtype dtype);
 
 }  // namespace caulk::gpu

@@ -135,7 +135,8 @@ class JoinedStepper final : public rnn::Stepper {
                               .sums = {scratch[sums_], args.batch, products_ * results_ * p_.wide_bytes()},
                               .biases = weights[ours.biases],
                               .states = states,
-                              .y = layer + 1 == p_.layers ? static_cast<std::byte*>(args.y) : nullptr});
+                              .y = layer + 1 == p_.layers ? static_cast<std::byte*>(args.y) : nullptr,
+                              .clip = p_.cell_shape().clip});
   }
 
   const GpuDevice& device_;

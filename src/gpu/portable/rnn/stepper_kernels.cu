@@ -73,10 +73,11 @@ CAULK_KERNEL(kElementwiseThreads) advance_joined(CAULK_PARAMS JoinedCells p) {
             : Step::sum(biases, sums_from(0), sums_from(int64_t{Step::kGates} * layout.padded_hidden));
     const rnn::ConstStates found{{Step::kReadsH ? p.states.h.data : nullptr, p.states.h.is_wide},
                                  {p.states.c.data, p.states.c.is_wide}};
-    const auto step = Step::forward(
-        Step::activate(slots), load_states<T, typename Step::State>(found, row, hidden, unit), {true, true});
+    const auto step =
+        Step::forward(Step::activate(slots), load_states<T, typename Step::State>(found, row, hidden, unit),
+                      kPlainStep, p.clip.as<Wide<T>>());
     store_states<T>(step.carried, p.states, row, hidden, unit);
-    if (p.y != nullptr) as<T>(p.y)[row * hidden + unit] = narrow<T>(step.y);
+    if (p.y != nullptr) as<T>(p.y)[row * hidden + unit] = narrow<T>(step.output.h);
   });
 }
 

@@ -47,6 +47,7 @@ struct JoinedCells {
   const std::byte* biases;
   rnn::States states;
   std::byte* y;  // Only the last layer has one.
+  rnn::Scalar clip;
 };
 
 struct StepperKernels {

@@ -20,12 +20,24 @@ class Stepwise final : public LayerKernels {
   Stepwise(const GpuDevice& device, const rnn::Problem& problem)
       : LayerKernels(device, problem, {.order = kStepOrder, .multiplies_recurrent = true}),
         forward_(forward_step_kernels(problem.dtype, problem.cell)),
-        backward_(backward_step_kernels(problem.dtype, problem.cell)) {}
+        backward_(backward_step_kernels(problem.dtype, problem.cell)),
+        normed_(norm_kernels(problem.dtype)) {
+    if (!problem.is_normed()) return;
+    forward_.cell = normed_.forward;
+    backward_.cell = normed_.backward;
+  }
 
   Status prepare() {
     CAULK_TRY(prepare_layers());
+    if (problem().is_normed()) CAULK_TRY(device().load(normed_.store_sums));
     CAULK_TRY(prepare_pass(Pass::kForward, forward_, Form::kApply));
     return problem().training ? prepare_pass(Pass::kBackward, backward_, Form::kTranspose) : Status{};
+  }
+
+  Status store_norm_gradients(const Run& run, const rnn::NormSums& sums) const override {
+    return launch(normed_.store_sums,
+                  device().grid_for(normed_.store_sums, problem().slot_columns(), rnn::NormSums::kTensors),
+                  run.stream, sums);
   }
 
   Status make_stepper(std::unique_ptr<rnn::Stepper>* stepper) const override {
@@ -46,7 +58,7 @@ class Stepwise final : public LayerKernels {
       CAULK_TRY(launch_step(run, forward_.begin, step));
       for (step.step = 0; step.step < step.sweep.time.steps; ++step.step) {
         CAULK_TRY(apply(plan.recurrent, step.operand, Tensor::kRecurrent));
-        CAULK_TRY(launch_step(run, forward_.cell, step));
+        CAULK_TRY(launch_cells(run, forward_.cell, step));
         if (!problem().projected) continue;
         CAULK_TRY(apply(plan.projection, step.unprojected, Tensor::kProjection));
         CAULK_TRY(launch_step(run, forward_.projection, step));
@@ -58,10 +70,14 @@ class Stepwise final : public LayerKernels {
 
   Status sweep(const Run& run, int64_t layer, std::span<const rnn::BackwardSweep> sweeps) const override {
     const PassPlan& plan = passes_[run.pass];
+    const int64_t recurrent_offset = problem().columns_before_recurrent() * problem().element_bytes();
     const int64_t dh_offset =
         (problem().slot_columns() + rnn::padded(problem().hidden)) * problem().element_bytes();
     for (int d = 0; d < problem().directions; ++d) {
       BackwardStep step = first_step(run, sweeps[d]);
+      step.biases = biases(run, layer, d, run.batch);
+      step.dropped = rows_in(run, plan.dropped);
+      const bool drops = problem().recurrent_dropout != 0;
       CAULK_TRY(launch_step(run, backward_.begin, step));
       for (step.step = step.sweep.time.steps - 1; step.step >= 0; --step.step) {
         const ConstMatrix gradients{step.sweep.gradients.at(step.step, 0), run.batch,
@@ -71,9 +87,10 @@ class Stepwise final : public LayerKernels {
           CAULK_TRY(multiply(run, plan.projection, gradients.from_byte(dh_offset),
                              weights(run, layer, d, Tensor::kProjection), rows_in(run, plan.product), false));
         }
-        CAULK_TRY(launch_step(run, backward_.cell, step));
-        CAULK_TRY(multiply(run, plan.recurrent, columns_of(gradients, Tensor::kRecurrent),
-                           weights(run, layer, d, Tensor::kRecurrent), step.h, true));
+        CAULK_TRY(launch_cells(run, backward_.cell, step));
+        CAULK_TRY(multiply(
+            run, plan.recurrent, columns_of(gradients.from_byte(recurrent_offset), Tensor::kRecurrent),
+            weights(run, layer, d, Tensor::kRecurrent), drops ? step.dropped : step.h, !drops));
       }
       CAULK_TRY(launch_step(run, backward_.end, step));
     }
@@ -88,7 +105,7 @@ class Stepwise final : public LayerKernels {
   };
 
   struct PassPlan {
-    Rows h, c, product, operand, unprojected;
+    Rows h, c, product, operand, unprojected, dropped;
     RowProduct recurrent, projection;
   };
 
@@ -106,8 +123,10 @@ class Stepwise final : public LayerKernels {
       plan.product = add_rows(p.slot_columns() * p.wide_bytes());
       plan.operand = add_rows(rnn::padded(p.output) * p.element_bytes());
       plan.unprojected = add_rows(p.projected ? units * p.element_bytes() : 0);
-    } else if (p.projected) {
-      plan.product = add_rows(units * p.wide_bytes());
+    } else {
+      if (p.projected || p.is_normed())
+        plan.product = add_rows((p.projected ? units : p.slot_columns()) * p.wide_bytes());
+      if (p.recurrent_dropout != 0) plan.dropped = add_rows(plan.h.pitch);
     }
     CAULK_TRY(device().load({kernels.begin, kernels.cell, kernels.projection, kernels.end}));
     CAULK_TRY(plan_product(pass, our_extent(0, Tensor::kRecurrent), form, wide(p.dtype), p.max_batch, true,
@@ -128,7 +147,7 @@ class Stepwise final : public LayerKernels {
             .batch = run.batch,
             .h = rows_in(run, plan.h),
             .c = rows_in(run, plan.c),
-            .product = rows_in(run, plan.product).as_const(),
+            .product = rows_in(run, plan.product),
             .is_biased = problem().biased};
   }
 
@@ -137,8 +156,15 @@ class Stepwise final : public LayerKernels {
     return launch(kernel, device().grid_for(kernel, run.batch * runs_in_a_row()), run.stream, step);
   }
 
+  template <class Params>
+  Status launch_cells(const Run& run, const Kernel<Params>& kernel, const Params& step) const {
+    return problem().is_normed() ? launch(kernel, {run.batch}, run.stream, step)
+                                 : launch_step(run, kernel, step);
+  }
+
   StepKernels<ForwardStep> forward_;
   StepKernels<BackwardStep> backward_;
+  NormKernels normed_;
   rnn::PerPass<PassPlan> passes_;
 };
 

@@ -30,7 +30,8 @@ class BasicUnit {
         shape_(&p.shape),
         order_(order),
         row_(row_in_batch(row, p.batch)),
-        unit_(unit) {}
+        unit_(unit),
+        factor_(sweep_->kept.template factor<float>(row_, unit)) {}
 
   [[nodiscard]] CAULK_DEVICE bool is_real() const { return unit_ < shape_->hidden; }
 
@@ -43,12 +44,13 @@ class BasicUnit {
   const rnn::CellShape* shape_ = nullptr;
   GateOrder order_{};  // of the gate rows
   int row_ = 0, unit_ = 0;
+  float factor_ = 1;  // It is recurrent dropout's.
 };
 
 template <class T, CellKind kKind>
 class ForwardUnit : public BasicUnit<T, kKind, rnn::ForwardSweep> {
   using Base = BasicUnit<T, kKind, rnn::ForwardSweep>;
-  using Base::order_, Base::row_, Base::shape_, Base::sweep_, Base::unit_;
+  using Base::factor_, Base::order_, Base::row_, Base::shape_, Base::sweep_, Base::unit_;
   using typename Base::Step, typename Base::Slots, typename Base::State;
 
  public:
@@ -59,7 +61,8 @@ class ForwardUnit : public BasicUnit<T, kKind, rnn::ForwardSweep> {
 
   struct Inputs {
     Pack<T, kSums> product;
-    Marks marks;
+    alignas(
+        4) Marks marks;  // AMD's compiler would otherwise copy a narrow product with them, through scratch.
   };
 
   ForwardUnit() = default;
@@ -69,7 +72,7 @@ class ForwardUnit : public BasicUnit<T, kKind, rnn::ForwardSweep> {
   CAULK_DEVICE Terms begin(Carried& state) const {
     state = sweep_->time.is_cut(0, row_) ? State{}
                                          : load_states<T, State>(sweep_->from, row_, shape_->hidden, unit_);
-    return {state.h};
+    return {state.h * factor_};
   }
 
   [[nodiscard]] CAULK_DEVICE Inputs fetch(int turn) const {
@@ -80,12 +83,14 @@ class ForwardUnit : public BasicUnit<T, kKind, rnn::ForwardSweep> {
   CAULK_DEVICE Terms take(int turn, const Inputs& inputs, const Sums& sums, Carried& state) const {
     const Slots active =
         Step::activate(Step::sum(biases_, widen_gates<Step>(inputs.product), widen_gates<Step>(sums)));
-    const auto step = Step::forward(active, state, inputs.marks);
+    const auto step = Step::forward(active, state, inputs.marks, shape_->clip.narrow);
     state = step.carried;
-    if (this->is_real()) rnn::as<T>(sweep_->y.at(turn, row_))[unit_] = narrow<T>(step.y);
+    if (this->is_real()) rnn::as<T>(sweep_->y.at(turn, row_))[unit_] = narrow<T>(step.output.h);
+    if (Step::kHasC && sweep_->cells && this->is_real())
+      rnn::as<T>(sweep_->cells.at(turn, row_))[unit_] = narrow<T>(step.output.c);
     if (sweep_->records)
       store_record<T, Step>(active, step.recorded, shape_->record, sweep_->records.at(turn, row_), unit_);
-    return {state.h};
+    return {state.h * factor_};
   }
 
   CAULK_DEVICE void end(const Sums& /*sums*/, const Carried& state) const {
@@ -110,7 +115,7 @@ class ForwardUnit : public BasicUnit<T, kKind, rnn::ForwardSweep> {
 template <class T, CellKind kKind>
 class BackwardUnit : public BasicUnit<T, kKind, rnn::BackwardSweep> {
   using Base = BasicUnit<T, kKind, rnn::BackwardSweep>;
-  using Base::order_, Base::row_, Base::shape_, Base::sweep_, Base::unit_;
+  using Base::factor_, Base::order_, Base::row_, Base::shape_, Base::sweep_, Base::unit_;
   using typename Base::Step, typename Base::Slots, typename Base::State;
 
  public:
@@ -126,7 +131,7 @@ class BackwardUnit : public BasicUnit<T, kKind, rnn::BackwardSweep> {
   struct Inputs {
     Pack<T, Step::kSlots> slots;
     rnn::RecordLayout::State<T, Step> state;
-    T dy;
+    T dy, dc;
     Marks marks;
   };
 
@@ -146,15 +151,19 @@ class BackwardUnit : public BasicUnit<T, kKind, rnn::BackwardSweep> {
     if (Step::kReadsState)
       inputs.state = shape_->record.template state<T, Step>(sweep_->records.at(step, row_))[unit_];
     if (sweep_->dy && this->is_real()) inputs.dy = rnn::as<T>(sweep_->dy.at(step, row_))[unit_];
+    if (Step::kHasC && sweep_->dc && this->is_real())
+      inputs.dc = rnn::as<T>(sweep_->dc.at(step, row_))[unit_];
     inputs.marks = this->marks_of(step);
     return inputs;
   }
 
   CAULK_DEVICE Terms take(int turn, const Inputs& inputs, const Sums& sums, Carried& carried) const {
-    const auto gradients =
-        Step::backward(Step::slopes_of(widen_slots<Step>(inputs.slots), widen(inputs.state)),
-                       {carried.gradient.h + sums.at[0], carried.gradient.c},
-                       widen(inputs.marks.is_active ? inputs.dy : T{}), inputs.marks);
+    const State of_output = inputs.marks.is_active ? State{widen(inputs.dy), widen(inputs.dc)} : State{};
+    const auto gradients = Step::backward(
+        Step::slopes_of(widen_slots<Step>(inputs.slots), widen(inputs.state), shape_->clip.narrow),
+        {carried.gradient.h + sums.at[0] * factor_,
+         Step::gradient_of_c(carried.gradient.c, of_output.c, inputs.marks)},
+        of_output.h, inputs.marks);
     carried.gradient = gradients.previous;
 
     store_slots<T, Step>(gradients.slots, sweep_->gradients.at(step_of(turn), row_), unit_,
@@ -169,7 +178,7 @@ class BackwardUnit : public BasicUnit<T, kKind, rnn::BackwardSweep> {
   }
 
   CAULK_DEVICE void end(const Sums& sums, const Carried& carried) const {
-    const State gradient{carried.gradient.h + sums.at[0], carried.gradient.c};
+    const State gradient{carried.gradient.h + sums.at[0] * factor_, carried.gradient.c};
     store_states<T>(sweep_->time.is_cut(0, row_) ? State{} : gradient, sweep_->to, row_, shape_->hidden,
                     unit_);
     add_slot_sums<Step>(carried.slot_sums, *sweep_, int64_t{row_} * shape_->padded_hidden + unit_);

@@ -8,7 +8,7 @@ namespace {
 
 template <class T>
 CAULK_KERNEL(kElementwiseThreads) pack(CAULK_PARAMS WeightPacking p) {
-  pack_weights<T>(read_anew(p), [](Sharers, int, const T*, std::byte*) {});
+  pack_weights<T>(read_anew(p), [](Sharers, int, const GivenMatrices<T>&, std::byte*) {});
 }
 
 template <class T>

@@ -81,7 +81,14 @@ CAULK_DEVICE void pack_terms(Sharers blocks, const GateShape& p, bool is_forward
   });
 }
 
-// `pack_fragments(blocks, order, recurrent matrix, image)` does the jobs of that kind.
+template <class T>
+struct GivenMatrices {
+  const T* input;
+  const T* recurrent;
+  int depth;  // It is 0 in the first layer, and 1 in the rest.
+};
+
+// `pack_fragments(blocks, order, given matrices, image)` does the jobs of that kind.
 template <class T, class PackFragments>
 CAULK_DEVICE void pack_weights(const WeightPacking& p, PackFragments pack_fragments) {
   const WeightPacking::Job* job = p.jobs;
@@ -99,8 +106,10 @@ CAULK_DEVICE void pack_weights(const WeightPacking& p, PackFragments pack_fragme
                             : nullptr;
   };
   const T* recurrent = own(from.recurrent, CAULK_RNN_RECURRENT_MATRIX);
+  const T* input = own(from.input, CAULK_RNN_INPUT_MATRIX);
   const ImageKind kind = job->kind;
-  if (kind == ImageKind::kFragments) return pack_fragments(blocks, job->order, recurrent, to);
+  if (kind == ImageKind::kFragments)
+    return pack_fragments(blocks, job->order, GivenMatrices<T>{input, recurrent, depth}, to);
   if (kind == ImageKind::kBiases) {
     return merge_biases(blocks, p, own(from.input_bias, CAULK_RNN_INPUT_BIAS),
                         own(from.recurrent_bias, CAULK_RNN_RECURRENT_BIAS), rnn::as<Wide<T>>(to));
@@ -111,8 +120,7 @@ CAULK_DEVICE void pack_weights(const WeightPacking& p, PackFragments pack_fragme
   const bool is_recurrent = kind == ImageKind::kRecurrent;
   const MatrixShape& other = is_recurrent ? p.recurrent : p.projection;
   const T* other_source = is_recurrent ? recurrent : own(from.projection, CAULK_RNN_PROJECTION_MATRIX);
-  pack_matrix(blocks, p, is_input ? p.inputs[depth] : other,
-              is_input ? own(from.input, CAULK_RNN_INPUT_MATRIX) : other_source, rnn::as<T>(to));
+  pack_matrix(blocks, p, is_input ? p.inputs[depth] : other, is_input ? input : other_source, rnn::as<T>(to));
 }
 
 }  // namespace caulk::gpu

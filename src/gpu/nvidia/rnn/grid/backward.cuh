@@ -37,6 +37,7 @@ class BackwardThread {
     typename Outbox<Arithmetic, kGates>::Shared outbox;
     State carried[kMostTiles][kThreads];
     Pack<float, Step::kSlots> sums[kThreads];
+    KeptCells kept;
   };
 
   CAULK_DEVICE BackwardThread(const Params<Sweep>& p, Shared& shared, uint4* shared_weights)
@@ -55,6 +56,7 @@ class BackwardThread {
                           : State{};
     }
     sums() = {};
+    shared_.kept.find(sweep_.kept, job_);
     product_.open();
     // The cells of one turn take the product of the turn before, and the first turn's take none.
     for (Place due{0, 0}; due.turn <= steps(); due = after(due, 1)) {
@@ -82,7 +84,7 @@ class BackwardThread {
     Pack<T, Step::kSlots> slots;
     Recorded recorded;
     T dy;
-    Marks marks;
+    StepFlags flags;
   };
 
   // By how many tiles the products run ahead of the cells that take them.
@@ -120,7 +122,8 @@ class BackwardThread {
   CAULK_DEVICE Inputs read_inputs(Place place) const {
     Inputs inputs{};
     if (step_of(place) < 0 || !job_.has_cell(place.tile) || crew_unit() >= shape_.hidden) return inputs;
-    inputs.marks = sweep_.time.marks(static_cast<uint32_t>(step_of(place)), job_.row(place.tile));
+    inputs.flags = {in_register(StepFlags::bits_of(
+        sweep_.time.marks(static_cast<uint32_t>(step_of(place)), job_.row(place.tile)), 0))};
     if (saved_slots_layout(shape_, kGateOrder).order == GateOrder::kByUnit) {
       inputs.slots = read<Pack<T, Step::kSlots>>(sweep_.slots, 0, place);
     } else {
@@ -136,12 +139,19 @@ class BackwardThread {
 
   CAULK_DEVICE void retreat(Place place, const Inputs& inputs) {
     const int step = step_of(place);
-    const auto slopes = Step::slopes_of(widen_slots<Step>(inputs.slots), widen(inputs.recorded));
-    const float dy = widen(inputs.marks.is_active ? inputs.dy : T{});
+    // No register is free to hold this through the product.
+    const T dc = Step::kHasC && shape_.has_forms && sweep_.dc && inputs.flags.of_row(0).is_active
+                     ? read<T>(sweep_.dc, 0, place)
+                     : T{};
+    const auto slopes =
+        Step::slopes_of(widen_slots<Step>(inputs.slots), widen(inputs.recorded), shape_.clip.narrow);
+    const float dy = widen(inputs.flags.of_row(0).is_active ? inputs.dy : T{});
+    const float factor = !shape_.has_forms ? 1 : shared_.kept.factor(sweep_.kept, place.tile);
     State incoming = carried(place.tile);
 
-    if (place.turn > 0) incoming.h += shares_.receive(job_.message(place.turn - 1, place.tile));
-    const auto [gradients, previous] = Step::backward(slopes, incoming, dy, inputs.marks);
+    if (place.turn > 0) incoming.h += factor * shares_.receive(job_.message(place.turn - 1, place.tile));
+    incoming.c = Step::gradient_of_c(incoming.c, widen(dc), inputs.flags.of_row(0));
+    const auto [gradients, previous] = Step::backward(slopes, incoming, dy, inputs.flags.of_row(0));
     carried(place.tile) = previous;
     if (step < 0) return;
     outbox_.send(job_.message(place.turn, place.tile), job_.has_cell(place.tile),

@@ -59,6 +59,24 @@ class Job {
   std::byte* const exchange_;
 };
 
+// In shared memory: whether recurrent dropout keeps each thread's cell of each tile.
+struct KeptCells {
+  static_assert(kMostTiles <= 8);
+  std::uint8_t bits[kThreads];
+
+  CAULK_DEVICE void find(const rnn::KeptUnits& kept, const Job& job) {
+    uint32_t found = 0;
+    for (int tile = 0; job.has_cell(tile); ++tile)
+      found |= (kept.keeps(job.row(tile), crew_unit()) ? 1U : 0U) << tile;
+    bits[threadIdx.x] = found;
+  }
+
+  [[nodiscard]] CAULK_DEVICE bool keeps(int tile) const { return (bits[threadIdx.x] >> tile & 1) != 0; }
+  [[nodiscard]] CAULK_DEVICE float factor(const rnn::KeptUnits& kept, int tile) const {
+    return kept.factor_if<float>(keeps(tile));
+  }
+};
+
 // Lets a crew agree, once a launch, on whether any of its threads holds some condition.
 class Vote {
  public:

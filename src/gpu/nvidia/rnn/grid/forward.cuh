@@ -44,6 +44,7 @@ class ForwardThread {
     typename Outbox<Arithmetic, 1>::Shared outbox;
     State states[kMostTiles][kThreads];
     Pack<float, Step::kSlots> biases[kBlockUnits];
+    KeptCells kept;
   };
 
   CAULK_DEVICE ForwardThread(const Params<Sweep>& p, Shared& shared, uint4* shared_weights)
@@ -60,6 +61,7 @@ class ForwardThread {
   }
 
   CAULK_DEVICE void run() {
+    shared_.kept.find(sweep_.kept, job_);
     if constexpr (kTakesTwoTurns) {
       if (!vote_.any_holds()) return;
       // This sends again what the launch before sent.
@@ -80,12 +82,16 @@ class ForwardThread {
   }
 
  private:
+  // This flag is beside the marks, so that one register holds all through the product.
+  static constexpr uint32_t kIsKept = 8;
+
   struct Inputs {
     Pack<T, kGates> gates;
-    Marks marks;
+    StepFlags flags;
   };
 
   CAULK_DEVICE State& state(int tile) const { return shared_.states[tile][threadIdx.x]; }
+  CAULK_DEVICE float factor(int tile) const { return shared_.kept.factor(sweep_.kept, tile); }
   CAULK_DEVICE bool is_real(int tile) const { return job_.has_cell(tile) && crew_unit() < shape_.hidden; }
 
   CAULK_DEVICE uint32_t steps() const { return static_cast<uint32_t>(sweep_.time.steps); }
@@ -108,7 +114,7 @@ class ForwardThread {
         Results recurrent = product_.multiply(turn, tile);
         if (turn % 2 == 0) {
           of_first_turn[tile] = recurrent;
-          send(turn + 1, tile, outbox_.lost_part(state(tile).h));
+          send(turn + 1, tile, outbox_.lost_part(state(tile).h * factor(tile)));
           continue;
         }
         CAULK_UNROLL
@@ -129,7 +135,7 @@ class ForwardThread {
     const State first =
         loads ? load_states<T, State>(sweep_.from, job_.row(tile), shape_.hidden, crew_unit()) : State{};
     state(tile) = first;
-    send(0, tile, first.h);
+    send(0, tile, first.h * factor(tile));
     return first.h;
   }
 
@@ -142,7 +148,8 @@ class ForwardThread {
     ptx::prefetch_if(cell_unit() < kGates && step + kPrefetchSteps < static_cast<uint32_t>(sweep_.time.steps),
                      first + kPrefetchSteps * sweep_.input.step_stride +
                          cell_unit() * layout.padded_hidden * static_cast<int>(sizeof(T)));
-    return {fetch_slots<T, kGates>(first, 0, layout), marks};
+    return {fetch_slots<T, kGates>(first, 0, layout),
+            {in_register(StepFlags::bits_of(marks, 0) | (shared_.kept.keeps(tile) ? kIsKept : 0))}};
   }
 
   CAULK_DEVICE void advance(uint32_t step, uint32_t next_turn, int tile, const Inputs& inputs,
@@ -150,11 +157,15 @@ class ForwardThread {
     const Slots active =
         Step::activate(Step::sum(widen_slots<Step>(shared_.biases[cell_unit()]),
                                  widen_gates<Step>(inputs.gates), widen_gates<Step>(recurrent)));
-    const auto advanced = Step::forward(active, state(tile), inputs.marks);
-    send(next_turn, tile, advanced.carried.h);
+    const auto advanced = Step::forward(active, state(tile), inputs.flags.of_row(0), shape_.clip.narrow);
+    send(next_turn, tile,
+         advanced.carried.h * sweep_.kept.template factor_if<float>((inputs.flags.bits & kIsKept) != 0));
     state(tile) = advanced.carried;
 
-    if (is_real(tile)) rnn::as<T>(sweep_.y.at(step, job_.row(tile)))[crew_unit()] = narrow<T>(advanced.y);
+    if (is_real(tile))
+      rnn::as<T>(sweep_.y.at(step, job_.row(tile)))[crew_unit()] = narrow<T>(advanced.output.h);
+    if (Step::kHasC && shape_.has_forms && sweep_.cells && is_real(tile))
+      rnn::as<T>(sweep_.cells.at(step, job_.row(tile)))[crew_unit()] = narrow<T>(advanced.output.c);
     if (!sweep_.records || !job_.has_cell(tile)) return;
     store_record<T, Step>(active, advanced.recorded, shape_.record, sweep_.records.at(step, job_.row(tile)),
                           crew_unit());

@@ -73,8 +73,8 @@ class FragmentPacker {
 
 template <class T>
 CAULK_KERNEL(kThreads) pack(CAULK_PARAMS FragmentPacking p) {
-  pack_weights<T>(p, [&](Sharers blocks, int order, const T* from, std::byte* to) {
-    FragmentPacker<T>(p, order, from).pack(blocks, rnn::as<uint4>(to));
+  pack_weights<T>(p, [&](Sharers blocks, int order, const GivenMatrices<T>& given, std::byte* to) {
+    FragmentPacker<T>(p, order, given.recurrent).pack(blocks, rnn::as<uint4>(to));
   });
 }
 

@@ -23,7 +23,7 @@ namespace caulk::gpu::nvidia::grid {
 // racecheck records every store to the ring, so a block that polls at full speed starves the one it waits
 // for.
 CAULK_DEVICE void pause_for_racecheck([[maybe_unused]] int tries) {
-#if CAULK_SLOW_POLLING
+#if CAULK_FOR_RACECHECK
   for (int milliseconds = 4 << min(tries, 8); milliseconds > 0; --milliseconds) __nanosleep(1'000'000);
 #endif
 }

@@ -7,6 +7,7 @@
 
 #include "gpu/nvidia/rnn/gang_layer.hpp"
 #include "gpu/nvidia/rnn/grid/kernels.hpp"
+#include "gpu/nvidia/rnn/streams.hpp"
 
 namespace caulk::gpu::nvidia::grid {
 namespace {
@@ -35,7 +36,7 @@ class GridSweeps final : public GangLayer {
 
  private:
   [[nodiscard]] bool holds_a_gang(const rnn::RunTraits& run) const override {
-    return passes_[run.pass].crew.blocks <= multiprocessors_of(run);
+    return passes_[run.pass].crew.blocks <= multiprocessors_of(device(), run.stream);
   }
 
   [[nodiscard]] rnn::Image fragments_for(const rnn::RunTraits& run) const override {
@@ -124,7 +125,8 @@ class GridSweeps final : public GangLayer {
                          .slice_rows = static_cast<int>(slices.rows),
                          .exchange = exchange + vote_bytes(),
                          .votes = reinterpret_cast<uint32_t*>(exchange)};
-    const int64_t most_crews = std::min<int64_t>(slices.crews, multiprocessors_of(run) / plan.crew.blocks);
+    const int64_t most_crews =
+        std::min<int64_t>(slices.crews, multiprocessors_of(device(), run.stream) / plan.crew.blocks);
     for (int64_t first_job = 0; first_job < slices.jobs(); first_job += most_crews) {
       const int64_t crews = std::min(most_crews, slices.jobs() - first_job);
       for (int64_t i = 0; i < crews; ++i) params.jobs[i] = assign(layer, slices, first_job + i);

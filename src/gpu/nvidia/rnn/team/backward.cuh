@@ -152,6 +152,10 @@ class BackwardThread {
                                         kWarps,           kMTiles,
                                         kKTiles};
 
+  // The feed of c's gradient follows `Shared`, if the plan takes one.
+  using CellFeed = uint32_t[kDepth][kCells][kWarps * kLanes];
+  static constexpr std::size_t kBytesForCellStates = Step::kHasC ? sizeof(CellFeed) : 0;
+
   struct Shared {
     Gradients terms[2];
     typename Shares::Shared shares;
@@ -180,22 +184,44 @@ class BackwardThread {
   CAULK_DEVICE void run() {
     shared_.schedule.fill(sweep_.time, batch_, true);
     CAULK_UNROLL_BY(1)
-    for (int turn = 0; turn < kDepth; ++turn) request_inputs(turn);
+    for (int turn = 0; turn < kDepth; ++turn) {
+      if (has_dc()) request_dc(turn);
+      request_inputs(turn);
+    }
     begin();
     shares_.open();
     if (is_lean()) activate_inputs();
-    prepare(0);
-    CAULK_UNROLL_BY(1)
-    for (int turn = 0; turn < steps_; ++turn) {
-      if (is_lean()) activate_inputs();
-      retreat(turn);
-      prepare(turn + 1);
-    }
+    prepare<true>(0);
+    Team::with_forms(shape_.has_forms, [&](auto has_forms) CAULK_INLINED {
+      CAULK_UNROLL_BY(1)
+      for (int turn = 0; turn < steps_; ++turn) {
+        if (is_lean()) activate_inputs();
+        retreat<has_forms>(turn);
+        prepare<has_forms>(turn + 1);
+      }
+    });
     end();
     shares_.close();
   }
 
  private:
+  // These are the bits of `facts_`. One for each cell that recurrent dropout keeps follows.
+  static constexpr uint32_t kHasDy = 1, kHasDc = 2, kFirstIsKept = 4;
+
+  CAULK_DEVICE uint32_t find_facts() const {
+    uint32_t facts = (sweep_.dy ? kHasDy : 0) | (sweep_.dc ? kHasDc : 0);
+    CAULK_UNROLL
+    for (int cell = 0; cell < kCells; ++cell) {
+      if (has_row(cell) && sweep_.kept.keeps(Team::place(cell % kRows, batch_), unit_of(cell)))
+        facts |= kFirstIsKept << cell;
+    }
+    return in_register(facts);
+  }
+
+  CAULK_DEVICE bool has_dc() const { return Step::kHasC && (facts_ & kHasDc) != 0; }
+  CAULK_DEVICE float factor(int cell) const {
+    return sweep_.kept.template factor_if<float>((facts_ & kFirstIsKept << cell) != 0);
+  }
   CAULK_DEVICE bool is_lean() const { return !shape_.record.has_slots(); }
   CAULK_DEVICE int unit_of(int cell) const { return first_unit_ + cell / kRows * 8; }
   CAULK_DEVICE bool has_row(int cell) const { return Team::row(cell % kRows) < batch_; }
@@ -223,12 +249,29 @@ class BackwardThread {
       inputs_.template request<PackedSlots>(2 * cell, 0, place_of<PackedSlots>(slots_, cell), reads);
       if constexpr (Step::kReadsState)
         inputs_.template request<Recorded>(2 * cell + 1, 0, place_of<Recorded>(recorded_, cell), reads);
-      inputs_.template request<T>(2 * cell + 1, 1, place_of<T>(dy_, cell), reads && has_dy_);
+      inputs_.template request<T>(2 * cell + 1, 1, place_of<T>(dy_, cell), reads && (facts_ & kHasDy) != 0);
     }
     inputs_.move_on();
     slots_.advance();
     if constexpr (Step::kReadsState) recorded_.advance();
     dy_.advance();
+  }
+
+  CAULK_DEVICE uint32_t& dc_word(int turn, int cell) const {
+    return (*reinterpret_cast<CellFeed*>(
+        &shared_ + 1))[static_cast<unsigned>(turn) % kDepth][cell][Team::late(threadIdx.x)];
+  }
+
+  // It travels with the inputs that are asked for next.
+  CAULK_DEVICE void request_dc(int turn) const {
+    const StepFlags flags = shared_.schedule.of(turn);
+    CAULK_UNROLL
+    for (int cell = 0; cell < kCells; ++cell) {
+      const std::byte* row = sweep_.dc.at(steps_ - 1 - turn, Team::place(cell % kRows, Team::late(batch_)));
+      ptx::copy_async_if<4>(flags.of_row(cell % kRows).is_active && unit_of(cell) < shape_.hidden,
+                            ptx::address_of(&dc_word(turn, cell)),
+                            row + Inputs::template offset_in_row<T>(Team::late(unit_of(cell))));
+    }
   }
 
   // Turns the next recomputed products into the slots that forward would have saved. It works in the feed, so
@@ -245,17 +288,28 @@ class BackwardThread {
   }
 
   // Does all of a turn that need not wait for the gradient.
+  template <bool kHasForms>
   CAULK_DEVICE void prepare(int turn) {
     inputs_.wait();
+    float dc[kCells];
+    for (float& none : dc) none = -0.0F;  // Adding this zero takes no instruction.
+    if (kHasForms && has_dc()) {
+      CAULK_UNROLL
+      for (int cell = 0; cell < kCells; ++cell)
+        dc[cell] = widen(reinterpret_cast<const T*>(&dc_word(turn, cell))[first_unit_ % (4 / sizeof(T))]);
+      request_dc(turn + kDepth);
+    }
+    flags_ = shared_.schedule.of(turn);
     CAULK_UNROLL
     for (int cell = 0; cell < kCells; ++cell) {
       const Slots slots = widen_slots<Step>(inputs_.template take<PackedSlots>(2 * cell, 0, first_unit_));
       const float recorded =
           Step::kReadsState ? widen(inputs_.template take<Recorded>(2 * cell + 1, 0, first_unit_)) : 0;
-      slopes_[cell] = Step::slopes_of(slots, recorded);
+      slopes_[cell] = Step::slopes_of(slots, recorded, clip_of<kHasForms>(shape_));
+      if constexpr (Step::kHasC)
+        carried_[cell].c = Step::gradient_of_c(carried_[cell].c, dc[cell], flags_.of_row(cell % kRows));
       dy_values_[cell] = widen(inputs_.template take<T>(2 * cell + 1, 1, first_unit_));
     }
-    flags_ = shared_.schedule.of(turn);
     request_inputs(turn + kDepth);
   }
 
@@ -268,13 +322,14 @@ class BackwardThread {
     }
   }
 
+  template <bool kHasForms>
   CAULK_DEVICE void retreat(int turn) {
     float dh[kCells];
     shares_.receive(turn, dh);
     Slots gradients[kCells];
     CAULK_UNROLL
     for (int cell = 0; cell < kCells; ++cell) {
-      const State incoming{carried_[cell].h + dh[cell], carried_[cell].c};
+      const State incoming{carried_[cell].h + dh[cell] * (kHasForms ? factor(cell) : 1), carried_[cell].c};
       const auto result =
           Step::backward(slopes_[cell], incoming, dy_values_[cell], flags_.of_row(cell % kRows));
       gradients[cell] = result.slots;
@@ -340,7 +395,7 @@ class BackwardThread {
       if (!has_place(cell)) continue;
       const int j = cell % kRows;
       const int row = Team::place(j, batch_);
-      const State state{carried_[cell].h + dh[cell], carried_[cell].c};
+      const State state{carried_[cell].h + dh[cell] * factor(cell), carried_[cell].c};
       store_states<T>(sweep_.time.is_cut(0, row) ? State{} : state, sweep_.to, row, shape_.hidden,
                       unit_of(cell));
       add_slot_sums<Step>(j == 0 ? sums_[cell / kRows] : Slots{}, sweep_,
@@ -365,7 +420,7 @@ class BackwardThread {
   float dy_values_[kCells];
   StepFlags flags_;
 
-  const bool has_dy_ = in_register(sweep_.dy ? 1 : 0) != 0;
+  const uint32_t facts_ = find_facts();
   Walker<Team, const std::byte> slots_ = walk<PackedSlots>(sweep_.slots, 0);
   Walker<Team, const std::byte> recorded_ =
       walk<Recorded>(sweep_.records, shape_.record.template state_offset<Step>());

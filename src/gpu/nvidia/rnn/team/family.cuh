@@ -19,7 +19,7 @@ template <class Thread>
 SweepKernel<typename Thread::Sweep> sweep_kernel() {
   return {kernel_of<LayerSweeps<typename Thread::Sweep>, team_sweep<Thread>>(
               Thread::kOrder.warps * kLanes, sizeof(typename Thread::Shared), Thread::kOrder.blocks),
-          Thread::kOrder};
+          Thread::kOrder, Thread::kBytesForCellStates};
 }
 
 template <class... Teams>

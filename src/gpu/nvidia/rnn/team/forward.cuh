@@ -124,6 +124,8 @@ class ForwardThread {
                                         Team::kBlocks,    kWarps,          kMTiles,
                                         kKTiles,          kGroups,         kFold};
 
+  static constexpr std::size_t kBytesForCellStates = 0;
+
   struct Shared {
     std::conditional_t<Team::kIsCluster, ClusterBroadcast<Team>, BlockBroadcast<Team>> h;
     typename Weights::Shared weights;
@@ -144,24 +146,33 @@ class ForwardThread {
   CAULK_DEVICE void run() {
     shared_.schedule.fill(sweep_.time, batch_, false);
     CAULK_UNROLL_BY(1)
-    for (int step = 0; step < kDepth; ++step) request_input(step);
+    for (int step = 0; step < kStepsAhead; ++step) request_input(shared_.schedule.of(step));
     shared_.h.open();
     begin();
     const int steps = in_register(static_cast<int>(sweep_.time.steps));
-    const bool records = in_register(sweep_.records ? 1 : 0) != 0;
-    CAULK_UNROLL_BY(1)
-    for (int step = 0; step < steps; ++step) advance(step, records);
+    const int extras =
+        in_register((sweep_.records ? kRecords : 0) | (Step::kHasC && sweep_.cells ? kCellStates : 0));
+    Team::with_forms(shape_.has_forms, [&](auto has_forms) CAULK_INLINED {
+      CAULK_UNROLL_BY(1)
+      for (int step = 0; step < steps; ++step) advance<has_forms>(step, extras);
+    });
     shared_.h.receive(steps);
     end();
     shared_.h.close();
   }
 
  private:
+  // In the shortest steps a request comes before the inputs are taken, or the compiler puts it off until h is
+  // ready.
+  static constexpr bool kRequestsFirst = !Team::kIsCluster && Team::kHasSpareRegisters;
+  static constexpr int kStepsAhead = kRequestsFirst ? kDepth - 1 : kDepth;
+  // A step may store these besides y.
+  static constexpr int kRecords = 1, kCellStates = 2;
+
   CAULK_DEVICE int place(int j) const { return Team::place(j, batch_); }
   CAULK_DEVICE bool owns_row(int j) const { return Team::owns_row(j, batch_); }
 
-  CAULK_DEVICE void request_input(int step) {
-    const StepFlags flags = shared_.schedule.of(step);
+  CAULK_DEVICE void request_input(StepFlags flags) {
     CAULK_UNROLL
     for (int j = 0; j < kRows; ++j) {
       inputs_.template request<PackedSlots>(j, 0, input_.row(j),
@@ -171,11 +182,12 @@ class ForwardThread {
     input_.advance();
   }
 
-  CAULK_DEVICE void take_input(int step, PackedSlots (&input)[kRows]) {
+  CAULK_DEVICE void take_input(int step, StepFlags ahead, PackedSlots (&input)[kRows]) {
+    if constexpr (kRequestsFirst) request_input(ahead);
     inputs_.wait();
     CAULK_UNROLL
     for (int j = 0; j < kRows; ++j) input[j] = inputs_.template take<PackedSlots>(j, 0, unit_);
-    request_input(step + kDepth);
+    if constexpr (!kRequestsFirst) request_input(shared_.schedule.of(step + kStepsAhead));
   }
 
   CAULK_DEVICE void begin() {
@@ -183,20 +195,26 @@ class ForwardThread {
     for (int j = 0; j < kRows; ++j) {
       const bool loads = Team::row(j) < batch_ && !sweep_.time.is_cut(0, place(j));
       states_[j] = loads ? load_states<T, State>(sweep_.from, place(j), shape_.hidden, unit_) : State{};
+      factors_[j] = Team::row(j) < batch_ ? sweep_.kept.template factor<float>(place(j), unit_) : 0;
     }
-    publish(0);
+    publish<true>(0);
   }
 
+  template <bool kHasForms>
   CAULK_DEVICE void publish(int step) {
     float h[kRows];
     CAULK_UNROLL
-    for (int j = 0; j < kRows; ++j)
-      h[j] = Team::kIsLone ? states_[j].h : Team::Arithmetic::template operand_of<Team::kKind>(states_[j].h);
+    for (int j = 0; j < kRows; ++j) {
+      h[j] = kHasForms ? states_[j].h * factors_[j] : states_[j].h;
+      if (!Team::kIsLone) h[j] = Team::Arithmetic::template operand_of<Team::kKind>(h[j]);
+    }
     shared_.h.publish(step, unit_, h);
   }
 
-  CAULK_DEVICE void advance(int step, bool records) {
+  template <bool kHasForms>
+  CAULK_DEVICE void advance(int step, int extras) {
     const StepFlags flags = shared_.schedule.of(step);
+    const StepFlags ahead = kRequestsFirst ? shared_.schedule.of(step + kStepsAhead) : StepFlags{};
     float sums[kMTiles][2][kRows] = {};
     CAULK_UNROLL
     for (int s = 0; s < Step::kSlots; ++s) {
@@ -206,9 +224,9 @@ class ForwardThread {
 
     // A cluster has time to spare while h travels; a block only while its tensor cores work.
     PackedSlots input[kRows];
-    if constexpr (Team::kIsCluster) take_input(step, input);
+    if constexpr (Team::kIsCluster) take_input(step, ahead, input);
     weights_.multiply(shared_.h.receive(step), 0, sums);
-    if constexpr (!Team::kIsCluster) take_input(step, input);
+    if constexpr (!Team::kIsCluster) take_input(step, ahead, input);
 
     Slots active[kRows];
     typename Step::Advanced advanced[kRows];
@@ -222,25 +240,42 @@ class ForwardThread {
       // A unit that only pads the team stays zero. So are its weights, but 0 x infinity is NaN.
       Marks marks = flags.of_row(j);
       marks.passes &= unit_ < shape_.hidden;
-      advanced[j] = Step::forward(active[j], states_[j], marks);
+      advanced[j] = Step::forward(active[j], states_[j], marks, clip_of<kHasForms>(shape_));
       states_[j] = advanced[j].carried;
     }
-    publish(step + 1);
+    publish<kHasForms>(step + 1);
     shared_.h.reuse(step);
 
     CAULK_UNROLL
     for (int j = 0; j < kRows; ++j)
-      ptx::store_if(owns_row(j) && unit_ < shape_.hidden, y_.row(j), narrow<T>(advanced[j].y));
+      ptx::store_if(owns_row(j) && unit_ < shape_.hidden, y_.row(j), narrow<T>(advanced[j].output.h));
     y_.advance();
-    if (!records) return;
+    if (extras == 0) return;
+    constexpr bool kMayGiveCells = kHasForms && Step::kHasC;
     CAULK_UNROLL
-    for (int j = 0; j < kRows; ++j) record(j, active[j], advanced[j].recorded);
+    for (int j = 0; j < kRows; ++j)
+      record(j, !kMayGiveCells || (extras & kRecords) != 0, active[j], advanced[j].recorded);
     record_.advance();
+    if (kMayGiveCells && (extras & kCellStates) != 0) store_cell_states(step, advanced);
+  }
+
+  CAULK_DEVICE void store_cell_states(int step, const typename Step::Advanced (&advanced)[kRows]) {
+    CAULK_UNROLL
+    for (int j = 0; j < kRows; ++j) {
+      std::byte* const to =
+          Team::kHasSpareRegisters
+              ? cells_.row(j)
+              : sweep_.cells.at(static_cast<uint32_t>(step),
+                                static_cast<uint32_t>(Team::place(j, in_register(batch_)))) +
+                    offset_of<T>();
+      ptx::store_if(owns_row(j) && unit_ < shape_.hidden, to, narrow<T>(advanced[j].output.c));
+    }
+    if constexpr (Team::kHasSpareRegisters) cells_.advance();
   }
 
   // This is store_record with no branch and no address arithmetic.
-  CAULK_DEVICE void record(int j, const Slots& active, const State& found) const {
-    const bool stores = owns_row(j) && unit_ < shape_.padded_hidden;
+  CAULK_DEVICE void record(int j, bool records, const Slots& active, const State& found) const {
+    const bool stores = records && owns_row(j) && unit_ < shape_.padded_hidden;
     ptx::store_if(stores && shape_.record.has_slots(), record_.row(j),
                   Team::pack_slots(Step::encoded(active)));
     if constexpr (Step::kHasC) ptx::store_if(stores, record_.row(j) + to_c_, found.c);
@@ -270,9 +305,11 @@ class ForwardThread {
   const Slots biases_;
   Inputs inputs_;
   State states_[kRows];
+  float factors_[kRows];  // They are recurrent dropout's.
   Walker<Team, const std::byte> input_{sweep_.input, batch_,
                                        Inputs::template offset_in_row<PackedSlots>(unit_), 0, 1};
   Walker<Team, std::byte> y_{sweep_.y, batch_, offset_of<T>(), 0, 1};
+  Walker<Team, std::byte> cells_{sweep_.cells, batch_, offset_of<T>(), 0, 1};
   Walker<Team, std::byte> record_{sweep_.records, batch_, offset_of<PackedSlots>(), 0, 1};
   const int to_c_ = in_register(shape_.record.c_offset() + offset_of<float>() - offset_of<PackedSlots>());
   const int to_h_ = in_register(shape_.record.h_offset() + offset_of<T>() - offset_of<PackedSlots>());

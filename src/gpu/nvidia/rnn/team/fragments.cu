@@ -96,8 +96,8 @@ CAULK_DEVICE void pack_fragments(Sharers blocks, const GateShape& p, const Fragm
 
 template <class T>
 CAULK_KERNEL(kElementwiseThreads) pack(CAULK_PARAMS FragmentPacking p) {
-  pack_weights<T>(p, [&](Sharers blocks, int order, const T* from, std::byte* to) {
-    pack_fragments(blocks, p, p.orders[order], from, to);
+  pack_weights<T>(p, [&](Sharers blocks, int order, const GivenMatrices<T>& given, std::byte* to) {
+    pack_fragments(blocks, p, p.orders[order], given.recurrent, to);
   });
 }
 

@@ -50,6 +50,7 @@ template <class Sweep>
 struct SweepKernel {
   Kernel<LayerSweeps<Sweep>> kernel;
   FragmentOrder order;
+  std::size_t bytes_for_cell_states;  // A plan that has those gives it so much more shared memory.
 
   [[nodiscard]] int64_t teams_for(int64_t batch) const { return ceil_div(batch, order.tile_rows); }
 };

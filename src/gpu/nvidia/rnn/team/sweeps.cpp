@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "gpu/nvidia/rnn/gang_layer.hpp"
+#include "gpu/nvidia/rnn/streams.hpp"
 
 namespace caulk::gpu::nvidia::team {
 namespace {
@@ -28,7 +29,9 @@ class Teams {
  public:
   explicit Teams(SweepKernels<Sweep> kernels) : kernels_(std::move(kernels)) {}
 
-  Status load(const GpuDevice& device, int directions) {
+  Status load(const GpuDevice& device, const rnn::Problem& problem) {
+    for (SweepKernel<Sweep>& sweep : kernels_)
+      sweep.kernel.shared_bytes += problem.gives_cells ? sweep.bytes_for_cell_states : 0;
     // A device with little shared memory does without the tallest tiles.
     while (kernels_.size() > 1 && kernels_.back().kernel.shared_bytes > device.facts().max_shared_bytes)
       kernels_.pop_back();
@@ -44,7 +47,7 @@ class Teams {
       if (teams == 0)
         return unsupported("the device cannot run a cluster of ", kernel.cluster_blocks, " blocks");
     }
-    uncrowded_teams_ = teams / directions;
+    uncrowded_teams_ = teams / problem.directions;
     return {};
   }
 
@@ -98,10 +101,7 @@ class TeamSweeps final : public GangLayer {
   [[nodiscard]] bool holds_a_gang(const rnn::RunTraits& run) const override {
     const KernelEntry& kernel = run.pass == Pass::kForward ? KernelEntry{forward_.for_run(run).kernel}
                                                            : KernelEntry{backward_.for_run(run).kernel};
-    if (kernel.cluster_blocks == 1 || multiprocessors_of(run) >= device().facts().multiprocessors)
-      return true;
-    int clusters = 0;
-    return vendor::count_resident_clusters(kernel, run.stream, &clusters).ok() && clusters > 0;
+    return holds_a_cluster(device(), kernel, run.stream);
   }
 
   [[nodiscard]] bool activates_recomputed(const Run& run) const override { return runs_gangs(run); }
@@ -126,7 +126,7 @@ class TeamSweeps final : public GangLayer {
 
   template <class Sweep>
   Status prepare_pass(Pass pass, Teams<Sweep>& teams) {
-    CAULK_TRY(teams.load(device(), problem().directions));
+    CAULK_TRY(teams.load(device(), problem()));
     for (int tile = 0; tile <= teams.tile_for(Batch::largest(problem())); ++tile) {
       const FragmentOrder& order = teams.of_tile(tile).order;
       teams.fragments.push_back(

@@ -31,6 +31,7 @@ struct Team {
   static constexpr int kRows = ceil_div(kTileRows, 4);  // A thread has this many of them.
   static constexpr bool kIsLone = kTileRows == 1;
   static constexpr bool kIsCluster = kBlocks > 1;
+  static constexpr bool kHasSpareRegisters = kUnits <= (kIsCluster ? 128 : 64);
 
   static_assert(kTileRows == 1 || kTileRows == 4 || kTileRows == 8,
                 "a tile is one row, or half or all of mma's N");
@@ -39,6 +40,21 @@ struct Team {
   static_assert(kBlockUnits * kBlocks == kUnits && kBlockUnits % 16 == 0,
                 "a block has whole M tiles of units");
   static_assert(!kIsCluster || kBlocks % 2 == 0, "a cluster's blocks send and receive in pairs");
+
+  // Calls `body` with whether to apply the forms, as a constant.
+  template <class Body>
+  static CAULK_DEVICE void with_forms(bool has_forms, Body body) {
+    if constexpr (Step::kSlots == 4 && kUnits <= kMostUnitsForAStepWithoutForms) {
+      if (!has_forms) return body(std::false_type{});
+    }
+    body(std::true_type{});
+  }
+
+  // Where registers are short, nothing that depends on the result is worked out ahead of the loop.
+  template <class Value>
+  static CAULK_DEVICE Value late(Value value) {
+    return kHasSpareRegisters ? value : in_register(value);
+  }
 
   template <int kKTiles>
   using Operand =
@@ -69,20 +85,7 @@ struct Team {
   }
 };
 
-// The Marks of each of a thread's rows, in one register.
-struct StepFlags {
-  static constexpr uint32_t kActive = 1, kPasses = 2;
-  uint32_t bits;
-
-  static CAULK_DEVICE uint32_t bits_of(Marks marks, int j) {
-    return ((marks.is_active ? kActive : 0) | (marks.passes ? kPasses : 0)) << 2 * j;
-  }
-  CAULK_DEVICE Marks of_row(int j) const {
-    return {(bits & kActive << 2 * j) != 0, (bits & kPasses << 2 * j) != 0};
-  }
-};
-
-// Lengths and resets for each turn: the steps in the order that a pass takes them, and then kExtra in which
+// The marks of each turn: the steps in the order that a pass takes them, and then kExtra in which
 // no row is active, for threads that look ahead.
 template <class Team, int kExtra>
 struct Schedule {

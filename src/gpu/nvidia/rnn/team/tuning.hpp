@@ -22,6 +22,9 @@ inline constexpr int kMostUnitsForOneGroup = 192;
 // With more units than this in a block, the short tile's kernel for split products would spill.
 inline constexpr int kMostBlockUnitsForAShortSplitTile = 64;
 
+// Up to this size, the instructions of the forms would add over 2% to a step.
+inline constexpr int kMostUnitsForAStepWithoutForms = 256;
+
 // How many turns ahead a thread fetches its inputs, to cover the latency of memory. A turn takes longer in
 // fp32, and the more cells a block has.
 constexpr int feed_depth(Precision precision, int block_cells) {
@@ -31,9 +34,9 @@ constexpr int feed_depth(Precision precision, int block_cells) {
 // The next two give the most fragments that a thread's registers hold without a spill. A thread of a block
 // with more than 8 warps has fewer registers.
 constexpr int forward_register_fragments(Precision precision, int tile_rows, int warps) {
-  if (tile_rows == 1) return warps > 8 ? 24 : 50;
+  if (tile_rows == 1) return warps > 8 ? 24 : 49;
   if (is_16_bit(precision)) return tile_rows == 4 ? 43 : (warps > 8 ? 13 : 38);
-  return precision == Precision::kSplitTf32 ? (warps > 8 ? 16 : 38) - (tile_rows == 8 ? 4 : 0)
+  return precision == Precision::kSplitTf32 ? (warps > 8 ? 13 : 38) - (tile_rows == 8 ? 4 : 0)
                                             : (warps > 8 ? 20 : 42) - (tile_rows == 8 ? 5 : 0);
 }
 
