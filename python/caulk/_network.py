@@ -1,5 +1,7 @@
 """A recurrent network's shapes and options, whichever framework holds its arrays."""
 
+import math
+import numbers
 from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -9,11 +11,15 @@ from ._shapes import REAL_TYPES
 from ._sites import CPU
 
 Memory: TypeAlias = Literal["fast", "lean"]
+Norm: TypeAlias = Literal["sum", "apart"]
 
 # The codes are those of caulk.h.
 CELLS = {"lstm": 0, "gru": 1, "tanh": 2, "relu": 3}
 MODES = {"inference": 0, "fast": 1, "lean": 2}
+NORMS = {"": 0, "sum": 1, "apart": 2}
 GATES = {"lstm": 4, "gru": 3, "tanh": 1, "relu": 1}
+# Recurrent dropout numbers its layers and directions from here. docs/rnn.md has the rule.
+FIRST_RECURRENT_MASK = 65536
 
 
 class Network(NamedTuple):
@@ -33,6 +39,11 @@ class Network(NamedTuple):
     variant: str = ""
     strict: bool = False  # This rules out TF32, whatever the settings have become since forward ran.
     members: int = 0  # Under `vmap`, so many networks share the rows, and each weight has that axis first.
+    recurrent_dropout: float = 0.0
+    cell_clip: float = 0.0
+    norm: str = ""
+    norm_epsilon: float = 0.0
+    cell_states: bool = False  # Each row of y then goes on with c, and so does its gradient.
 
     @property
     def directions(self) -> int:
@@ -42,6 +53,10 @@ class Network(NamedTuple):
     def output_size(self) -> int:
         return self.directions * (self.projection_size or self.hidden_size)
 
+    @property
+    def y_size(self) -> int:
+        return self.output_size + (self.directions * self.hidden_size if self.cell_states else 0)
+
     def state_shapes(self, *rows: int) -> list[tuple[int, ...]]:
         """Of h, and of an LSTM's c."""
         entries = self.layers * self.directions
@@ -50,7 +65,12 @@ class Network(NamedTuple):
 
     def attributes(self, dtype: str, state_dtype: str, steps: int, rows: int) -> dict[str, Any]:
         """For an XLA call, or to plan without arrays."""
-        codes = {"cell": CELLS[self.cell], "mode": MODES[self.mode], "allow_tf32": not self.strict}
+        codes = {
+            "cell": CELLS[self.cell],
+            "mode": MODES[self.mode],
+            "norm": NORMS[self.norm],
+            "allow_tf32": not self.strict,
+        }
         types = {"dtype": REAL_TYPES[dtype], "state_dtype": REAL_TYPES[state_dtype]}
         fields = {
             name: value for name, value in self._asdict().items() if name not in ("batch_first", "strict")
@@ -78,7 +98,22 @@ def weight_shapes(network: Network) -> dict[str, tuple[int, ...]]:
                 shapes[f"bias_ih_{suffix}"] = shapes[f"bias_hh_{suffix}"] = (rows,)
             if network.projection_size:
                 shapes[f"weight_hr_{suffix}"] = (network.projection_size, network.hidden_size)
-    return shapes
+    return shapes | norm_shapes(network)
+
+
+def norm_shapes(network: Network) -> dict[str, tuple[int, ...]]:
+    """What a layer-normalised LSTM has after all its other weights."""
+    if not network.norm:
+        return {}
+    units = network.hidden_size
+    sizes = {"gate_gain": 4 * units, "recurrent_gain": 4 * units, "cell_gain": units, "cell_bias": units}
+    return {
+        f"{stem}_{suffix}": (size,)
+        for layer in range(network.layers)
+        for suffix in (f"l{layer}", f"l{layer}_reverse")[: network.directions]
+        for stem, size in sizes.items()
+        if stem != "recurrent_gain" or network.norm == "apart"
+    }
 
 
 class Weights(dict[str, Any]):
@@ -105,6 +140,8 @@ def network_of(weights: Mapping[str, Any], cell: str) -> Network:
         bidirectional="weight_ih_l0_reverse" in weights,
         bias="bias_ih_l0" in weights,
     )
+    if cell == "lstm" and "gate_gain_l0" in weights:
+        network = network._replace(norm="apart" if "recurrent_gain_l0" in weights else "sum")
     if odd := sorted(weights.keys() ^ weight_shapes(network).keys()):
         raise ValueError(f"weights {'has an unexpected' if odd[0] in weights else 'lacks'} {odd[0]}")
     return network
@@ -124,6 +161,43 @@ def check_keywords(memory: object, max_scratch_bytes: object, variant: object) -
         raise ValueError(f"max_scratch_bytes must be a positive integer or None, got {max_scratch_bytes!r}")
     if variant is not None and not isinstance(variant, str):
         raise ValueError(f"variant must be a name or None, got {variant!r}")
+
+
+def dropout_scale(probability: float) -> float:
+    return 1 / (1 - probability) if probability < 1 else 0
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def checked_probability(name: str, value: Any) -> float:
+    if not (_is_real(value) and 0 <= value <= 1):
+        raise ValueError(f"{name} must be from 0 to 1, got {value!r}")
+    return float(value)
+
+
+def checked_clip(cell: str, cell_clip: Any) -> float:
+    """As a network has it."""
+    if cell_clip is None:
+        return 0.0
+    if not (_is_real(cell_clip) and cell_clip > 0):
+        raise ValueError(f"cell_clip must be a positive number or None, got {cell_clip!r}")
+    if cell != "lstm":
+        raise ValueError("cell_clip is given, but only an LSTM has a c")
+    return float(cell_clip)
+
+
+def checked_norm(norm: object) -> str:
+    if norm not in ("sum", "apart"):
+        raise ValueError(f"norm must be 'sum' or 'apart', got {norm!r}")
+    return str(norm)
+
+
+def checked_epsilon(eps: Any) -> float:
+    if not (_is_real(eps) and 0 < eps < math.inf):
+        raise ValueError(f"eps must be a positive number, got {eps!r}")
+    return float(eps)
 
 
 def check_lengths(error: type[Exception], name: str, lengths: Sequence[int], steps: int) -> None:

@@ -1,10 +1,20 @@
 """Recurrent networks on NumPy and CuPy arrays, without gradients."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from . import _core
-from ._network import Memory, Weights, check_keywords, check_lengths, network_of, plain_cell_of, weight_shapes
+from ._network import (
+    Memory,
+    Weights,
+    check_keywords,
+    check_lengths,
+    checked_clip,
+    checked_epsilon,
+    network_of,
+    plain_cell_of,
+    weight_shapes,
+)
 from ._plain_arrays import Array, PlainLibrary, library_of, refuse_masks
 from ._shapes import REAL_TYPES
 
@@ -17,23 +27,35 @@ def lstm(
     batch_first: bool = False,
     lengths: Array = None,
     resets: Array = None,
+    mask: Array = None,
     memory: Memory = "fast",
     max_scratch_bytes: int | None = None,
     variant: str | None = None,
-) -> tuple[Array, tuple[Array, Array]]:
+    return_cell_states: bool = False,
+    cell_clip: float | None = None,
+    eps: float = 1e-5,
+) -> tuple[Any, ...]:
     """Gives y and the final h and c, as `caulk.torch.LSTM` does in evaluation.
 
     Args:
         x: [T, B, I], or [B, T, I] if `batch_first`.
         weights: Named as in a `torch.nn.LSTM`'s state dict. The names and shapes say what the network is.
         memory: Has no effect, since nothing is saved.
+        eps: For the weights of a `caulk.torch.LayerNormLSTM`.
     """
     if hx is not None and not (isinstance(hx, Sequence) and len(hx) == 2):
         raise TypeError("hx must be a pair of arrays, h and c")
-    y, h, c = _run(
-        "lstm", x, weights, hx or (), batch_first, lengths, resets, (memory, max_scratch_bytes, variant)
-    )
-    return y, (h, c)
+    keywords = memory, max_scratch_bytes, variant
+    forms = {
+        "cell_clip": checked_clip("lstm", cell_clip),
+        "norm_epsilon": checked_epsilon(eps),
+        "cell_states": bool(return_cell_states),
+    }
+    y, h, c = _run("lstm", x, weights, hx or (), batch_first, lengths, (mask, resets), keywords, **forms)
+    if not return_cell_states:
+        return y, (h, c)
+    outputs = y.shape[-1] // (h.shape[-1] + c.shape[-1]) * h.shape[-1]
+    return y[..., :outputs], (h, c), y[..., outputs:]
 
 
 def gru(
@@ -44,13 +66,14 @@ def gru(
     batch_first: bool = False,
     lengths: Array = None,
     resets: Array = None,
+    mask: Array = None,
     memory: Memory = "fast",
     max_scratch_bytes: int | None = None,
     variant: str | None = None,
 ) -> tuple[Array, Array]:
     """As `lstm`, with one state."""
     states, keywords = () if hx is None else (hx,), (memory, max_scratch_bytes, variant)
-    return _run("gru", x, weights, states, batch_first, lengths, resets, keywords)[:2]
+    return _run("gru", x, weights, states, batch_first, lengths, (mask, resets), keywords)[:2]
 
 
 def rnn(
@@ -62,6 +85,7 @@ def rnn(
     batch_first: bool = False,
     lengths: Array = None,
     resets: Array = None,
+    mask: Array = None,
     memory: Memory = "fast",
     max_scratch_bytes: int | None = None,
     variant: str | None = None,
@@ -69,7 +93,14 @@ def rnn(
     """As `lstm`, with one state. The nonlinearity is tanh, unless `caulk.weights` found another."""
     states, keywords = () if hx is None else (hx,), (memory, max_scratch_bytes, variant)
     return _run(
-        plain_cell_of(weights, nonlinearity), x, weights, states, batch_first, lengths, resets, keywords
+        plain_cell_of(weights, nonlinearity),
+        x,
+        weights,
+        states,
+        batch_first,
+        lengths,
+        (mask, resets),
+        keywords,
     )[:2]
 
 
@@ -86,6 +117,19 @@ def _lengths(library: PlainLibrary, given: Array, steps: int) -> Array:
     return library.usable(lengths.astype("float64").clip(-1, steps + 1), "int32")
 
 
+def _marks(library: PlainLibrary, shape: tuple[int, ...], mask: Array, resets: Array) -> Array:
+    """As native/joined.hpp has them."""
+    given = {name: flags for name, flags in {"mask": mask, "resets": resets}.items() if flags is not None}
+    refuse_masks(given)
+    given = {name: library.usable(flags) for name, flags in given.items()}
+    for name, flags in given.items():
+        if flags.shape != shape:
+            raise ValueError(f"{name} must have shape {shape}, got {flags.shape}")
+        if flags.dtype != bool:
+            raise TypeError(f"{name} must be bool, got {flags.dtype}")
+    return given.get("resets") if mask is None else library.module.stack(list(given.values()), -1)
+
+
 def _run(
     cell: str,
     x: Array,
@@ -93,26 +137,32 @@ def _run(
     states: Sequence[Array],
     batch_first: bool,
     lengths: Array,
-    resets: Array,
+    mask_and_resets: tuple[Array, Array],
     keywords: tuple[Memory, int | None, str | None],
+    **forms: Any,
 ) -> tuple[Array, Array, Array]:
     check_keywords(*keywords)
     if not isinstance(weights, Mapping):
         raise TypeError(f"weights must map names to arrays, got {type(weights).__name__}")
-    refuse_masks({"lengths": lengths, "resets": resets})
+    refuse_masks({"lengths": lengths})
     with library_of({**weights, **dict(zip("hc", states, strict=False)), "x": x}) as library:
         given = {name: library.usable(weight) for name, weight in weights.items()}
         weights = Weights(weights.cell, given) if isinstance(weights, Weights) else given
         network = network_of(weights, cell)._replace(
-            batch_first=bool(batch_first), max_scratch_bytes=keywords[1] or 0, variant=keywords[2] or ""
+            batch_first=bool(batch_first),
+            max_scratch_bytes=keywords[1] or 0,
+            variant=keywords[2] or "",
+            **forms,
         )
-        x, resets = library.usable(x, library.common_type(REAL_TYPES, x=x)), library.usable(resets)
-        if x.ndim == 3 and resets is not None and resets.shape != x.shape[:2]:
-            raise ValueError(f"resets must have shape {x.shape[:2]}, got {resets.shape}")
+        x = library.usable(x, library.common_type(REAL_TYPES, x=x))
+        marks = _marks(library, x.shape[:2], *mask_and_resets) if x.ndim == 3 else None
         if x.ndim == 3 and lengths is not None:
             lengths = _lengths(library, lengths, x.shape[1 if batch_first else 0])
         h, c = (library.usable(state) for state in (*states, None, None)[:2])
-        ragged = lengths if x.ndim == 3 else None, resets.T if batch_first and resets is not None else resets
+        ragged = (
+            lengths if x.ndim == 3 else None,
+            marks.swapaxes(0, 1) if batch_first and marks is not None else marks,
+        )
         arrays = x, h, c, *ragged, None, None, *(weights[name] for name in weight_shapes(network))
         y, h, c, _ = _core.rnn_forward(library.native, network, False, arrays, False)
         return y, h, c

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from . import _core
-from ._network import GATES, Network, Weights, network_of, plain_cell_of, weight_shapes
+from ._network import GATES, Network, Weights, checked_clip, network_of, plain_cell_of, weight_shapes
 from ._plain_arrays import Array, library_of
 from ._shapes import REAL_TYPES
 
@@ -127,6 +127,7 @@ class Streamer:
 
 
 def _read(source: Any, nonlinearity: str | None) -> tuple[Network, list[Array]]:
+    clip = getattr(source, "cell_clip", None)
     if not isinstance(source, Mapping):
         if "torch" not in sys.modules or not isinstance(source, sys.modules["torch"].nn.Module):
             raise TypeError(f"weights must be a PyTorch module or a mapping, got {type(source).__name__}")
@@ -147,7 +148,11 @@ def _read(source: Any, nonlinearity: str | None) -> tuple[Network, list[Array]]:
         raise ValueError(
             "a bidirectional network cannot stream: its reverse direction starts from the last frame"
         )
-    return network, [arrays[name] for name in weight_shapes(network)]
+    if network.norm:
+        raise ValueError("a layer-normalised LSTM cannot stream: call it on each frame, with its last state")
+    return network._replace(cell_clip=checked_clip(cell, clip)), [
+        arrays[name] for name in weight_shapes(network)
+    ]
 
 
 def _cell_of(arrays: Mapping[str, Array]) -> str | None:

@@ -8,10 +8,11 @@
 
 namespace caulk::python {
 
-// In each, `get(name)` gives an integer.
+// In each, `get(name)` gives an integer. `get_or(name, value)` gives an optional attribute of that value's
+// type.
 
-template <class Get>
-caulk_rnn_desc rnn_desc(const Get& get, std::int64_t members) {
+template <class Get, class GetOr>
+caulk_rnn_desc rnn_desc(const Get& get, const GetOr& get_or, std::int64_t members) {
   const auto code = [&](const char* name) { return static_cast<std::int32_t>(get(name)); };
   return {.cell = code("cell"),
           .dtype = code("dtype"),
@@ -27,7 +28,12 @@ caulk_rnn_desc rnn_desc(const Get& get, std::int64_t members) {
           .state_dtype = code("state_dtype"),
           .math = get("allow_tf32") != 0 ? CAULK_MATH_ALLOW_TF32 : CAULK_MATH_STRICT,
           .max_scratch_bytes = get("max_scratch_bytes"),
-          .members = static_cast<std::int32_t>(members)};
+          .members = static_cast<std::int32_t>(members),
+          .recurrent_dropout = get_or("recurrent_dropout", 0.0),
+          .cell_clip = get_or("cell_clip", 0.0),
+          .norm_epsilon = get_or("norm_epsilon", 0.0),
+          .norm = static_cast<caulk_rnn_norm>(get_or("norm", std::int64_t{0})),
+          .cell_states = static_cast<std::int32_t>(get_or("cell_states", std::int64_t{0}))};
 }
 
 template <class Get>

@@ -21,10 +21,12 @@ namespace {
 nb::object plan(std::string_view operation, nb::handle where, const nb::dict& attributes) {
   const Site site = site_of(where);
   const auto get = [&](const char* name) { return nb::cast<std::int64_t>(attributes[name]); };
-  const auto variant =
-      attributes.contains("variant") ? nb::cast<std::string_view>(attributes["variant"]) : "";
+  const auto get_or = [&]<class T>(const char* name, T otherwise) {
+    return attributes.contains(name) ? nb::cast<T>(attributes[name]) : otherwise;
+  };
+  const auto variant = get_or("variant", std::string_view());
   if (operation == "rnn") {
-    const caulk_rnn_plan_info info = find_plan(site, rnn_desc(get, get("members")), variant)->info();
+    const caulk_rnn_plan_info info = find_plan(site, rnn_desc(get, get_or, get("members")), variant)->info();
     return nb::make_tuple(info.variant, info.forward_workspace_bytes, info.backward_workspace_bytes,
                           info.saved_row_bytes);
   }

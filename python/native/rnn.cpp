@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "joined.hpp"
 #include "network.hpp"
 
 namespace caulk::python {
@@ -12,7 +13,7 @@ namespace {
 using std::int64_t;
 
 // The positions of what both passes take first. Backward's own four follow, and then the weights.
-constexpr std::size_t kX = 0, kH = 1, kC = 2, kLengths = 3, kResets = 4, kStepStarts = 5, kRowKeys = 6,
+constexpr std::size_t kX = 0, kH = 1, kC = 2, kLengths = 3, kMarks = 4, kStepStarts = 5, kRowKeys = 6,
                       kCommon = 7;
 
 class Pass : Network {
@@ -33,7 +34,11 @@ class Pass : Network {
     rows_ = is_packed ? lengths_.size(0) : x_.size(batch_first ? 2 : 1);
     call_.read({"step_starts"}, arrays[kStepStarts], type_named("int64"), {&steps_, 1});
     call_.read({"lengths"}, arrays[kLengths], type_named("int32"), {&rows_, 1});
-    resets_ = call_.read({"resets"}, arrays[kResets], type_named("bool"), std::array{steps_, rows_});
+    marks_ = call_.read({"resets"}, arrays[kMarks]);
+    const bool has_mask = marks_.shape.size() == 3;
+    const std::array marks_shape{steps_, rows_, std::clamp<int64_t>(marks_.size(0), 1, 2)};
+    call_.read({has_mask ? "mask" : "resets"}, arrays[kMarks], type_named("bool"),
+               std::span(marks_shape).first(has_mask ? 3 : 2));
     row_keys_ = call_.read({"row_keys"}, arrays[kRowKeys], type_named("int64"), {&rows_, 1});
 
     // A 16-bit network may be given its states in fp32.
@@ -61,12 +66,14 @@ class Pass : Network {
     const Array saved =
         desc.mode != CAULK_RNN_INFERENCE ? call_.empty(saved_shape(), type_named("uint8")) : Array{};
     if (saved && zeroes_saved) saved.object.attr("zero_")();
+    const auto ys = sequence<caulk_sequence>(y);
     run(&RnnPlan::forward, plan_->info().forward_workspace_bytes, saved,
-        caulk_rnn_forward_args{.y = sequence<caulk_sequence>(y),
+        caulk_rnn_forward_args{.y = ys,
                                .h_initial = call_.dense_data(h_),
                                .c_initial = call_.dense_data(c_),
                                .h_final = h.data,
-                               .c_final = c.data});
+                               .c_final = c.data,
+                               .cell_states = cells_beside(desc, ys)});
     return nb::make_tuple(y.object, h.object, c.or_none(), saved.or_none());
   }
 
@@ -89,14 +96,18 @@ class Pass : Network {
     }
     const auto weight_gradients =
         entries<caulk_rnn_weight_gradients>(call_, std::span(gradients).subspan(kCommon));
+    const auto norm_gradients = norms<caulk_rnn_norm_gradients>(call_, gradients);
+    const auto dys = sequence<caulk_const_sequence>(dy);
     run(&RnnPlan::backward, plan_->info().backward_workspace_bytes, saved,
-        caulk_rnn_backward_args{.dy = sequence<caulk_const_sequence>(dy),
+        caulk_rnn_backward_args{.dy = dys,
                                 .dh_final = call_.dense_data(dh),
                                 .dc_final = call_.dense_data(dc),
                                 .dx = sequence<caulk_sequence>(gradients[kX]),
                                 .dh_initial = gradients[kH].data,
                                 .dc_initial = gradients[kC].data,
-                                .weight_gradients = weight_gradients.data()});
+                                .weight_gradients = weight_gradients.data(),
+                                .d_cell_states = cells_beside(desc, dys),
+                                .norm_gradients = norm_gradients.data()});
     return results;
   }
 
@@ -109,7 +120,7 @@ class Pass : Network {
   }
   [[nodiscard]] Shape y_shape() const {
     Shape shape(x_.shape.begin(), x_.shape.end());
-    shape.back() = directions() * output();
+    shape.back() = directions() * (output() + desc.cell_states * desc.hidden_size);
     return shape;
   }
 
@@ -129,13 +140,17 @@ class Pass : Network {
   template <class Args>
   void run(void (RnnPlan::*pass)(Args) const, int64_t workspace_bytes, const Array& saved, Args args) {
     const auto weights = entries<caulk_rnn_weights>(call_, weights_);
+    const auto gains = norms<caulk_rnn_norms>(call_, weights_);
+    args.norms = gains.data();
     args.stream = call_.stream;
     args.steps = steps_;
     args.batch = rows_;
     args.weights = weights.data();
     args.x = sequence<caulk_const_sequence>(x_);
     args.lengths = static_cast<const std::int32_t*>(call_.dense_data(lengths_));
-    args.resets = {resets_.data, resets_.stride(1), resets_.stride(0)};
+    const std::size_t inner = marks_.shape.size() == 3 ? 1 : 0;
+    set_marks(args, {marks_.data, marks_.stride(inner + 1), marks_.stride(inner)},
+              inner == 1 ? marks_.size(0) : 0, marks_.stride(0));
     if (step_starts_)
       args.packing = {static_cast<const int64_t*>(call_.dense_data(step_starts_)), x_.size(1)};
     args.dropout = {.probability = dropout,
@@ -152,7 +167,7 @@ class Pass : Network {
   const Array x_;
   const Type& type_;
   const Type* state_type_;
-  Array h_, c_, lengths_, resets_, step_starts_, row_keys_;
+  Array h_, c_, lengths_, marks_, step_starts_, row_keys_;
   std::vector<Array> weights_;
   int64_t steps_, rows_;
   std::shared_ptr<const RnnPlan> plan_;

@@ -59,9 +59,11 @@ class XlaCall {
   [[nodiscard]] std::int64_t operator()(const char* name) const {
     return checked(attributes_.get<std::int64_t>(name));
   }
-  [[nodiscard]] std::string_view variant() const {
-    return attributes_.contains("variant") ? checked(attributes_.get<std::string_view>("variant")) : "";
+  template <class T>
+  [[nodiscard]] T get_or(const char* name, T otherwise) const {
+    return attributes_.contains(name) ? checked(attributes_.get<T>(name)) : otherwise;
   }
+  [[nodiscard]] std::string_view variant() const { return get_or("variant", std::string_view()); }
 
   const Site site;
   caulk_stream const stream;

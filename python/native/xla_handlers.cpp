@@ -1,9 +1,11 @@
 // The operations as XLA calls them. caulk/jax gives the order of each one's operands and results.
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "attributes.hpp"
 #include "bindings.hpp"
+#include "joined.hpp"
 #include "xla_call.hpp"
 
 namespace caulk::python {
@@ -23,8 +25,9 @@ constexpr auto kBackwardBytes = &caulk_rnn_plan_info::backward_workspace_bytes;
 
 // The weights of an ensemble have axes before the flat one.
 caulk_rnn_desc network_of(const XlaCall& call) {
-  return rnn_desc(call,
-                  call.operand(1).matrices() * std::max<std::int64_t>(call.operand(1).size_from_end(1), 1));
+  return rnn_desc(
+      call, [&](const char* name, auto otherwise) { return call.get_or(name, otherwise); },
+      call.operand(1).matrices() * std::max<std::int64_t>(call.operand(1).size_from_end(1), 1));
 }
 
 template <auto kBytes>
@@ -44,6 +47,20 @@ Sequence batch_major(const XlaArray& array) {
   return {array.data(), array.size_from_end(0), array.size_from_end(1) * array.size_from_end(0)};
 }
 
+// The norms follow the flat weights, and their gradients those of the weights.
+template <class Entry>
+std::vector<Entry> norms_after(const caulk_rnn_desc& desc, const RnnFlatLayout& layout, void* flat) {
+  if (desc.norm == CAULK_RNN_NO_NORM || flat == nullptr) return {};
+  std::vector<Entry> all(desc.layers * (desc.direction == CAULK_RNN_BIDIRECTIONAL ? 2 : 1));
+  std::byte* next = static_cast<std::byte*>(flat) + layout.elements() * bytes_of(desc.dtype);
+  const auto take = [&](int gates) {
+    return std::exchange(next, next + gates * desc.hidden_size * bytes_of(desc.dtype));
+  };
+  for (Entry& entry : all)
+    entry = {take(4), desc.norm == CAULK_RNN_NORM_APART ? take(4) : nullptr, take(1), take(1)};
+  return all;
+}
+
 // Operands 0 to 4 of both passes.
 template <class Args>
 Args with_shared_arguments(const XlaCall& call, const std::vector<caulk_rnn_weights>& weights, XlaArray saved,
@@ -56,7 +73,10 @@ Args with_shared_arguments(const XlaCall& call, const std::vector<caulk_rnn_weig
   args.member_stride = call.operand(1).size_from_end(0);
   args.x = batch_major<caulk_const_sequence>(x);
   args.lengths = call.operand(2).data<std::int32_t>();
-  args.resets = {call.operand(3).data(), 1, args.steps};
+  const XlaArray marks = call.operand(3);
+  const std::int64_t flags = marks.rank() == x.rank() ? marks.size_from_end(0) : 0;
+  const std::int64_t stride = std::max<std::int64_t>(flags, 1);
+  set_marks(args, {marks.data(), stride, args.steps * stride}, flags, 1);
   args.dropout = {.probability = call.real("dropout"), .row_keys = call.operand(4).data<std::uint64_t>()};
   args.saved = saved.data();
   args.saved_bytes = saved.bytes();
@@ -67,12 +87,17 @@ Args with_shared_arguments(const XlaCall& call, const std::vector<caulk_rnn_weig
 
 void rnn_forward(const XlaCall& call) {
   const caulk_rnn_desc desc = network_of(call);
-  const auto weights = RnnFlatLayout(desc).weights(call.operand(1).data());
-  const caulk_rnn_forward_args args{.y = batch_major<caulk_sequence>(call.result(0)),
+  const RnnFlatLayout flat(desc);
+  const auto weights = flat.weights(call.operand(1).data());
+  const auto norms = norms_after<caulk_rnn_norms>(desc, flat, call.operand(1).data());
+  const auto y = batch_major<caulk_sequence>(call.result(0));
+  const caulk_rnn_forward_args args{.y = y,
                                     .h_initial = call.operand(5).data(),
                                     .c_initial = call.operand(6).data(),
                                     .h_final = call.result(1).data(),
-                                    .c_final = call.result(2).data()};
+                                    .c_final = call.result(2).data(),
+                                    .cell_states = cells_beside(desc, y),
+                                    .norms = norms.data()};
   fitting_plan<kForwardBytes>(call, desc)
       ->forward(with_shared_arguments(call, weights, call.result(3), args));
 }
@@ -84,13 +109,19 @@ void rnn_backward(const XlaCall& call) {
   void* flat_gradients = call.result(1).data();
   std::vector<caulk_rnn_weight_gradients> gradients(weights.size());
   if (flat_gradients != nullptr) gradients = flat.weight_gradients(flat_gradients);
-  const caulk_rnn_backward_args args{.dy = batch_major<caulk_const_sequence>(call.operand(6)),
+  const auto norms = norms_after<caulk_rnn_norms>(desc, flat, call.operand(1).data());
+  const auto norm_gradients = norms_after<caulk_rnn_norm_gradients>(desc, flat, flat_gradients);
+  const auto dy = batch_major<caulk_const_sequence>(call.operand(6));
+  const caulk_rnn_backward_args args{.dy = dy,
                                      .dh_final = call.operand(7).data(),
                                      .dc_final = call.operand(8).data(),
                                      .dx = batch_major<caulk_sequence>(call.result(0)),
                                      .dh_initial = call.result(2).data(),
                                      .dc_initial = call.result(3).data(),
-                                     .weight_gradients = gradients.data()};
+                                     .weight_gradients = gradients.data(),
+                                     .d_cell_states = cells_beside(desc, dy),
+                                     .norms = norms.data(),
+                                     .norm_gradients = norm_gradients.data()};
   fitting_plan<kBackwardBytes>(call, desc)
       ->backward(with_shared_arguments(call, weights, call.operand(5), args));
 }

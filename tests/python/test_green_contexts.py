@@ -43,6 +43,8 @@ def test_a_green_context_stays_current(nvidia_gpu, plans_first):
         (LSTM, 512, 8, torch.half, {}),
         (LSTM, 1024, 8, torch.half, {}),
         (LSTM, 600, 70, torch.half, {"memory": "lean"}),
+        (LSTM, 500, 1100, torch.half, {}),
+        (GRU, 500, 270, torch.half, {}),
         (GRU, 500, 3, torch.float, {"bidirectional": True, "num_layers": 2}),
         (GRU, 500, 70, torch.half, {"memory": "lean", "variant": "tensor_wide_cluster"}),
         (RNN, 380, 130, torch.float, {"bidirectional": True, "variant": "tensor_wide_cluster"}),

@@ -1,6 +1,6 @@
 """Recurrent networks with the arguments of `jax.experimental.rnn.lstm`."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,18 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from .._network import Memory, Network, check_keywords, check_lengths, plain_cell, state_types
+from .._network import (
+    Memory,
+    Network,
+    Norm,
+    check_keywords,
+    check_lengths,
+    checked_clip,
+    checked_epsilon,
+    checked_probability,
+    plain_cell,
+    state_types,
+)
 from .._shapes import REAL_TYPES
 from ._precision import allows_tf32
 from ._rnn_operations import Forward
@@ -31,10 +42,16 @@ def lstm(
     *,
     key: Array | None = None,
     resets: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    recurrent_dropout: float = 0.0,
     memory: Memory = "fast",
     max_scratch_bytes: int | None = None,
     variant: str | None = None,
-) -> tuple[Array, Array, Array]:
+    return_cell_states: bool = False,
+    cell_clip: float | None = None,
+    norm: Norm | None = None,
+    eps: float = 1e-5,
+) -> tuple[Array, ...]:
     """As `jax.experimental.rnn.lstm`: from x [B, T, I] to y and the final h and c.
 
     Args:
@@ -44,16 +61,31 @@ def lstm(
         h_0, c_0: [layers x directions, B, H], or None for zeros.
         seq_lengths: [B], each from 0 to T, or None for T. Past a row's length y is zero. A length out of
             range is an error, but in a GPU's memory it makes its row's results NaN.
-        key: Draws the masks. Dropout needs it.
+        key: Draws the masks. Either kind of dropout needs it.
         resets: [B, T] of bool. True cuts a row before that step: the state that would cross the cut, in
             either direction, becomes zero.
+        mask: [B, T] of bool. False skips a step: its x is ignored, its y is zero, and the state is kept.
+        recurrent_dropout: The probability that a unit of h is dropped on its way into the recurrent
+            product. A row has one mask for each layer and direction, the same at every step.
+        return_cell_states: Gives a fourth result, laid out like y: the last layer's c at every step.
+        cell_clip: Each new c is kept within plus and minus this.
+        norm, eps: Make it layer-normalised, like `caulk.torch.LayerNormLSTM`. The weights are then named as
+            that module's are, or are one vector from `init_lstm_weight` with the same `norm`.
         memory: "lean" keeps less for backward, which then recomputes the gates.
         max_scratch_bytes: A cap on the workspace of a call, met by working through time in chunks.
         variant: The name of the kernels to use, in place of the library's choice.
     """
-    network = network_of("lstm", input_size, hidden_size, num_layers, bidirectional)
-    keywords = memory, max_scratch_bytes, variant
-    return _run(network, x, h_0, c_0, weights, seq_lengths, dropout, precision, key, resets, keywords)
+    network = network_of("lstm", input_size, hidden_size, num_layers, bidirectional, norm)._replace(
+        cell_clip=checked_clip("lstm", cell_clip),
+        norm_epsilon=checked_epsilon(eps),
+        cell_states=bool(return_cell_states),
+    )
+    call = _Call(dropout, recurrent_dropout, precision, key, resets, mask, memory, max_scratch_bytes, variant)
+    y, h, c = _run(network, x, h_0, c_0, weights, seq_lengths, call)
+    if not return_cell_states:
+        return y, h, c
+    y, cells = jnp.split(y, 2, -1)
+    return y, h, c, cells
 
 
 def gru(
@@ -70,14 +102,16 @@ def gru(
     *,
     key: Array | None = None,
     resets: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    recurrent_dropout: float = 0.0,
     memory: Memory = "fast",
     max_scratch_bytes: int | None = None,
     variant: str | None = None,
 ) -> tuple[Array, Array]:
     """As `lstm`, with one state. It is PyTorch's GRU, with gates r, z and n."""
     network = network_of("gru", input_size, hidden_size, num_layers, bidirectional)
-    keywords = memory, max_scratch_bytes, variant
-    return _run(network, x, h_0, None, weights, seq_lengths, dropout, precision, key, resets, keywords)[:2]
+    call = _Call(dropout, recurrent_dropout, precision, key, resets, mask, memory, max_scratch_bytes, variant)
+    return _run(network, x, h_0, None, weights, seq_lengths, call)[:2]
 
 
 def rnn(
@@ -95,14 +129,30 @@ def rnn(
     nonlinearity: Literal["tanh", "relu"] = "tanh",
     key: Array | None = None,
     resets: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    recurrent_dropout: float = 0.0,
     memory: Memory = "fast",
     max_scratch_bytes: int | None = None,
     variant: str | None = None,
 ) -> tuple[Array, Array]:
     """As `lstm`, with one state."""
     network = network_of(plain_cell(nonlinearity), input_size, hidden_size, num_layers, bidirectional)
-    keywords = memory, max_scratch_bytes, variant
-    return _run(network, x, h_0, None, weights, seq_lengths, dropout, precision, key, resets, keywords)[:2]
+    call = _Call(dropout, recurrent_dropout, precision, key, resets, mask, memory, max_scratch_bytes, variant)
+    return _run(network, x, h_0, None, weights, seq_lengths, call)[:2]
+
+
+class _Call(NamedTuple):
+    """The options that every cell has."""
+
+    dropout: float
+    recurrent_dropout: float
+    precision: Any
+    key: Array | None
+    resets: ArrayLike | None
+    mask: ArrayLike | None
+    memory: Memory
+    max_scratch_bytes: int | None
+    variant: str | None
 
 
 def _checked(name: str, given: ArrayLike | None, shape: tuple[int, ...], *dtypes: str) -> Any:
@@ -132,17 +182,24 @@ def _lengths(given: ArrayLike | None, rows: tuple[int, ...], steps: int) -> Any:
     return _checked("seq_lengths", lengths, rows, "int32")
 
 
-def _row_keys(dropout: float, key: Array | None, layers: int, rows: tuple[int, ...]) -> Any:
+def _marks(call: _Call, shape: tuple[int, ...]) -> Any:
+    """As native/joined.hpp has them."""
+    mask, resets = _checked("mask", call.mask, shape, "bool"), _checked("resets", call.resets, shape, "bool")
+    if call.mask is None:
+        return resets
+    return jnp.stack([mask] if call.resets is None else [mask, resets], -1)
+
+
+def _row_keys(network: Network, key: Array | None, rows: tuple[int, ...]) -> Any:
     """A key for each row, so that its masks do not depend on how rows are sharded or mapped."""
-    if not 0 <= dropout <= 1:
-        raise ValueError(f"dropout must be from 0 to 1, got {dropout}")
-    if dropout == 0:
-        return absent()
-    if key is None:
-        raise ValueError(
-            f"dropout is {dropout}, so it needs a key: pass key=jax.random.key(...), or a dropout of 0"
-        )
-    return jax.random.bits(key, (*rows, 2), jnp.uint32) if layers > 1 else absent()
+    for name in ("dropout", "recurrent_dropout"):
+        if key is None and (probability := getattr(network, name)):
+            raise ValueError(
+                f"{name} is {probability}, so it needs a key: pass key=jax.random.key(...), or a {name} of 0"
+            )
+    if key is not None and (network.recurrent_dropout or (network.dropout and network.layers > 1)):
+        return jax.random.bits(key, (*rows, 2), jnp.uint32)
+    return absent()
 
 
 def _run(
@@ -152,13 +209,9 @@ def _run(
     c_0: ArrayLike | None,
     weights: Any,
     seq_lengths: ArrayLike | None,
-    dropout: float,
-    precision: Any,
-    key: Array | None,
-    resets: ArrayLike | None,
-    keywords: tuple[Memory, int | None, str | None],
+    call: _Call,
 ) -> tuple[Array, Array, Array]:
-    check_keywords(*keywords)
+    check_keywords(call.memory, call.max_scratch_bytes, call.variant)
     x, flat = jnp.asarray(given), flattened(weights, network)
     if x.ndim not in (2, 3) or x.shape[-1] != network.input_size:
         raise ValueError(
@@ -172,18 +225,18 @@ def _run(
     for name, state in (("h_0", h_0), ("c_0", c_0)):
         states.append(_checked(name, state, network.state_shapes(*rows)[0], *allowed))
         allowed = allowed if state is None else (states[-1].dtype.name,)
-    memory, cap, variant = keywords
     network = network._replace(
-        dropout=float(dropout),
-        mode=memory,
-        max_scratch_bytes=cap or 0,
-        variant=variant or "",
-        strict=not allows_tf32(precision),
+        dropout=checked_probability("dropout", float(call.dropout)),
+        recurrent_dropout=checked_probability("recurrent_dropout", call.recurrent_dropout),
+        mode=call.memory,
+        max_scratch_bytes=call.max_scratch_bytes or 0,
+        variant=call.variant or "",
+        strict=not allows_tf32(call.precision),
     )
     marks = [
         _lengths(seq_lengths, rows, steps),
-        _checked("resets", resets, (*rows, steps), "bool"),
-        _row_keys(dropout, key, network.layers, rows),
+        _marks(call, (*rows, steps)),
+        _row_keys(network, call.key, rows),
     ]
     forward = Forward(network, allowed[0])
     if rows:

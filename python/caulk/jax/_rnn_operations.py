@@ -41,13 +41,14 @@ class _Axes:
     The weights of an ensemble have the first few of those axes too.
     """
 
-    def __init__(self, x: Any, weights: Any) -> None:
+    def __init__(self, operands: Arrays) -> None:
+        x, weights, _, marks = operands[:4]
         self.rows = rows = tuple(f"row{index}" for index in range(x.ndim - 2))
         self.weights = (*rows[: weights.ndim - 1], "weight")
         self.x, self.y = (*rows, "step", "input"), (*rows, "step", "output")
         self.state, self.saved = ("entry", *rows, "unit"), ("step", *rows, "byte")
-        # x, weights, lengths, resets and row_keys, which both passes take first.
-        self.common = self.x, self.weights, rows, (*rows, "step"), (*rows, "word")
+        # x, weights, lengths, marks and row_keys, which both passes take first.
+        self.common = self.x, self.weights, rows, (*rows, "step", "flag")[: marks.ndim], (*rows, "word")
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class _Recurrent(Operation):
 
     def sizes(self) -> list[tuple[str, int]]:
         entries, units = self.network.state_shapes()[0]
-        return [("output", self.network.output_size), ("entry", entries), ("unit", units)]
+        return [("output", self.network.y_size), ("entry", entries), ("unit", units)]
 
     def mapped(self, size: int, operands: Arrays, dims: Dims) -> tuple[Arrays, Dims]:
         """As one call with more rows: an ensemble, if each has weights or their gradient of its own."""
@@ -83,6 +84,8 @@ class _Recurrent(Operation):
             shapes = result_shapes(signature, unmapped(operands, dims))
             return [jnp.zeros((0, *result.shape), result.dtype) for result in shapes], [0] * len(results)
         shared = None if dims[1] is not None or signature.operands[1] in results else ("weight",)
+        if shared is None and self.network.norm:  # That has no ensembles.
+            return self._in_turn(operands, dims), [0] * len(results)
 
         def place(axes: Axes) -> int:
             return axes.index("row0") if "row0" in axes else 0
@@ -97,6 +100,11 @@ class _Recurrent(Operation):
             *(beside_rows(*entry) for entry in zip(operands, dims, signature.operands, strict=True))
         )
         return outputs, [None if axes is None else place(axes) for axes in results]
+
+    def _in_turn(self, operands: Arrays, dims: Dims) -> Arrays:
+        pairs = enumerate(zip(operands, dims, strict=True))
+        mapped = {index: jnp.moveaxis(x, dim, 0) for index, (x, dim) in pairs if dim is not None}
+        return list(jax.lax.map(lambda own: self(*(own.get(i, x) for i, x in enumerate(operands))), mapped))
 
     def by_steps(self, operands: Arrays, *differentiable: Any) -> list[Any]:
         """y, h and c, from forward's operands with four in place of those that have derivatives."""
@@ -127,7 +135,7 @@ class Forward(_Recurrent):
         return self.network if self.trains else self.network._replace(mode="inference")
 
     def signature(self, operands: Arrays) -> Signature:
-        network, dtype, axes = self._as_run, operands[0].dtype, _Axes(*operands[:2])
+        network, dtype, axes = self._as_run, operands[0].dtype, _Axes(operands)
         state = axes.state, jnp.dtype(self.state_dtype)
         return Signature(
             _present((*axes.common, axes.state, axes.state), operands),
@@ -163,7 +171,7 @@ class _Backward(_Recurrent):
     wanted: tuple[bool, ...]
 
     def signature(self, operands: Arrays) -> Signature:
-        dtype, axes = operands[0].dtype, _Axes(*operands[:2])
+        dtype, axes = operands[0].dtype, _Axes(operands)
         state = axes.state, jnp.dtype(self.state_dtype)
         results = zip([(axes.x, dtype), (axes.weights, dtype), state, state], self.wanted, strict=True)
         return Signature(

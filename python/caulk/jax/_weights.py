@@ -1,4 +1,7 @@
-"""A network's weights as one vector: each layer's and direction's two matrices, then each one's biases."""
+"""A network's weights as one vector: each layer's and direction's two matrices, then each one's biases.
+
+A layer-normalised LSTM's gains and cell biases come last.
+"""
 
 import math
 import operator
@@ -9,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._network import Network, Weights, weight_shapes
+from .._network import Network, Norm, Weights, checked_norm, norm_shapes, weight_shapes
 from ..weights._equinox import entry_of as equinox_entry
 from ..weights._layers import as_list
 
@@ -17,12 +20,34 @@ from ..weights._layers import as_list
 _Unpacked: TypeAlias = tuple[dict[int, Array], dict[int, Array], dict[int, Array], dict[int, Array]]
 
 
-def network_of(cell: str, input_size: int, hidden_size: int, num_layers: int, bidirectional: bool) -> Network:
+def network_of(
+    cell: str,
+    input_size: int,
+    hidden_size: int,
+    num_layers: int,
+    bidirectional: bool,
+    norm: Norm | None = None,
+) -> Network:
     sizes = {"input_size": input_size, "hidden_size": hidden_size, "num_layers": num_layers}
     for name, size in sizes.items():
         if operator.index(size) < 1:
             raise ValueError(f"{name} must be positive, got {size}")
-    return Network(cell, int(input_size), int(hidden_size), 0, int(num_layers), bool(bidirectional), True)
+    return Network(
+        cell,
+        int(input_size),
+        int(hidden_size),
+        0,
+        int(num_layers),
+        bool(bidirectional),
+        True,
+        norm="" if norm is None else checked_norm(norm),
+    )
+
+
+def _flat_shapes(network: Network) -> dict[str, tuple[int, ...]]:
+    """In the order of the vector."""
+    ranks = {"weight": 0, "bias": 1}
+    return dict(sorted(weight_shapes(network).items(), key=lambda item: ranks.get(item[0].split("_")[0], 2)))
 
 
 def flat_size(network: Network) -> int:
@@ -36,7 +61,7 @@ def check_flat(weights: Array, network: Network) -> None:
 
 def flattened(weights: Any, network: Network) -> Array:
     """From one vector, a mapping named like a state dict, what `unpacked` gives, or Equinox's cells."""
-    shapes = weight_shapes(network)
+    shapes = _flat_shapes(network)
     if isinstance(weights, Weights) and weights.cell != network.cell:
         raise ValueError(f"the weights are for the cell {weights.cell!r}, not {network.cell!r}")
     named = _named(weights, network)
@@ -45,7 +70,7 @@ def flattened(weights: Any, network: Network) -> Array:
     if unexpected := sorted(named.keys() - shapes.keys()):
         raise ValueError(f"weights has an unexpected {unexpected[0]}")
     parts: list[Array] = []
-    for name in sorted(shapes, key=lambda name: name.startswith("bias")):
+    for name in shapes:
         if named.get(name) is None and not name.startswith("bias"):
             raise ValueError(f"weights lacks {name}")
         part = (
@@ -69,22 +94,36 @@ def _named(weights: Any, network: Network) -> Mapping[str, Any] | None:
         return None
     if len(entries) != (expected := network.layers * network.directions):
         raise ValueError(f"weights must have {expected} layers and directions, got {len(entries)}")
-    return dict(zip(weight_shapes(network), (array for entry in entries for array in entry), strict=True))
+    return dict(
+        zip(
+            weight_shapes(network._replace(norm="")),
+            (array for entry in entries for array in entry),
+            strict=True,
+        )
+    )
 
 
 def _uniform(rng: Array, network: Network) -> Array:
     bound = math.sqrt(1 / network.hidden_size)
-    return jax.random.uniform(rng, (flat_size(network),), jnp.float32, -bound, bound)
+    drawn = jax.random.uniform(rng, (flat_size(network._replace(norm="")),), jnp.float32, -bound, bound)
+    norms = [jnp.full(shape, "gain" in name, jnp.float32) for name, shape in norm_shapes(network).items()]
+    return jnp.concatenate([drawn, *norms])
+
+
+def by_kind(weights: Array, network: Network) -> dict[str, dict[int, Array]]:
+    """By a name without its layer, and then by layer times directions plus direction."""
+    check_flat(weights, network)
+    kinds: dict[str, dict[int, Array]] = {}
+    start = 0
+    for name, shape in _flat_shapes(network).items():
+        entries = kinds.setdefault(name.partition("_l")[0], {})
+        entries[len(entries)] = weights[start : start + math.prod(shape)].reshape(shape)
+        start += math.prod(shape)
+    return kinds
 
 
 def unpacked(weights: Array, network: Network) -> _Unpacked:
-    check_flat(weights, network)
-    kinds: dict[str, dict[int, Array]] = {"weight_ih": {}, "weight_hh": {}, "bias_ih": {}, "bias_hh": {}}
-    start = 0
-    for name, shape in sorted(weight_shapes(network).items(), key=lambda item: item[0].startswith("bias")):
-        entries = kinds[name.partition("_l")[0]]
-        entries[len(entries)] = weights[start : start + math.prod(shape)].reshape(shape)
-        start += math.prod(shape)
+    kinds = by_kind(weights, network)
     return kinds["weight_ih"], kinds["weight_hh"], kinds["bias_ih"], kinds["bias_hh"]
 
 
@@ -94,10 +133,16 @@ def get_num_params_in_lstm(input_size: int, hidden_size: int, num_layers: int, b
 
 
 def init_lstm_weight(
-    rng: Array, input_size: int, hidden_size: int, num_layers: int, bidirectional: bool
+    rng: Array,
+    input_size: int,
+    hidden_size: int,
+    num_layers: int,
+    bidirectional: bool,
+    *,
+    norm: Norm | None = None,
 ) -> Array:
-    """As `jax.experimental.rnn.init_lstm_weight`."""
-    return _uniform(rng, network_of("lstm", input_size, hidden_size, num_layers, bidirectional))
+    """As `jax.experimental.rnn.init_lstm_weight`. With a `norm`, its gains and cell biases follow."""
+    return _uniform(rng, network_of("lstm", input_size, hidden_size, num_layers, bidirectional, norm))
 
 
 def unpack_lstm_weights(

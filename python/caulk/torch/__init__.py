@@ -12,6 +12,7 @@ from ._cholesky import (
 from ._convert import convert, revert
 from ._enable import disable, enable
 from ._gemm import gemm
+from ._layer_norm import LayerNormLSTM
 from ._modules import GRU, LSTM, RNN
 from ._warm_up import warm_up
 
@@ -19,6 +20,7 @@ __all__ = [
     "GRU",
     "LSTM",
     "RNN",
+    "LayerNormLSTM",
     "cholesky",
     "cholesky_ex",
     "cholesky_inverse",

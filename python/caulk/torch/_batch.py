@@ -17,7 +17,7 @@ class Batch(NamedTuple):
 
     rows: int
     lengths: Tensor | None = None  # [B] of int32
-    resets: Tensor | None = None  # [T, B] of bool
+    marks: Tensor | None = None  # As in `RnnInputs`.
     step_starts: Tensor | None = None  # [T] of int64, for packed input
 
 
@@ -34,19 +34,16 @@ def lengths_as_tensor(lengths: Any) -> Tensor:
         raise RuntimeError(f"lengths must hold integers that fit 64 bits: {error}") from None
 
 
-def padded_batch(x: Tensor, batch_first: bool, lengths: Tensor | None, resets: Tensor | None) -> Batch:
+def padded_batch(x: Tensor, batch_first: bool, lengths: Tensor | None, marks: Tensor | None) -> Batch:
     steps, rows = (x.shape[1], x.shape[0]) if batch_first else x.shape[:2]
     if steps == 0:
         raise RuntimeError("input has no steps: expected sequence length to be larger than 0")
     if lengths is not None:
         lengths = _lengths_on(x.device, lengths, steps, rows)
-    if resets is not None:
-        resets = _resets_on(x, resets)
-        resets = resets.t() if batch_first else resets
-    return Batch(rows, lengths, resets)
+    return Batch(rows, lengths, marks.transpose(0, 1) if batch_first and marks is not None else marks)
 
 
-def packed_batch(x: Tensor, batch_sizes: Tensor, resets: Tensor | None) -> Batch:
+def packed_batch(x: Tensor, batch_sizes: Tensor, marks: Tensor | None) -> Batch:
     if x.dim() != 2:
         raise RuntimeError(f"packed input must have 2 dimensions, got {x.dim()}")
     if batch_sizes.dim() != 1 or batch_sizes.dtype != torch.int64:
@@ -62,12 +59,12 @@ def packed_batch(x: Tensor, batch_sizes: Tensor, resets: Tensor | None) -> Batch
     for length in range(len(sizes), 0, -1):
         lengths += [length] * (sizes[length - 1] - len(lengths))
     starts = _sent(batch_sizes.cumsum(0) - batch_sizes, x.device)
-    if resets is not None:
+    if marks is not None:
         # Past a row's length this picks another row's flag, which is ignored.
         places = starts[:, None] + torch.arange(sizes[0], device=x.device)
-        resets = _resets_on(x, resets)[places.clamp(max=len(x) - 1)]
+        marks = marks[places.clamp(max=len(x) - 1)]
     return Batch(
-        sizes[0], _sent(torch.tensor(lengths, dtype=torch.int32, device="cpu"), x.device), resets, starts
+        sizes[0], _sent(torch.tensor(lengths, dtype=torch.int32, device="cpu"), x.device), marks, starts
     )
 
 
@@ -85,15 +82,25 @@ def _lengths_on(device: torch.device, lengths: Tensor, steps: int, rows: int) ->
 
 def _sent(tensor: Tensor, device: torch.device) -> Tensor:
     """Without waiting for the stream, where the source has been read by the time the call returns."""
-    if tensor.device == device or torch.compiler.is_compiling():
+    if tensor.device == device or not is_direct((tensor,)):
         return tensor.to(device)
     return tensor.to(device, non_blocking=tensor.is_cpu and device.type == "cuda" and not tensor.is_pinned())
 
 
-def _resets_on(x: Tensor, resets: Tensor) -> Tensor:
-    check_tensors(resets=resets)
-    if resets.dtype != torch.bool:
-        raise RuntimeError(f"resets must hold bool, got {resets.dtype}")
-    if resets.shape != x.shape[:-1]:
-        raise RuntimeError(f"resets must have shape {tuple(x.shape[:-1])}, got {tuple(resets.shape)}")
-    return _sent(resets, x.device)
+def marks_of(x: Tensor, resets: Tensor | None, mask: Tensor | None) -> Tensor | None:
+    """As `RnnInputs` has them, but with the steps and rows of x."""
+    resets, mask = _flags_on(x, "resets", resets), _flags_on(x, "mask", mask)
+    if mask is None:
+        return resets
+    return mask[..., None] if resets is None else torch.stack((mask, resets), -1)
+
+
+def _flags_on(x: Tensor, name: str, flags: Tensor | None) -> Tensor | None:
+    if flags is None:
+        return None
+    check_tensors(**{name: flags})
+    if flags.dtype != torch.bool:
+        raise RuntimeError(f"{name} must hold bool, got {flags.dtype}")
+    if flags.shape != x.shape[:-1]:
+        raise RuntimeError(f"{name} must have shape {tuple(x.shape[:-1])}, got {tuple(flags.shape)}")
+    return _sent(flags, x.device)

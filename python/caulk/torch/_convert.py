@@ -45,20 +45,17 @@ def convert(
 def revert(model: _Model) -> _Model:
     """Turns each of caulk's modules in a model into `torch.nn`'s, in place, and returns the model."""
     ours = [(name, module) for name, module in model.named_modules() if isinstance(module, _Recurrent)]
-    exact = [
-        module for _, module in ours if parametrize.type_before_parametrizations(module) in _OURS.values()
-    ]
-    why = "its class derives from caulk's, so it still needs caulk. Derive it from torch.nn's"
-    _warn("revert", [(name, module, why) for name, module in ours if module not in exact])
-    for module in exact:
-        as_pytorchs(module)
+    _warn("revert", [(name, module, _why_kept(module)) for name, module in ours])
+    for _, module in ours:
+        if _why_kept(module) is None:
+            as_pytorchs(module)
     return model
 
 
 def weights_of(module: nn.Module) -> Weights:
     """Those that its next call would use, after any pruning or parametrization."""
     if isinstance(module, nn.RNNBase):
-        cell, names = CELLS[module.mode], module._flat_weights_names
+        cell, names = CELLS[module.mode], [*module._flat_weights_names, *getattr(module, "_norm_names", ())]
     elif isinstance(module, nn.RNNCellBase):
         cell = getattr(module, "nonlinearity", "lstm" if isinstance(module, nn.LSTMCell) else "gru")
         names = ["weight_ih", "weight_hh", "bias_ih", "bias_hh"][: 4 if module.bias else 2]
@@ -85,6 +82,14 @@ def _why_left(module: nn.Module) -> str | None:
         return "it takes one step a call. Replace its loop with a caulk.torch.LSTM, GRU or RNN"
     if isinstance(module, dynamic.LSTM | dynamic.GRU):
         return "it is quantised. Convert the model that it was made from"
+    return None
+
+
+def _why_kept(module: _Recurrent) -> str | None:
+    if forms := module._own_forms():
+        return f"{forms[0]} needs caulk"
+    if parametrize.type_before_parametrizations(module) not in _OURS.values():
+        return "its class derives from caulk's, so it still needs caulk. Derive it from torch.nn's"
     return None
 
 

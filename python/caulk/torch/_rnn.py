@@ -22,10 +22,13 @@ _OPTIONS = (
     "str cell, int input_size, int hidden_size, int projection_size, int layers, bool bidirectional,"
     " bool bias, bool batch_first, float dropout, str mode, int max_scratch_bytes, str variant"
 )
-_ADDED = "bool strict=False, int members=0"  # Backward has its own option before these.
+# Backward has its own option before these.
+_ADDED = (
+    "bool strict=False, int members=0, float recurrent_dropout=0., float cell_clip=0., str norm='',"
+    " float norm_epsilon=0., bool cell_states=False"
+)
 _FIRST_ADDED = Network._fields.index("strict")
 _COMMON = len(RnnInputs._fields)
-_LENGTHS = RnnInputs._fields.index("lengths")
 _PADDING = 16  # Each part of a saved row has a multiple of this many units.
 
 
@@ -42,7 +45,7 @@ class _Forward(Operator[Network]):
         steps, rows, shapes = checked_sizes(options, inputs, tensors[_COMMON:])
         x, state_dtype = inputs.x, inputs.state_dtype
         return (
-            ((*x.shape[:-1], options.output_size), x.dtype),
+            ((*x.shape[:-1], options.y_size), x.dtype),
             (shapes[0], state_dtype),
             (shapes[1], state_dtype) if len(shapes) > 1 else None,
             None if options.mode == "inference" else ((steps, rows, _saved_width(options, x)), torch.uint8),
@@ -52,7 +55,8 @@ class _Forward(Operator[Network]):
         zeroes_saved = fills_gaps and bool(
             options.hidden_size % _PADDING
             or options.projection_size % _PADDING
-            or tensors[_LENGTHS] is not None
+            or options.norm
+            or RnnInputs(*tensors[:_COMMON]).may_skip_steps
         )
         return _core.rnn_forward(
             TENSORS, options, _takes_tf32(tensors[0], options.strict), tensors, zeroes_saved
@@ -122,7 +126,7 @@ class _Backward(Operator[Any]):
         steps, rows, shapes = checked_sizes(shared, inputs, primals[_COMMON:])
         x = inputs.x
         check(x, "saved", saved, (steps, rows, _saved_width(shared, x)), torch.uint8)
-        check(x, "dy", dy, (*x.shape[:-1], shared.output_size), x.dtype)
+        check(x, "dy", dy, (*x.shape[:-1], shared.y_size), x.dtype)
         check(x, "dh", dh, shapes[0], inputs.state_dtype)
         check(x, "dc", dc, shapes[-1], inputs.state_dtype)
         return [(primals[index].shape, primals[index].dtype) for index in wanted]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._network import CELLS, MODES, Network, state_types, weight_shapes
+from .._network import CELLS, MODES, NORMS, Network, state_types, weight_shapes
 from .._shapes import REAL_TYPES
 from ._tensors import TYPE_NAMES
 
@@ -18,7 +18,7 @@ class RnnInputs(NamedTuple):
     h: Tensor | None
     c: Tensor | None
     lengths: Tensor | None  # [B] of int32
-    resets: Tensor | None  # [T, B] of bool
+    marks: Tensor | None  # [T, B] of resets; or [T, B, 1] of a mask; or [T, B, 2] of both, the mask first
     step_starts: Tensor | None  # [T] of int64, for packed input, which has lengths too
     row_keys: Tensor | None  # [B] of int64, for dropout
 
@@ -27,6 +27,20 @@ class RnnInputs(NamedTuple):
             return self.step_starts.shape[0], self.lengths.shape[0]
         outer, inner, _ = self.x.shape
         return (inner, outer) if batch_first else (outer, inner)
+
+    @property
+    def mask(self) -> Tensor | None:
+        return self.marks[..., 0] if self.marks is not None and self.marks.dim() == 3 else None
+
+    @property
+    def resets(self) -> Tensor | None:
+        if self.marks is None or self.marks.dim() == 2:
+            return self.marks
+        return self.marks[..., 1] if self.marks.shape[-1] == 2 else None
+
+    @property
+    def may_skip_steps(self) -> bool:
+        return self.lengths is not None or self.mask is not None
 
     @property
     def state_dtype(self) -> torch.dtype:
@@ -50,8 +64,8 @@ def checked_sizes(
 ) -> tuple[int, int, list[tuple[int, ...]]]:
     """The steps, the rows, and the shapes of the states."""
     x = inputs.x
-    if network.cell not in CELLS or network.mode not in MODES:
-        raise ValueError(f"cell {network.cell!r} or mode {network.mode!r} is unknown")
+    if network.cell not in CELLS or network.mode not in MODES or network.norm not in NORMS:
+        raise ValueError(f"cell {network.cell!r}, mode {network.mode!r} or norm {network.norm!r} is unknown")
     is_packed = inputs.step_starts is not None
     if len(x.shape) != (2 if is_packed else 3) or (is_packed and inputs.lengths is None):
         raise RuntimeError(f"input must have 3 dimensions, or if packed 2 and lengths, got {len(x.shape)}")
@@ -68,7 +82,10 @@ def checked_sizes(
     check(x, "hx" if len(shapes) == 1 else "hx[0]", inputs.h, shapes[0], state_dtype)
     check(x, "hx[1]", inputs.c, shapes[-1], state_dtype)
     check(x, "lengths", inputs.lengths, (rows,), torch.int32)
-    check(x, "resets", inputs.resets, (steps, rows), torch.bool)
+    if inputs.marks is not None and inputs.marks.dim() == 3:
+        check(x, "mask", inputs.marks, (steps, rows, 1 if inputs.resets is None else 2), torch.bool)
+    else:
+        check(x, "resets", inputs.marks, (steps, rows), torch.bool)
     check(x, "step_starts", inputs.step_starts, (steps,), torch.int64)
     check(x, "row_keys", inputs.row_keys, (rows,), torch.int64)
     return steps, rows, shapes

@@ -38,7 +38,7 @@ def as_one_call(
     call: Call, network: Network, size: int, is_ensemble: bool, mapped: Mapped
 ) -> tuple[Tensors, Dims]:
     """`is_ensemble` says that each call has weights, or their gradients, of its own."""
-    if RnnInputs(*mapped.tensors[:_COMMON]).step_starts is not None:
+    if RnnInputs(*mapped.tensors[:_COMMON]).step_starts is not None or (is_ensemble and network.norm):
         return _looped(call, network, size, mapped)
     members = network.members
     is_ensemble = is_ensemble or members != 0

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import layer_norm, linear
 
-from .._network import Network, weight_shapes
+from .._network import FIRST_RECURRENT_MASK, Network, dropout_scale, weight_shapes
 from ._rnn_checks import RnnInputs
 
 _WORD = 0xFFFFFFFF
@@ -23,6 +23,8 @@ def run_by_steps(
     times = torch.arange(steps, device=device)[:, None, None]
     active = times < (steps if inputs.lengths is None else inputs.lengths[:, None])
     cuts = torch.zeros_like(active) if inputs.resets is None else inputs.resets[..., None] & active
+    if inputs.mask is not None:
+        active = active & inputs.mask[..., None]
 
     x = inputs.x.to(wide)
     if inputs.step_starts is not None:
@@ -39,8 +41,8 @@ def run_by_steps(
     with torch.autocast(device.type, enabled=False):
         for layer in range(network.layers):
             if layer > 0 and network.dropout > 0:
-                scale = 1 / (1 - network.dropout) if network.dropout < 1 else 0
-                x = torch.where(_kept(network.dropout, layer - 1, inputs.row_keys, x), x * scale, 0)
+                kept = _kept(network.dropout, layer - 1, inputs.row_keys, x)
+                x = torch.where(kept, x * dropout_scale(network.dropout), 0)
             halves = []
             for is_reversed in (False, True)[: network.directions]:
                 suffix = f"_l{layer}_reverse" if is_reversed else f"_l{layer}"
@@ -49,12 +51,17 @@ def run_by_steps(
                     for name, weight in named.items()
                     if name.endswith(suffix)
                 }
-                y, final = _sweep(
-                    network.cell, own, x, [state[len(finals)] for state in initial], active, cuts, is_reversed
-                )
-                halves.append(y)
+                first = [state[len(finals)] for state in initial]
+                if probability := network.recurrent_dropout:
+                    number = FIRST_RECURRENT_MASK + len(finals)
+                    kept = _kept(probability, number, inputs.row_keys, first[0][None])[0]
+                    own["factors"] = kept.to(wide) * dropout_scale(probability)
+                outputs, final = _sweep(network, own, x, first, active, cuts, is_reversed)
+                halves.append(outputs)
                 finals.append(final)
-            x = torch.cat(halves, -1)
+            x = torch.cat([outputs[0] for outputs in halves], -1)
+    if network.cell_states:
+        x = torch.cat([x, *(outputs[1] for outputs in halves)], -1)
 
     states = [torch.stack(entries) for entries in zip(*finals, strict=True)]
     if inputs.lengths is not None:
@@ -71,34 +78,47 @@ def run_by_steps(
 
 
 def _sweep(
-    cell: str,
+    network: Network,
     weights: dict[str, Tensor],
     x: Tensor,
     states: list[Tensor],
     active: Tensor,
     cuts: Tensor,
     is_reversed: bool,
-) -> tuple[Tensor, list[Tensor]]:
-    from_input = linear(x, weights["weight_ih"], weights.get("bias_ih")).unbind()
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Gives h at every step, and c if it is asked for, and the final states."""
+    from_input = linear(x, weights["weight_ih"]).unbind()
     outputs = {}
     for t in sorted(range(len(from_input)), reverse=is_reversed):
         if not is_reversed:
             states = [torch.where(cuts[t], 0, state) for state in states]
-        advanced = _step(cell, weights, from_input[t], *states)
-        outputs[t] = torch.where(active[t], advanced[0], 0)
+        advanced = _step(network, weights, from_input[t], *states)
+        outputs[t] = [torch.where(active[t], new, 0) for new in advanced[: 1 + network.cell_states]]
         states = [torch.where(active[t], new, old) for new, old in zip(advanced, states, strict=True)]
         if is_reversed:
             states = [torch.where(cuts[t], 0, state) for state in states]
-    return torch.stack([outputs[t] for t in sorted(outputs)]), states
+    return [torch.stack(steps) for steps in zip(*(outputs[t] for t in sorted(outputs)), strict=True)], states
 
 
 def _step(
-    cell: str, weights: dict[str, Tensor], from_input: Tensor, h: Tensor, c: Tensor | None = None
+    network: Network, weights: dict[str, Tensor], from_input: Tensor, h: Tensor, c: Tensor | None = None
 ) -> list[Tensor]:
-    from_state = linear(h, weights["weight_hh"], weights.get("bias_hh"))
+    def normed(values: Tensor, gain: str, bias: str) -> Tensor:
+        if gain in weights:
+            values = layer_norm(values, values.shape[-1:], eps=network.norm_epsilon or 1e-5) * weights[gain]
+        return values + weights[bias] if bias in weights else values
+
+    cell = network.cell
+    from_state = linear(h * weights["factors"] if "factors" in weights else h, weights["weight_hh"])
+    if network.norm == "sum":
+        from_input, from_state = from_input + from_state, torch.zeros_like(from_state)
+    from_input = normed(from_input, "gate_gain", "bias_ih")
+    from_state = normed(from_state, "recurrent_gain", "bias_hh")
     if c is not None:
         i, f, g, o = (from_input + from_state).chunk(4, -1)
-        c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+        c = normed(f.sigmoid() * c + i.sigmoid() * g.tanh(), "cell_gain", "cell_bias")
+        if network.cell_clip:
+            c = c.clamp(-network.cell_clip, network.cell_clip)
         h = o.sigmoid() * c.tanh()
         return [linear(h, weights["weight_hr"]) if "weight_hr" in weights else h, c]
     if cell == "gru":
@@ -126,7 +146,7 @@ def _philox(counter: tuple[Any, Any, Any, Any], key: tuple[Any, Any]) -> tuple[A
 
 
 def _kept(probability: float, layer: int, row_keys: Tensor | None, like: Tensor) -> Tensor:
-    """The kernels' mask for a layer's output, by the rule in docs/rnn.md."""
+    """The kernels' mask for [T, B, width], by the rule in docs/rnn.md."""
     steps, rows, width = like.shape
     times, positions, groups = (
         torch.arange(size, device=like.device) for size in (steps, rows, (width + 3) // 4)
