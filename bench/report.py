@@ -14,6 +14,8 @@ GATES = {"lstm": 4, "gru": 3, "tanh": 1}
 OPERATIONS = {"fp16": 989e6, "bf16": 989e6, "tf32": 495e6, "fp32": 495e6 / 3}
 BYTES = {"H100": 3.35e6, "H200": 4.8e6}
 BARRIER_MICROSECONDS = 0.03
+# What cuBLASLt reaches in a bf16 product of 8192 cubed on either GPU, as a part of the data sheet's rate.
+REACHED = 790 / 989
 
 
 @dataclass(frozen=True)
@@ -47,22 +49,25 @@ def read(path: Path) -> list[Result]:
     ]
 
 
+def weights(row: Row) -> int:
+    return int(GATES[row["cell"]] * row["hidden"] * (row["hidden"] + row["input"]))
+
+
+def arithmetic(row: Row) -> float:
+    """The time of the products at the data sheet's rate."""
+    operations = (6 if row["mode"] == "training" else 2) * weights(row) * row["batch"] * row["steps"]
+    return float(operations / OPERATIONS[row["type"]])
+
+
 def floor(row: Row, device: str) -> float | None:
     """The longest of the arithmetic, the traffic of x, y and the weights, and a block's barrier a step."""
     bandwidth = next((rate for name, rate in BYTES.items() if name in device), None)
     if bandwidth is None:
         return None
-    trains = row["mode"] == "training"
-    weights = GATES[row["cell"]] * row["hidden"] * (row["hidden"] + row["input"])
-    rows = row["batch"] * row["steps"]
-    elements = (weights + rows * (row["hidden"] + row["input"])) * (2 if trains else 1)
-    return float(
-        max(
-            (6 if trains else 2) * weights * rows / OPERATIONS[row["type"]],
-            elements * (2 if row["type"].endswith("16") else 4) / bandwidth,
-            (2 if trains else 1) * row["steps"] * BARRIER_MICROSECONDS,
-        )
-    )
+    passes = 2 if row["mode"] == "training" else 1
+    elements = passes * (weights(row) + row["batch"] * row["steps"] * (row["hidden"] + row["input"]))
+    traffic = elements * (2 if row["type"].endswith("16") else 4) / bandwidth
+    return float(max(arithmetic(row), traffic, passes * row["steps"] * BARRIER_MICROSECONDS))
 
 
 def ratio(speedup: float) -> str:
@@ -126,6 +131,20 @@ def by_shape(results: list[Result]) -> str:
     return table(["H, B, T", *kinds], ([shape, *map(ratios, group)] for (shape,), group in shapes))
 
 
+def large_batches(results: list[Result]) -> str:
+    def shares(result: Result) -> str:
+        return ", ".join(
+            f"{arithmetic(row) / REACHED / row['caulk']['microseconds']:.0%}" for row in result.modes
+        )
+
+    header = [cell for (kind,) in grouped(results, "kind") for cell in (kind, "of the rate")]
+    lines = (
+        [shape, *(cell for result in group for cell in (ratios(result), shares(result)))]
+        for (shape,), group in grouped(results, "shape").items()
+    )
+    return table(["H, B, T", *header], lines)
+
+
 def models(results: list[Result]) -> str:
     lines = (
         [r.inference["name"], r.shape, r.inference["type"], *map(times, r.modes), ratios(r)] for r in results
@@ -182,6 +201,7 @@ def main() -> None:
         means(results),
         by_shape(headline),
         details([result for result in headline if result.kind == "LSTM fp16"]),
+        large_batches([r for r in results if r.suite == "large" and r.kind in ("LSTM fp16", "LSTM TF32")]),
         models([result for result in results if result.suite == "model"]),
         losses(results),
     )
