@@ -35,8 +35,11 @@ TEST_P(GemmAccuracy, EveryTypeInEveryLayout) {
 TEST_P(GemmAccuracy, SizesAroundEveryTile) {
   int layout = 0;
   for (const int64_t size : {1, 2, 3, 5, 6, 7, 15, 16, 17, 33, 47, 48, 49, 63, 64, 65, 113, 129}) {
-    check(in_layout({.m = size, .n = 9, .k = 5, .beta = 1}, ++layout));
-    check(in_layout({.m = 7, .n = size, .k = 5, .beta = 1}, ++layout));
+    // A GPU has one kernel for a few terms, and another for more.
+    for (const int64_t k : {5, 70}) {
+      check(in_layout({.m = size, .n = 9, .k = k, .beta = 1}, ++layout));
+      check(in_layout({.m = 7, .n = size, .k = k, .beta = 1}, ++layout));
+    }
     check(in_layout({.m = 7, .n = 9, .k = size, .beta = 1}, ++layout));
   }
 }

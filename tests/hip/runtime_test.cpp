@@ -56,8 +56,9 @@ TEST_F(HipRuntime, ARunLaunchesARegisteredKernelOnItsStream) {
   ASSERT_EQ(multiply(plan, address(4)), CAULK_OK);
   ASSERT_EQ(runtime.launches.size(), 1);
   const Launch launch = runtime.launches[0];
-  EXPECT_THAT(launch.kernel, HasSubstr("multiplyIffE"));
-  EXPECT_EQ(launch.blocks.x, 2 * 4);
+  EXPECT_THAT(launch.kernel, HasSubstr("multiply_smallIffE"));
+  EXPECT_EQ(launch.blocks.x, 7);
+  EXPECT_EQ(launch.blocks.y, 4);
   EXPECT_EQ(launch.threads.x, 256);
   EXPECT_GT(launch.shared_bytes, 0);
   EXPECT_EQ(launch.stream, address(4));

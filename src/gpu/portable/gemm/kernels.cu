@@ -1,5 +1,8 @@
 // multiply: a block takes one tile of D at a time, as tile_product.cuh describes.
 //
+// multiply_small: the time of a small product is all latency, so a block reads all its terms at once, and has
+// one barrier.
+//
 // finish: each thread takes a few elements of one row, and depends on no other.
 #include "gpu/portable/gemm/kernels.hpp"
 
@@ -90,11 +93,93 @@ CAULK_KERNEL(kThreads, 2) multiply(CAULK_PARAMS Job job) {
   }
 }
 
+template <class Real>
+struct SmallPanels {
+  // The last run of a line only spreads stores over the banks.
+  using Panel = Pack<Real, 2>[kSmallTerms][kSmallTile / 2 + 1];
+  Panel a, b;
+};
+
+// A thread's share of one of those. Neighbouring threads read neighbouring elements, whichever way those lie.
+template <class In>
+class PanelShare {
+  static constexpr int kShare = kSmallTile * kSmallTerms / kThreads;
+
+ public:
+  CAULK_DEVICE PanelShare(const In* matrix, int64_t pitch, bool has_contiguous_terms, int first,
+                          int64_t lines, int64_t k)
+      : has_contiguous_terms_(has_contiguous_terms) {
+    CAULK_UNROLL
+    for (int i = 0; i < kShare; ++i) {
+      const int term = term_of(i);
+      const int line = first + line_of(i);
+      const int64_t offset = has_contiguous_terms ? line * pitch + term : term * pitch + line;
+      share_[i] = line < lines && term < k ? matrix[offset] : In{};
+    }
+  }
+
+  CAULK_DEVICE void stage(typename SmallPanels<Wide<In>>::Panel& panel) const {
+    CAULK_UNROLL
+    for (int i = 0; i < kShare; ++i) panel[term_of(i)][line_of(i) / 2].at[line_of(i) % 2] = widen(share_[i]);
+  }
+
+ private:
+  [[nodiscard]] CAULK_DEVICE int term_of(int i) const {
+    const unsigned element = i * kThreads + threadIdx.x;
+    return static_cast<int>(has_contiguous_terms_ ? element % kSmallTerms : element / kSmallTile);
+  }
+  [[nodiscard]] CAULK_DEVICE int line_of(int i) const {
+    const unsigned element = i * kThreads + threadIdx.x;
+    return static_cast<int>(has_contiguous_terms_ ? element / kSmallTerms : element % kSmallTile);
+  }
+
+  bool has_contiguous_terms_;
+  In share_[kShare];
+};
+
+template <class In, class Out>
+CAULK_KERNEL(kThreads) multiply_small(CAULK_PARAMS Job job) {
+  static_assert(kThreads * 4 == kSmallTile * kSmallTile, "a thread has two rows of two results");
+  using Real = Wide<In>;
+  follow_stream();
+  const gemm::Operands& o = job.operands;
+  const auto top = static_cast<int>(blockIdx.y) * kSmallTile;
+  const auto left = static_cast<int>(blockIdx.x) * kSmallTile;
+  const PanelShare<In> a(row_of<const In>(o.a, job.a, blockIdx.z, 0), job.a.pitch, !job.transposes_a, top,
+                         job.m, job.k);
+  const PanelShare<In> b(row_of<const In>(o.b, job.b, blockIdx.z, 0), job.b.pitch, job.transposes_b, left,
+                         job.n, job.k);
+  auto& panels = shared_memory<SmallPanels<Real>>();
+  a.stage(panels.a);
+  b.stage(panels.b);
+  sync_block();
+
+  const auto down = static_cast<int>(threadIdx.x) / (kSmallTile / 2);
+  const auto across = static_cast<int>(threadIdx.x) % (kSmallTile / 2);
+  Pack<Real, 2> sums[2] = {};
+  CAULK_UNROLL_BY(8)
+  for (int term = 0; term < round_up(static_cast<int>(job.k), 8); ++term) {
+    const Pack<Real, 2> rows = panels.a[term][down];
+    const Pack<Real, 2> columns = panels.b[term][across];
+    CAULK_UNROLL
+    for (int i = 0; i < 4; ++i) sums[i / 2].at[i % 2] += rows.at[i / 2] * columns.at[i % 2];
+  }
+  CAULK_UNROLL
+  for (int i = 0; i < 2; ++i) {
+    const int row = top + 2 * down + i;
+    CAULK_UNROLL
+    for (Real& sum : sums[i].at) sum *= static_cast<Real>(o.alpha);
+    if (row < job.m && left + 2 * across < job.n)
+      finish_run<Out, 2>(job, blockIdx.z, row, left + 2 * across, sums[i]);
+  }
+}
+
 }  // namespace
 
 GemmKernels gemm_kernels(const gemm::Shape& shape) {
   return gemm::with_types(shape, []<class In, class Out>() {
     return GemmKernels{kernel_of<Job, multiply<In, Out>>(kThreads, sizeof(Slices<Wide<In>>)),
+                       early_kernel_of<Job, multiply_small<In, Out>>(kThreads, sizeof(SmallPanels<Wide<In>>)),
                        kernel_of<Finishing, finish<Out>>(kElementwiseThreads)};
   });
 }

@@ -1,4 +1,4 @@
-// The host's view of the GEMM kernels. Neither needs any workspace, and each strides over any amount of work.
+// The host's view of the GEMM kernels. None needs any workspace.
 #pragma once
 
 #include "gpu/vendor/kernel.hpp"
@@ -8,6 +8,11 @@ namespace caulk::gpu {
 
 // A block of `multiply` takes a square of D of this order.
 inline constexpr int kProductTile = 64;
+
+// The same for `multiply_small`, which takes at most kSmallTerms terms. The grid's axes take the columns, the
+// rows and the batch.
+inline constexpr int kSmallTile = 32;
+inline constexpr int kSmallTerms = 64;
 
 // A thread of `finish` takes this much of a row.
 inline constexpr int kFinishedBytes = 16;
@@ -20,7 +25,7 @@ struct Finishing {
 };
 
 struct GemmKernels {
-  Kernel<gemm::Job> multiply;
+  Kernel<gemm::Job> multiply, multiply_small;
   Kernel<Finishing> finish;
 };
 

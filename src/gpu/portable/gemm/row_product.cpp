@@ -14,14 +14,6 @@ int alignment_of(const gemm::Operands& operands) {
   return 1 << std::countr_zero(bits(operands.a) | bits(operands.b) | bits(operands.d) | CAULK_ALIGNMENT);
 }
 
-// Our own kernel does such a product in less time than the host takes to ask the vendor for it.
-bool is_small(const gemm::Shape& shape, const DeviceFacts& facts) {
-  constexpr int64_t kMostTerms = 64;
-  return shape.k <= kMostTerms && shape.input != Dtype::kF64 &&
-         shape.batch * ceil_div(shape.m, kProductTile) * ceil_div(shape.n, kProductTile) <=
-             facts.multiprocessors;
-}
-
 }  // namespace
 
 gemm::Shape RowProduct::dense_shape(int64_t rows) const {
@@ -71,7 +63,9 @@ Status RowProduct::plan(const GpuDevice& device, const Limits& limits) {
     Choice& choice = ladder_.emplace_back(Rung{rows}).choice;
     // The vendor is asked in any case, so that every first plan makes its handle.
     CAULK_TRY(choose(device, dense_shape(rows), &choice));
-    if (limits.spares_the_host && is_small(dense_shape(rows), device.facts())) choice = {};
+    if (limits.spares_the_host && limits.largest.input != Dtype::kF64 &&
+        is_small_product(dense_shape(rows), device.facts()))
+      choice = {};
     rows /= kRatio;
   } while (rows >= kFewestRows);
   return tiled_.load(device, limits.largest);

@@ -6,6 +6,9 @@
 
 namespace caulk::gpu {
 
+// It does such a product as soon as the vendor's kernel would, and is quicker to launch.
+bool is_small_product(const gemm::Shape& shape, const DeviceFacts& facts);
+
 class TiledProduct {
  public:
   // For jobs of this shape's types.
