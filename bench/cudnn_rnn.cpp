@@ -38,12 +38,13 @@ void* CudnnRnn::place_of(const caulk_rnn_piece& piece, const Buffer& weights) co
   check_cudnn(cudnnCreateTensorDescriptor(bias_shape.put()));
   void* matrix = nullptr;
   void* bias = nullptr;
+  const bool is_projection = piece.tensor == CAULK_RNN_PROJECTION_MATRIX;
   check_cudnn(cudnnGetRNNWeightParams(
       handle_, rnn_.get(), static_cast<int>(piece.layer * shape_.directions + piece.direction),
       weights.bytes(), weights.data(),
-      static_cast<int>(piece.tensor % 2 * int64_t{shape_.gates()} + piece.gate), matrix_shape.get(), &matrix,
-      bias_shape.get(), &bias));
-  return piece.tensor < CAULK_RNN_INPUT_BIAS ? matrix : bias;
+      static_cast<int>((is_projection ? 2 : piece.tensor % 2) * int64_t{shape_.gates()} + piece.gate),
+      matrix_shape.get(), &matrix, bias_shape.get(), &bias));
+  return is_projection || piece.tensor < CAULK_RNN_INPUT_BIAS ? matrix : bias;
 }
 
 CudnnRnn::CudnnRnn(const Cudnn& cudnn, const Context& context, const Shape& shape, cudnnRNNAlgo_t algorithm,
@@ -75,6 +76,7 @@ CudnnRnn::CudnnRnn(const Cudnn& cudnn, const Context& context, const Shape& shap
 void CudnnRnn::describe(cudnnRNNAlgo_t algorithm) {
   constexpr std::array kModes{CUDNN_LSTM, CUDNN_GRU, CUDNN_RNN_TANH, CUDNN_RNN_RELU};
   const auto hidden = static_cast<int>(shape_.hidden);
+  const auto h_width = static_cast<int>(shape_.h_width());
   const auto input = static_cast<int>(shape_.input);
   const auto layers = static_cast<int>(shape_.layers);
   const auto batch = static_cast<int>(shape_.batch);
@@ -88,40 +90,42 @@ void CudnnRnn::describe(cudnnRNNAlgo_t algorithm) {
       rnn_.get(), algorithm, kModes[shape_.cell], shape_.is_bare ? CUDNN_RNN_NO_BIAS : CUDNN_RNN_DOUBLE_BIAS,
       shape_.directions == 2 ? CUDNN_BIDIRECTIONAL : CUDNN_UNIDIRECTIONAL,
       shape_.is_bare ? CUDNN_SKIP_INPUT : CUDNN_LINEAR_INPUT, type,
-      shape_.dtype == CAULK_F64 ? type : CUDNN_DATA_FLOAT, math_type(shape_), input, hidden, hidden, layers,
+      shape_.dtype == CAULK_F64 ? type : CUDNN_DATA_FLOAT, math_type(shape_), input, hidden, h_width, layers,
       dropout_.get(), CUDNN_RNN_PADDED_IO_DISABLED));
 
   const std::vector<int> lengths(batch, steps);
   lengths_.write(std::as_bytes(std::span(lengths)));
-  for (const auto& [sequence, width] : {std::pair(&x_, input), std::pair(&y_, shape_.directions * hidden)}) {
+  for (const auto& [sequence, width] : {std::pair(&x_, input), std::pair(&y_, shape_.directions * h_width)}) {
     check_cudnn(cudnnCreateRNNDataDescriptor(sequence->put()));
     check_cudnn(cudnnSetRNNDataDescriptor(sequence->get(), type, CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED,
                                           steps, batch, width, lengths.data(), nullptr));
   }
 
-  const std::array extents{layers * shape_.directions, batch, hidden};
-  const std::array strides{batch * hidden, hidden, 1};
-  check_cudnn(cudnnCreateTensorDescriptor(state_.put()));
-  check_cudnn(cudnnSetTensorNdDescriptor(state_.get(), type, 3, extents.data(), strides.data()));
+  for (const auto& [state, width] : {std::pair(&h_, h_width), std::pair(&c_, hidden)}) {
+    const std::array extents{layers * shape_.directions, batch, width};
+    const std::array strides{batch * width, width, 1};
+    check_cudnn(cudnnCreateTensorDescriptor(state->put()));
+    check_cudnn(cudnnSetTensorNdDescriptor(state->get(), type, 3, extents.data(), strides.data()));
+  }
 }
 
 void CudnnRnn::run(cudaStream_t stream) const {
   const auto* lengths = static_cast<const int*>(lengths_.data());
   check_cudnn(cudnnSetStream(handle_, stream));
   check_cudnn(cudnnRNNForward(handle_, rnn_.get(), mode_, lengths, x_.get(), in_.x.data(), y_.get(),
-                              out_.y.data(), state_.get(), in_.h.data(), out_.h.data(), state_.get(),
-                              in_.c.data(), out_.c.data(), weights_.bytes(), weights_.data(),
-                              workspace_.bytes(), workspace_.data(), reserve_.bytes(), reserve_.data()));
+                              out_.y.data(), h_.get(), in_.h.data(), out_.h.data(), c_.get(), in_.c.data(),
+                              out_.c.data(), weights_.bytes(), weights_.data(), workspace_.bytes(),
+                              workspace_.data(), reserve_.bytes(), reserve_.data()));
   if (mode_ == CUDNN_FWD_MODE_INFERENCE) return;
   check_cudnn(cudnnRNNBackwardData_v8(handle_, rnn_.get(), lengths, y_.get(), out_.y.data(), in_.dy.data(),
-                                      x_.get(), out_.dx.data(), state_.get(), in_.h.data(), in_.dh.data(),
-                                      out_.dh.data(), state_.get(), in_.c.data(), in_.dc.data(),
-                                      out_.dc.data(), weights_.bytes(), weights_.data(), workspace_.bytes(),
+                                      x_.get(), out_.dx.data(), h_.get(), in_.h.data(), in_.dh.data(),
+                                      out_.dh.data(), c_.get(), in_.c.data(), in_.dc.data(), out_.dc.data(),
+                                      weights_.bytes(), weights_.data(), workspace_.bytes(),
                                       workspace_.data(), reserve_.bytes(), reserve_.data()));
   // cuDNN only adds to weight gradients.
   check_cuda(cudaMemsetAsync(gradients_.data(), 0, gradients_.bytes(), stream));
   check_cudnn(cudnnRNNBackwardWeights_v8(handle_, rnn_.get(), CUDNN_WGRAD_MODE_ADD, lengths, x_.get(),
-                                         in_.x.data(), state_.get(), in_.h.data(), y_.get(), out_.y.data(),
+                                         in_.x.data(), h_.get(), in_.h.data(), y_.get(), out_.y.data(),
                                          gradients_.bytes(), gradients_.data(), workspace_.bytes(),
                                          workspace_.data(), reserve_.bytes(), reserve_.data()));
 }

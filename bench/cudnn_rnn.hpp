@@ -49,7 +49,7 @@ class CudnnRnn {
   Guard<cudnnDropoutDescriptor_t, cudnnDestroyDropoutDescriptor> dropout_;  // rnn_ points to it
   Guard<cudnnRNNDescriptor_t, cudnnDestroyRNNDescriptor> rnn_;
   Guard<cudnnRNNDataDescriptor_t, cudnnDestroyRNNDataDescriptor> x_, y_;
-  TensorDescriptor state_;
+  TensorDescriptor h_, c_;
   Buffer lengths_, weights_, gradients_, workspace_, reserve_;
 };
 

@@ -47,6 +47,8 @@ struct Options {
     if (suite == "random") return random_suite(seed);
     if (suite == "large") return large_batch_suite();
     if (suite == "random-large") return random_large_suite(seed);
+    if (suite == "deep") return deep_suite();
+    if (suite == "projection") return projection_suite();
     if (suite == "model") return model_suite();
     return suite == "deepbench" ? deepbench_suite() : headline_suite();
   }
@@ -72,10 +74,15 @@ class Suite {
     const Outputs expected = in_double(shape, inputs);
     std::vector<Json> rows;
     for (const bool trains : {false, true}) {
-      Json row{{"hidden", shape.hidden}, {"batch", shape.batch},
-               {"steps", shape.steps},   {"input", shape.input},
-               {"layers", shape.layers}, {"directions", shape.directions},
-               {"name", shape.name},     {"mode", trains ? "training" : "inference"}};
+      Json row{{"hidden", shape.hidden},
+               {"batch", shape.batch},
+               {"steps", shape.steps},
+               {"input", shape.input},
+               {"layers", shape.layers},
+               {"projection", shape.projection},
+               {"directions", shape.directions},
+               {"name", shape.name},
+               {"mode", trains ? "training" : "inference"}};
       row["caulk"] = measure_caulk(shape, trains, inputs, expected);
       row["cudnn"] = measure_cudnn(shape, trains, inputs, expected);
       compare(shape, row);
@@ -248,7 +255,8 @@ int main(int argc, char** argv) try {
   CLI::App app(
       "Times caulk beside cuDNN's fastest algorithm, and fails if it is less accurate than it should be.");
   app.add_option("--suite", options.suite, "By default headline")
-      ->check(CLI::IsMember({"headline", "random", "large", "random-large", "model", "deepbench"}));
+      ->check(CLI::IsMember(
+          {"headline", "random", "large", "random-large", "deep", "projection", "model", "deepbench"}));
   app.add_option("--seed", options.seed, "Of the random suites");
   app.add_option("--shape", options.sizes, "H B T, in place of a suite; may be repeated");
   app.add_option("--type", options.types, "By default fp16 and bf16")->check(CLI::IsMember(kTypes));

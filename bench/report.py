@@ -152,6 +152,12 @@ def models(results: list[Result]) -> str:
     return table(["model", "H, B, T", "type", "inference", "training", ""], lines)
 
 
+def stacks(results: list[Result], extra: str) -> str:
+    """`extra` is the field that sets the suite apart."""
+    lines = ([r.shape, str(r.inference[extra]), r.kind, *map(times, r.modes), ratios(r)] for r in results)
+    return table(["H, B, T", extra, "network", "inference", "training", ""], lines)
+
+
 def losses(results: list[Result]) -> str:
     lines = (
         [
@@ -202,6 +208,8 @@ def main() -> None:
         by_shape(headline),
         details([result for result in headline if result.kind == "LSTM fp16"]),
         large_batches([r for r in results if r.suite == "large" and r.kind in ("LSTM fp16", "LSTM TF32")]),
+        stacks([result for result in results if result.suite == "deep"], "layers"),
+        stacks([result for result in results if result.suite == "projection"], "projection"),
         models([result for result in results if result.suite == "model"]),
         losses(results),
     )

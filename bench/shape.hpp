@@ -23,6 +23,7 @@ struct Shape {
   caulk_dtype dtype = CAULK_F16;
   caulk_math math = CAULK_MATH_STRICT;
   int64_t input = hidden;
+  int64_t projection = 0;
   int directions = 1;
   bool is_bare = false;  // no input product and no biases
   // caulk is given these with values that change nothing, so that a peer can run without them.
@@ -43,6 +44,7 @@ struct Shape {
                         .mode = mode,
                         .input_size = input,
                         .hidden_size = hidden,
+                        .projection_size = projection,
                         .layers = layers,
                         .max_steps = steps,
                         .max_batch = batch,
@@ -58,9 +60,12 @@ struct Shape {
     if (cell == CAULK_RNN_LSTM) return 4;
     return cell == CAULK_RNN_GRU ? 3 : 1;
   }
-  [[nodiscard]] int64_t output() const { return directions * hidden; }
+  [[nodiscard]] int64_t h_width() const { return projection != 0 ? projection : hidden; }
+  [[nodiscard]] int64_t output() const { return directions * h_width(); }
   [[nodiscard]] int64_t h_elements() const { return layers * batch * output(); }
-  [[nodiscard]] int64_t c_elements() const { return cell == CAULK_RNN_LSTM ? h_elements() : 0; }
+  [[nodiscard]] int64_t c_elements() const {
+    return cell == CAULK_RNN_LSTM ? layers * batch * directions * hidden : 0;
+  }
 };
 
 }  // namespace caulk::bench

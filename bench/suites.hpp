@@ -21,6 +21,18 @@ inline std::vector<Shape> large_batch_suite() {
           {512, 512, 100},  {1024, 128, 100}, {1024, 256, 100}, {1024, 1024, 50}};
 }
 
+inline std::vector<Shape> deep_suite() {
+  return {{64, 32, 400, 3}, {128, 16, 1000, 4}, {256, 8, 1000, 4}, {512, 8, 750, 2}, {512, 16, 300, 3}};
+}
+
+inline std::vector<Shape> projection_suite() {
+  return {{.hidden = 128, .batch = 32, .steps = 200, .input = 64, .projection = 32},
+          {.hidden = 512, .batch = 32, .steps = 200, .input = 256, .projection = 256},
+          {.hidden = 768, .batch = 64, .steps = 160, .input = 80, .projection = 256},
+          {.hidden = 1024, .batch = 32, .steps = 200, .input = 512, .projection = 512},
+          {.hidden = 2048, .batch = 16, .steps = 100, .input = 640, .projection = 640}};
+}
+
 // Each size is uniform in its logarithm. The generator's words are the same everywhere.
 class Sizes {
  public:

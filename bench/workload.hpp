@@ -27,7 +27,7 @@ template <class Body>
 void for_each_piece(const Shape& shape, Body body) {
   const RnnFlatLayout flat(shape.desc(CAULK_RNN_INFERENCE));
   for (int entry = 0; entry < shape.layers * shape.directions; ++entry) {
-    for (int i = 0; i < 4 * shape.gates(); ++i) {
+    for (int i = 0; i < 4 * shape.gates() + (shape.projection != 0 ? 1 : 0); ++i) {
       const caulk_rnn_piece piece{entry / shape.directions, entry % shape.directions, i / shape.gates(),
                                   i % shape.gates()};
       if (const caulk_rnn_extent extent = flat.locate(piece); extent.rows > 0) body(piece, extent);
@@ -88,13 +88,14 @@ struct Outputs {
     compare("dx", dx, expected.dx);
     compare("dh_initial", dh, expected.dh);
     compare("dc_initial", dc, expected.dc);
-    constexpr std::array kNames{"d_input", "d_recurrent", "d_input_bias", "d_recurrent_bias"};
+    constexpr std::array kNames{"d_input", "d_recurrent", "d_input_bias", "d_recurrent_bias", "d_projection"};
     for_each_piece(shape, [&](const caulk_rnn_piece& piece, const caulk_rnn_extent& extent) {
       if (piece.gate != 0) return;
       const std::string name = std::string(kNames[piece.tensor]) + "_" +
                                std::to_string(piece.layer * shape.directions + piece.direction);
+      const int gates = piece.tensor == CAULK_RNN_PROJECTION_MATRIX ? 1 : shape.gates();
       errors[name] = dweights.relative_error(context, expected.dweights, extent.offset,
-                                             shape.gates() * extent.rows * extent.columns);
+                                             gates * extent.rows * extent.columns);
     });
     return errors;
   }

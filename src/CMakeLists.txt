@@ -37,6 +37,7 @@ add_library(caulk_core OBJECT
   ops/rnn/plan.cpp
   ops/rnn/problem.cpp
   ops/rnn/trial.cpp
+  ops/rnn/wavefront.cpp
   ops/rnn/weights.cpp
   ops/search.cpp)
 target_link_libraries(caulk_core PUBLIC caulk_internal PRIVATE hwy::hwy Threads::Threads)
@@ -81,8 +82,10 @@ if(CAULK_WITH_CUDA)
     gpu/nvidia/rnn/tiles/backward_kernels.cu
     gpu/nvidia/rnn/tiles/forward_kernels.cu)
   caulk_add_kernels(caulk_tensor_kernels 80
+    gpu/nvidia/rnn/grid/broad/kernels.cu
     gpu/nvidia/rnn/grid/fragments.cu
     gpu/nvidia/rnn/grid/kernels.cu
+    gpu/nvidia/rnn/grid/normed/kernels.cu
     gpu/nvidia/rnn/team/block_kernels.cu
     gpu/nvidia/rnn/team/fragments.cu)
   caulk_add_kernels(caulk_portable_kernels 75 ${CAULK_PORTABLE_KERNELS})
@@ -94,6 +97,7 @@ if(CAULK_WITH_CUDA)
   add_library(caulk_cuda_host OBJECT
     gpu/nvidia/rnn/costs.cpp
     gpu/nvidia/rnn/gang_layer.cpp
+    gpu/nvidia/rnn/grid/normed/sweeps.cpp
     gpu/nvidia/rnn/grid/sweeps.cpp
     gpu/nvidia/rnn/tall/sweeps.cpp
     gpu/nvidia/rnn/team/sweeps.cpp

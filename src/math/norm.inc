@@ -3,13 +3,14 @@
 // Include ops/rnn/norm.hpp, and then this after math/cells.inc, in the same namespace. `Math` also has
 // `inverse_root`. `Row` says how the units are shared out:
 //
-//   for_each(body)            calls `body(unit)` for each of the caller's padded units, in the same order
-//   each time load(array, unit)         gives zero past the last real unit, and so may read the caller's own
-//   tensors store(value, array, unit) is for our padded arrays real(value, unit)         is zero past the
-//   last real unit total(values)             replaces each of an array's values by its sum over the whole row
-//   load_one, store_one       move one number that is the same for the whole row
-//   is_zero(total)            gives a bool
-//   hidden, padded_hidden     count the units
+//   for_each(body)             calls `body(unit)` for each of the caller's padded units, always in one order
+//   load(array, unit)          gives zero past the last real unit, and so may read the caller's own tensors
+//   store(value, array, unit)  is for our padded arrays
+//   real(value, unit)          is zero past the last real unit
+//   total(values)              replaces each of an array's values by its sum over the whole row
+//   load_one, store_one        move one number that is the same for the whole row
+//   is_zero(total)             gives a bool
+//   hidden, padded_hidden      count the units
 //
 // Whoever stores a unit is the only one to load it again, so nothing but `total` has to synchronise. A pass
 // loads before it stores, since on a GPU a load that follows a store would wait for the loads before that.

@@ -31,12 +31,15 @@ struct Step : Cell<kKind, Math> {
     return slots;
   }
 
-  // The pre-activations.
-  static CAULK_INLINE Slots sum(const Slots& biases, const Gates& input, const Gates& recurrent) {
-    Slots slots = with_input(biases, input);
+  static CAULK_INLINE Slots with_recurrent(Slots slots, const Gates& recurrent) {
     CAULK_UNROLL
     for (int gate = 0; gate < kGates; ++gate) slots.at[kFirstRecurrentSlot + gate] += recurrent.at[gate];
     return slots;
+  }
+
+  // The pre-activations.
+  static CAULK_INLINE Slots sum(const Slots& biases, const Gates& input, const Gates& recurrent) {
+    return with_recurrent(with_input(biases, input), recurrent);
   }
 
   // Takes the activated slots. In a padded step they may hold anything.

@@ -197,12 +197,77 @@ TEST_P(Tuned, RecurrentDropoutInEachHeightOfTile) {
   }
 }
 
+// The layers run at once, in one front or two, and the last piece is short or whole.
+TEST_P(Tuned, DeepStacks) {
+  struct Sizes {
+    int64_t hidden, layers, batch, steps;
+  };
+  std::size_t turn = 0;
+  for (const auto& [hidden, layers, batch, steps] :
+       {Sizes{61, 5, 33, 200}, {128, 4, 16, 211}, {250, 3, 1, 150}, {384, 2, 9, 160}, {530, 3, 20, 101}}) {
+    for (const Precision precision : {kPrecisions[turn % 2], kPrecisions[2 + turn / 2 % 2]}) {
+      Scenario s{
+          .cell = kCells[turn % 3 / 2], .hidden = hidden, .layers = layers, .steps = steps, .batch = batch};
+      s.distinct_rows = 1;
+      check_in(precision, turn % 2 == 0 ? s : with_forms(s));
+    }
+    ++turn;
+  }
+}
+
+TEST_P(Tuned, Projections) {
+  struct Sizes {
+    int64_t hidden, projection, batch;
+  };
+  std::size_t turn = 0;
+  for (const auto& [hidden, projection, batch] :
+       {Sizes{90, 33, 141}, {256, 64, 3}, {500, 500, 26}, {768, 250, 70}, {2048, 640, 7}}) {
+    for (const Precision precision : {kPrecisions[turn % 2], kPrecisions[2 + turn / 2 % 2]}) {
+      Scenario s{.hidden = hidden, .projection = projection, .steps = 9, .batch = batch, .distinct_rows = 2};
+      if (turn % 3 == 1) s.direction = CAULK_RNN_BIDIRECTIONAL;
+      if (turn == 2) s.mode = CAULK_RNN_TRAINING_LEAN;
+      check_in(precision, turn % 2 == 0 ? with_forms(s) : s);
+    }
+    ++turn;
+  }
+}
+
+// A row's sums cross from one to over a hundred blocks, with weights in the registers and beyond.
+TEST_P(Tuned, LayerNorms) {
+  std::size_t turn = 0;
+  for (const auto& [hidden, batch] :
+       {std::pair(16, 200), {250, 100}, {512, 33}, {530, 7}, {1030, 16}, {2000, 3}}) {
+    for (const Precision precision : {kPrecisions[turn % 2], kPrecisions[2 + turn / 2 % 2]}) {
+      Scenario s{.hidden = hidden, .steps = 6, .batch = batch, .distinct_rows = 3};
+      s.norm = turn % 3 == 0 ? CAULK_RNN_NORM_APART : CAULK_RNN_NORM_SUM;
+      if (turn % 2 == 1) s = with_forms(s);
+      s.cell_clip = 0;
+      check_in(precision, s);
+    }
+    ++turn;
+  }
+}
+
+TEST_P(Tuned, NormedSweepsAlone) {
+  const Scenario s{.hidden = 48, .steps = 3, .batch = 9, .norm = CAULK_RNN_NORM_APART, .unwanted = ~0U};
+  for (const Precision precision : {kPrecisions[0], kPrecisions[2]}) check_in(precision, s);
+}
+
+// These have the vendor's kernels too, and so are too slow for racecheck.
+TEST_P(Tuned, SmallStacks) {
+  check_in(kPrecisions[0],
+           {.hidden = 70, .layers = 3, .steps = 130, .batch = 2, .dropout = {.probability = 0.2}});
+  check_in(kPrecisions[2], {.hidden = 70, .projection = 9, .layers = 2, .lengths = {4, 0, 2}});
+}
+
 TEST_P(Tuned, SmallSweepsAlone) {
   for (const auto& [hidden, batch] : {std::pair(70, 3), {90, 140}, {300, 1}})
     check_sweeps_alone(hidden, batch);
 }
 
 TEST_P(Tuned, WideSweepsAlone) { check_sweeps_alone(200, 150); }
+
+TEST_P(Tuned, BroadSweepsAlone) { check_sweeps_alone(500, 170); }
 
 TEST_P(Tuned, LargeSweepsAlone) { check_sweeps_alone(1100, 20); }
 

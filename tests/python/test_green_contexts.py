@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from caulk.torch import GRU, LSTM, RNN, cholesky_ex, gemm
+from caulk.torch import GRU, LSTM, RNN, LayerNormLSTM, cholesky_ex, gemm
 
 
 def green_context(multiprocessors):
@@ -44,6 +44,8 @@ def test_a_green_context_stays_current(nvidia_gpu, plans_first):
         (LSTM, 1024, 8, torch.half, {}),
         (LSTM, 600, 70, torch.half, {"memory": "lean"}),
         (LSTM, 500, 1100, torch.half, {}),
+        (LSTM, 700, 8, torch.half, {"proj_size": 100}),
+        (LayerNormLSTM, 500, 9, torch.float, {}),
         (GRU, 500, 270, torch.half, {}),
         (GRU, 500, 3, torch.float, {"bidirectional": True, "num_layers": 2}),
         (GRU, 500, 70, torch.half, {"memory": "lean", "variant": "tensor_wide_cluster"}),

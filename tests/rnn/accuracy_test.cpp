@@ -43,12 +43,14 @@ TEST_P(Accuracy, LayerNormsOfEachTypeAndWidth) {
   int64_t turn = 0;
   for (const caulk_rnn_norm norm : {CAULK_RNN_NORM_SUM, CAULK_RNN_NORM_APART}) {
     for (const int64_t hidden : {13, 64, 150, is_slow() ? 37 : 1100}) {
-      for (const int64_t batch : {1, 3})
-        check({.dtype = kDtypes[(++turn + norm) % 4],
-               .hidden = hidden,
-               .steps = 3,
-               .batch = batch,
-               .norm = norm});
+      for (const int64_t batch : {1, 3}) {
+        const Scenario s{.dtype = kDtypes[(++turn + norm) % 4],
+                         .hidden = hidden,
+                         .steps = 3,
+                         .batch = batch,
+                         .norm = norm};
+        if (accepts(s)) check(s);
+      }
     }
   }
 }

@@ -66,16 +66,18 @@ TEST_P(Edges, ARowThatNothingUsesAddsNothingWhateverItHolds) {
   for (const caulk_rnn_cell cell : kCells) {
     // By turns, the products start from zero, add to the caller's gradients, and add to earlier chunks'.
     for (int form = 0; form < 4; ++form) {
-      Scenario s{.cell = cell,
-                 .dtype = (cell + form) % 2 == 0 ? CAULK_F32 : CAULK_F16,
-                 .input = form == 3 ? 5 : 16,
-                 .hidden = form == 3 ? 7 : 16,
-                 .projection = cell == CAULK_RNN_LSTM && form >= 2 && !is_tuned() ? 4 : 0,
-                 .layers = 2,
-                 .direction = form == 2 ? CAULK_RNN_BIDIRECTIONAL : CAULK_RNN_FORWARD,
-                 .mode = form == 3 ? CAULK_RNN_TRAINING_LEAN : CAULK_RNN_TRAINING,
-                 .accumulates = form == 1,
-                 .defers_weights = form == 3};
+      Scenario s{
+          .cell = cell,
+          .dtype = (cell + form) % 2 == 0 ? CAULK_F32 : CAULK_F16,
+          .input = form == 3 ? 5 : 16,
+          .hidden = form == 3 ? 7 : 16,
+          .projection =
+              cell == CAULK_RNN_LSTM && form >= 2 && takes({.dtype = CAULK_F16, .projection = 4}) ? 4 : 0,
+          .layers = 2,
+          .direction = form == 2 ? CAULK_RNN_BIDIRECTIONAL : CAULK_RNN_FORWARD,
+          .mode = form == 3 ? CAULK_RNN_TRAINING_LEAN : CAULK_RNN_TRAINING,
+          .accumulates = form == 1,
+          .defers_weights = form == 3};
       if (!takes(s)) s.dtype = CAULK_F16;
       if (!accepts(s)) continue;
       if (form == 2) s.max_scratch_bytes = least_scratch(s);

@@ -121,7 +121,7 @@ TEST_P(BadPlans, ATunedVariantSaysWhyItRefuses) {
   };
   expect_refusal("dtype is fp64", {.dtype = CAULK_F64});
   expect_refusal("up to 128, and that is 129", {.dtype = CAULK_F16, .hidden = 129});
-  expect_refusal("projection", {.dtype = CAULK_F16, .projection = 2});
+  expect_refusal("recurrent dropout", {.dtype = CAULK_F16, .projection = 2, .recurrent_dropout = 0.5});
   expect_refusal("layer normalisation", {.dtype = CAULK_F16, .norm = CAULK_RNN_NORM_SUM});
 }
 

@@ -29,7 +29,11 @@ class Dice {
   std::mt19937_64 random_;
 };
 
-void draw_network(Dice& dice, bool is_large, Scenario& s) {
+// A deep network is long enough for a GPU to run its layers at once.
+enum class Size : std::uint8_t { kSmall, kLarge, kDeep };
+
+void draw_network(Dice& dice, Size size, Scenario& s) {
+  const bool is_large = size == Size::kLarge;
   s.cell = kCells[dice.below(5) % 4];
   s.dtype = kDtypes[dice.below(4)];
   s.hidden = is_large ? dice.near({96, 128, 192, 256, 384, 511}) : dice.near({2, 4, 8, 16, 32, 64});
@@ -42,11 +46,21 @@ void draw_network(Dice& dice, bool is_large, Scenario& s) {
   s.biased = !dice.one_in(4);
   s.wide_states = dice.one_in(3);
   s.allows_tf32 = dice.one_in(4);
+  if (size != Size::kDeep) return;
+  s.hidden = dice.near({4, 8, 16});
+  if (s.skips_input) s.input = s.hidden;
+  s.projection = 0;
+  s.layers = 2 + dice.below(5);
+  s.direction = dice.pick({CAULK_RNN_FORWARD, CAULK_RNN_REVERSE});
 }
 
-void draw_batch(Dice& dice, bool is_large, Scenario& s) {
+void draw_batch(Dice& dice, Size size, int64_t most_deep_rows, Scenario& s) {
   s.steps = dice.one_in(25) ? 0 : dice.near({2, 4, 8});
-  s.batch = dice.one_in(25) ? 0 : dice.near({2, 4, 8, is_large ? 4 : 16});
+  s.batch = dice.one_in(25) ? 0 : dice.near({2, 4, 8, size == Size::kLarge ? 4 : 16});
+  if (size == Size::kDeep) {
+    s.steps = 150 + dice.below(200);
+    s.batch = 1 + dice.below(most_deep_rows);
+  }
   s.batch *= s.members;
   s.arrangement = dice.pick({Arrangement::kTimeMajor, Arrangement::kBatchMajor, Arrangement::kGapped,
                              s.members > 1 ? Arrangement::kBatchMajor : Arrangement::kPacked});
@@ -105,18 +119,19 @@ void draw_call(Dice& dice, Scenario& s) {
 
 class Property : public RnnTest {
  protected:
-  void check_draws(std::uint64_t first_seed, int count, bool is_large, int most_members = 1) {
+  void check_draws(std::uint64_t first_seed, int count, Size size, int most_members = 1) {
     constexpr double kTypicalMagnitude = 0.25;
     for (std::uint64_t seed = first_seed; count > 0 && !HasFailure(); ++seed) {
       Dice dice(seed);
       Scenario s{.seed = seed};
       if (most_members > 1) s.members = 2 + static_cast<int>(dice.below(most_members - 1));
-      draw_network(dice, is_large, s);
-      draw_batch(dice, is_large, s);
+      draw_network(dice, size, s);
+      draw_batch(dice, size, is_slow() ? 2 : 11, s);
       draw_call(dice, s);
       if (seed % 3 == 1) draw_forms(dice, s);
       if (!accepts(s)) continue;
-      if (dice.one_in(3)) s.max_scratch_bytes = least_scratch(s) + dice.below(4) * s.batch * s.hidden * 24;
+      const int64_t step_bytes = s.batch * s.hidden * (size == Size::kDeep ? 8000 : 24);
+      if (dice.one_in(3)) s.max_scratch_bytes = least_scratch(s) + dice.below(4) * step_bytes;
       check(s, kTypicalMagnitude);
       --count;
     }
@@ -124,16 +139,20 @@ class Property : public RnnTest {
 };
 
 TEST_P(Property, SmallNetworksMatchTheReference) {
-  check_draws(1000 * GetParam().device, is_slow() ? 100 : 300, false);
+  check_draws(1000 * GetParam().device, is_slow() ? 100 : 300, Size::kSmall);
 }
 
 TEST_P(Property, LargeNetworksMatchTheReference) {
-  check_draws(5000 + 1000 * GetParam().device, is_slow() ? 2 : 20, true);
+  check_draws(5000 + 1000 * GetParam().device, is_slow() ? 2 : 20, Size::kLarge);
+}
+
+TEST_P(Property, DeepNetworksMatchTheReference) {
+  check_draws(20'000 + 1000 * GetParam().device, is_slow() ? 8 : 60, Size::kDeep);
 }
 
 TEST_P(Property, EnsemblesMatchTheReference) {
-  check_draws(10'000 + 1000 * GetParam().device, is_slow() ? 25 : 80, false, is_slow() ? 3 : 5);
-  check_draws(15'000 + 1000 * GetParam().device, is_slow() ? 0 : 6, true, 3);
+  check_draws(10'000 + 1000 * GetParam().device, is_slow() ? 25 : 80, Size::kSmall, is_slow() ? 3 : 5);
+  check_draws(15'000 + 1000 * GetParam().device, is_slow() ? 0 : 6, Size::kLarge, 3);
 }
 
 CAULK_TEST_ON(every_rnn_variant, Property);

@@ -26,10 +26,11 @@ Status count_devices(int32_t* count) {
   return {};
 }
 
-// One multiprocessor, so that modest sizes already make kernels stride over their work.
+// Few multiprocessors, so that modest sizes already make kernels stride over their work. The second device
+// has enough for a wavefront.
 Status query_facts(int device, DeviceFacts* facts) {
   *facts = {.name = "simulated wave" + std::to_string(wave_size_of(device)),
-            .multiprocessors = 1,
+            .multiprocessors = device == 0 ? 1 : 4,
             .max_shared_bytes = 65536,
             .target = device == 0 ? "gfx1201" : "gfx942",
             .has_wide_tensor_cores = device == 0};

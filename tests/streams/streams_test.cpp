@@ -1,4 +1,5 @@
 // What only a real GPU can show: graphs, streams, and device memory.
+#include <array>
 #include <memory>
 #include <vector>
 
@@ -74,10 +75,23 @@ TEST_P(Streams, PreparingCanBeCapturedAndItsWeightsServeOtherStreams) {
   }
 }
 
-// With the larger batch, each run would fill the GPU by itself.
+TEST_P(Streams, LayersThatRunAtOnceCanBeCaptured) {
+  const Scenario s{
+      .dtype = best_dtype(), .hidden = 40, .layers = 3, .steps = 300, .dropout = {.probability = 0.2}};
+  const Inputs inputs = draw_inputs(s);
+  Rig rig(context(), variant(), s, inputs);
+  const Stream stream = make_stream();
+  const Replay replay = capture(stream, [&] { enqueue(rig.plan, rig, stream); });
+  for (int i = 0; i < 3; ++i) ASSERT_EQ(CAULK_GPU(GraphLaunch)(replay.get(), stream.get()), kSuccess);
+  ASSERT_EQ(CAULK_GPU(StreamSynchronize)(stream.get()), kSuccess);
+  EXPECT_TRUE(rig.results() == run(s, inputs));
+}
+
+// With the largest batch, each run would fill the GPU by itself. So would the stack's layers, which run at
+// once.
 TEST_P(Streams, OnePlanServesManyAtOnce) {
-  for (const auto& [steps, batch] : {std::pair(100, 24), {4, 600}}) {
-    Scenario s{.dtype = CAULK_F16, .hidden = 500, .steps = steps, .batch = batch};
+  for (const auto& [steps, batch, layers] : {std::array{100, 24, 1}, {4, 600, 1}, {200, 8, 3}}) {
+    Scenario s{.dtype = CAULK_F16, .hidden = 500, .layers = layers, .steps = steps, .batch = batch};
     if (!takes(s)) s.hidden = 120;
     const Inputs inputs = draw_inputs(s);
     const RnnPlan plan(context(), s.desc(variant()));

@@ -90,9 +90,17 @@ CAULK_DEVICE void prefetch_if(bool fetches, const void* from) {
 
 // ---- Words that pass between blocks through L2, each whole. They order no other access.
 
-struct alignas(16) WideWord {
-  uint64_t low, high;
-};
+// As one variable it keeps its four registers. A struct's parts would be copied as soon as they were asked
+// for, which waits for them.
+using WideWord = __uint128_t;
+
+CAULK_DEVICE uint4 parts_of(WideWord word) {
+  uint4 parts;
+  asm volatile("{ .reg .b64 a, b; mov.b128 {a, b}, %4; mov.b64 {%0, %1}, a; mov.b64 {%2, %3}, b; }"
+               : "=r"(parts.x), "=r"(parts.y), "=r"(parts.z), "=r"(parts.w)
+               : "q"(word));
+  return parts;
+}
 
 CAULK_DEVICE void post_if(bool posts, void* to, uint32_t word) {
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.relaxed.gpu.global.b32 [%1], %2; }" ::"r"(
@@ -101,11 +109,10 @@ CAULK_DEVICE void post_if(bool posts, void* to, uint32_t word) {
                : "memory");
 }
 CAULK_DEVICE void post_if(bool posts, void* to, WideWord word) {
-  asm volatile(
-      "{ .reg .pred p; .reg .b128 word; setp.ne.u32 p, %0, 0; mov.b128 word, {%2, %3};"
-      " @p st.relaxed.gpu.global.b128 [%1], word; }" ::"r"(static_cast<uint32_t>(posts)),
-      "l"(to), "l"(word.low), "l"(word.high)
-      : "memory");
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.relaxed.gpu.global.b128 [%1], %2; }" ::"r"(
+                   static_cast<uint32_t>(posts)),
+               "l"(to), "q"(word)
+               : "memory");
 }
 
 // Leaves `word` as it was unless it polls.
@@ -116,14 +123,11 @@ CAULK_DEVICE void poll_if(bool polls, const void* from, uint32_t& word) {
                : "memory");
 }
 
-// Copies a wide word to shared memory, or else zeros, like copy_async_if. PTX does not promise that it is
-// read whole; it is, since it passes L1 by and lies in one sector of L2.
-CAULK_DEVICE void poll_async_if(bool polls, uint32_t to, const void* from) {
-  asm volatile(
-      "{ .reg .pred skip; setp.eq.u32 skip, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, skip; }" ::"r"(
-          to),
-      "l"(from), "r"(static_cast<uint32_t>(polls))
-      : "memory");
+// A predicate here would bring back those copies.
+CAULK_DEVICE WideWord poll(const void* from) {
+  WideWord word;
+  asm volatile("ld.relaxed.gpu.global.b128 %0, [%1];" : "=q"(word) : "l"(from) : "memory");
+  return word;
 }
 
 // ---- Tensor cores. Lane l is in group g = l / 4, at place q = l % 4.
@@ -200,6 +204,13 @@ CAULK_DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
+// In a kernel that may start early, this waits until all work ahead of it in the stream is done.
+CAULK_DEVICE void wait_for_stream() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 // ---- Clusters, from compute capability 9.0.
 
 CAULK_DEVICE void sync_cluster() {
@@ -226,6 +237,16 @@ CAULK_DEVICE void wait_for_phase(uint32_t barrier, uint32_t parity) {
   asm volatile(
       "{ .reg .pred done; retry: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra retry; "
       "}" ::"r"(barrier),
+      "r"(parity)
+      : "memory");
+}
+
+// The same for a barrier that counts other blocks' stores, which only the cluster's scope makes visible. A
+// relaxed wait and then a fence would also wait for the thread's asynchronous copies.
+CAULK_DEVICE void wait_for_stores(uint32_t barrier, uint32_t parity) {
+  asm volatile(
+      "{ .reg .pred done; retry: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], %1;"
+      " @!done bra retry; }" ::"r"(barrier),
       "r"(parity)
       : "memory");
 }

@@ -11,6 +11,7 @@ set(CAULK_PORTABLE_KERNELS
   rnn/guard_kernels.cu
   rnn/norm_kernels.cu
   rnn/persistent_kernels.cu
+  rnn/projection_kernels.cu
   rnn/row_kernels.cu
   rnn/step_kernels.cu
   rnn/stepper_kernels.cu
@@ -30,6 +31,8 @@ set(CAULK_PORTABLE_HOST_CODE
   rnn/layer_guards.cpp
   rnn/layer_weights.cpp
   rnn/persistent.cpp
+  rnn/resident_projection.cpp
+  rnn/resident_wavefront.cpp
   rnn/stepper.cpp
   rnn/stepwise.cpp)
 

@@ -1,4 +1,4 @@
-// The backward pass: from the last layer down, and within a layer chunk by chunk, a sweep and then the large
+// The backward pass: from the last front down, and within a front chunk by chunk, a sweep and then the large
 // products that turn its gate gradients into those of the input and the weights.
 #include <array>
 #include <cstddef>
@@ -21,20 +21,13 @@ class Backward : Frame {
         saved_(static_cast<const std::byte*>(args.saved)) {}
 
   Status run_layers() {
-    for (int64_t layer = problem.layers - 1; layer >= 0; --layer) {
-      begin_sums(layer);
-      if (run.batch > 0) {
-        CAULK_TRY(load_layer(layer));
-        CAULK_TRY(draw_kept_units(layer));
-        for (int64_t visit = 0; visit < chunk_count(); ++visit) {
-          CAULK_TRY(sweep_chunk(layer, visit));
-          CAULK_TRY(find_input_gradient(layer, visit));
-          CAULK_TRY(sum_weight_gradients(layer, visit));
-        }
-      }
-      for (const LongSum& sum : long_slot_sums_) CAULK_TRY(sum.finish(kernels, run));
-      CAULK_TRY(store_weight_gradients(layer));
-      if (layer > 0) CAULK_TRY(drop(layer - 1, passing_output(layer - 1)));
+    for (int64_t index = 0; index < front_count(); ++index) {
+      const Layers layers = front(index);
+      for (int64_t layer = layers.first; layer < layers.end(); ++layer) begin_sums(layer);
+      if (run.batch > 0) CAULK_TRY(load(layers));
+      CAULK_TRY(draw_kept_units(layers));
+      for (int64_t visit = 0; visit < chunk_count(); ++visit) CAULK_TRY(run_chunk(layers, visit));
+      if (layers.first > 0) CAULK_TRY(drop(layers.first - 1, passing_output(layers.first - 1), whole_run()));
     }
     return {};
   }
@@ -42,7 +35,7 @@ class Backward : Frame {
   Status run_deferred_weights() {
     for (int64_t layer = 0; layer < problem.layers; ++layer) {
       begin_sums(layer);
-      CAULK_TRY(draw_kept_units(layer));
+      CAULK_TRY(draw_kept_units({layer, 1}));
       for (int64_t visit = 0; visit < chunk_count(); ++visit) CAULK_TRY(sum_weight_gradients(layer, visit));
       CAULK_TRY(store_weight_gradients(layer));
     }
@@ -74,23 +67,23 @@ class Backward : Frame {
     const Matrix copy{run.scratch[workspace.previous_h], part.steps * run.batch,
                       padded(problem.output) * problem.element_bytes()};
     *h = copy.as_const();
-    return gather({all}, problem.output, part, copy, kept_units(direction));
+    return gather({all}, problem.output, part, copy, kept_units(layer, direction));
   }
 
   [[nodiscard]] Matrix gradient_rows(int64_t layer, int direction, const Chunk& part) const {
-    if (args_.deferred == nullptr) return gate_rows(direction, part);
+    if (args_.deferred == nullptr) return gate_rows(layer, direction, part);
     std::byte* all = Scratch(args_.deferred)[deferred_.gates];
     return rows_of(all + entry(layer, direction) * deferred_.gate_bytes, problem.gate_row_bytes(run.pass),
                    part);
   }
 
   [[nodiscard]] std::byte* slot_sums(int64_t layer, int direction) const {
-    if (args_.deferred == nullptr) return run.scratch[workspace.slot_sums[direction]];
+    if (args_.deferred == nullptr) return run.scratch[workspace.slot_sums[seat(layer, direction)]];
     return Scratch(args_.deferred)[deferred_.slot_sums] + entry(layer, direction) * deferred_.slot_sum_bytes;
   }
 
-  [[nodiscard]] std::byte* matrix_sums(int direction, Tensor matrix) const {
-    return run.scratch[workspace.matrix_sums[direction][static_cast<std::size_t>(matrix)]];
+  [[nodiscard]] std::byte* matrix_sums(int64_t layer, int direction, Tensor matrix) const {
+    return run.scratch[workspace.matrix_sums[seat(layer, direction)][static_cast<std::size_t>(matrix)]];
   }
 
   [[nodiscard]] bool sums_in_place(int64_t layer, Tensor matrix) const {
@@ -103,7 +96,7 @@ class Backward : Frame {
     return layer * problem.directions + direction;
   }
 
-  // Gives the gradient of an output as a sweep takes it, which may be a copy.
+  // Gives the caller's gradient of an output as a sweep takes it, which may be a copy.
   Status find_incoming(ConstSeries given, int64_t width, const Chunk& part, Matrix staged,
                        ConstSequence* found) const {
     const int64_t sizes = given.rows.step_stride | given.rows.batch_stride | width * problem.element_bytes();
@@ -127,55 +120,83 @@ class Backward : Frame {
 
   [[nodiscard]] std::byte* destination(int64_t layer, int direction, Tensor matrix) const {
     return sums_in_place(layer, matrix) ? given_gradient(layer, direction, matrix)
-                                        : matrix_sums(direction, matrix);
+                                        : matrix_sums(layer, direction, matrix);
   }
 
   void begin_sums(int64_t layer) {
     for (int d = 0; d < problem.directions; ++d) {
       if (workspace.carries_slots) {
-        long_slot_sums_[d] = {slot_sums(layer, d), run.scratch[workspace.slot_totals[d]],
-                              run.batch * problem.sum_columns(), kStepsOfACarry};
+        long_slot_sums_[seat(layer, d)] = {slot_sums(layer, d),
+                                           run.scratch[workspace.slot_totals[seat(layer, d)]],
+                                           run.batch * problem.sum_columns(), kStepsOfACarry};
       }
       if (!workspace.carries_matrices) continue;
       for (const Tensor matrix : kMatrices) {
         const auto index = static_cast<std::size_t>(matrix);
-        long_matrix_sums_[d][index] = {
-            destination(layer, d, matrix), run.scratch[workspace.matrix_totals[d][index]],
+        long_matrix_sums_[seat(layer, d)][index] = {
+            destination(layer, d, matrix), run.scratch[workspace.matrix_totals[seat(layer, d)][index]],
             run.members * kernels.our_extent(layer, matrix).elements(), kAdditionsOfACarry};
       }
     }
   }
 
-  Status sweep_chunk(int64_t layer, int64_t visit) {
-    if (problem.lean && has_rows()) {
+  Status run_chunk(Layers layers, int64_t visit) {
+    if (run.batch > 0) CAULK_TRY(sweep_chunk(layers, visit));
+    CAULK_TRY(find_input_gradient(layers.first, visit));
+    for (int64_t layer = layers.first; layer < layers.end(); ++layer) {
+      CAULK_TRY(sum_weight_gradients(layer, visit));
+      if (!is_last(visit)) continue;
+      for (int d = 0; d < problem.directions; ++d)
+        CAULK_TRY(long_slot_sums_[seat(layer, d)].finish(kernels, run));
+      CAULK_TRY(store_weight_gradients(layer));
+    }
+    return {};
+  }
+
+  Status sweep_chunk(Layers layers, int64_t visit) {
+    // This comes first, since it may use the staging area.
+    for (int64_t layer = layers.first; layer < layers.end() && problem.lean && has_rows(); ++layer) {
       for (int d = 0; d < problem.directions; ++d) CAULK_TRY(recompute_slots(layer, d, chunk(visit, d)));
     }
-    PerDirection<BackwardSweep> sweeps{};
-    for (int d = 0; d < problem.directions; ++d) {
-      const Chunk part = chunk(visit, d);
-      BackwardSweep& sweep = sweeps[d];
-      sweep.time = timeline(part);
-      sweep.from =
-          visit == 0 ? given_states(args_.dh_final, args_.dc_final, layer, d) : carried_states(d).as_const();
-      sweep.to =
-          is_last(visit) ? given_states(args_.dh_initial, args_.dc_initial, layer, d) : carried_states(d);
-      sweep.slot_sums = slot_sums(layer, d);
-      sweep.is_first = visit == 0;
-      sweep.kept = kept_units(d);
-      sweep.norms = norms(layer, d);
-      if (!has_rows()) continue;
-      CAULK_TRY(long_slot_sums_[d].expect(part.steps, kernels, run));
-      sweep.records = part.in_sweep_order(records(saved_, layer, d).from_step(part.first));
-      sweep.gradients = part.in_sweep_order(as_sequence(gradient_rows(layer, d, part)));
-      sweep.slots = problem.lean ? sweep.gradients.as_const() : sweep.records;
-      CAULK_TRY(
-          find_incoming(output_gradient(layer, d), problem.output, part, staged_output(d, part), &sweep.dy));
-      if (layer + 1 < problem.layers) continue;
-      const ConstSeries dc =
-          series(args_.d_cell_states).from_byte(d * problem.hidden * problem.element_bytes());
-      CAULK_TRY(find_incoming(dc, problem.hidden, part, staged_cells(d, part), &sweep.dc));
+    PerSeat<BackwardSweep> sweeps{};
+    for (int64_t i = 0; i < layers.count; ++i) {
+      for (int d = 0; d < problem.directions; ++d)
+        CAULK_TRY(describe_sweep(layers.first + i, visit, d, sweeps[i + d]));
     }
-    return kernels.sweep(run, layer, std::span<const BackwardSweep>(sweeps).first(problem.directions));
+    const Chunk whole = chunk(visit, 0);
+    const auto hand_over = [&](int64_t layer, const Chunk& piece) {
+      return Handover{layer, piece.rows_within(whole, gradient_rows(layer, 0, whole)).as_const(),
+                      rows_of(passing_output(layer - 1), piece)};
+    };
+    return sweep_front(layers, whole, sweeps, hand_over,
+                       [&](int64_t layer) { return passing_output(layer); });
+  }
+
+  Status describe_sweep(int64_t layer, int64_t visit, int d, BackwardSweep& sweep) {
+    const Chunk part = chunk(visit, d);
+    sweep.time = timeline(part);
+    sweep.from = visit == 0 ? given_states(args_.dh_final, args_.dc_final, layer, d)
+                            : carried_states(layer, d).as_const();
+    sweep.to = is_last(visit) ? given_states(args_.dh_initial, args_.dc_initial, layer, d)
+                              : carried_states(layer, d);
+    sweep.slot_sums = slot_sums(layer, d);
+    sweep.is_first = visit == 0;
+    sweep.kept = kept_units(layer, d);
+    sweep.norms = norms(layer, d);
+    if (!has_rows()) return {};
+    CAULK_TRY(long_slot_sums_[seat(layer, d)].expect(part.steps, kernels, run));
+    sweep.records = part.in_sweep_order(records(saved_, layer, d).from_step(part.first));
+    sweep.gradients = part.in_sweep_order(as_sequence(gradient_rows(layer, d, part)));
+    sweep.slots = problem.lean ? sweep.gradients.as_const() : sweep.records;
+    // A wavefront has yet to write these rows, so they cannot be copied. They are padded, so their last word
+    // is whole.
+    const bool is_padded = layer + 1 < problem.layers && run.wavefront.layers > 1;
+    CAULK_TRY(find_incoming(output_gradient(layer, d), is_padded ? padded(problem.output) : problem.output,
+                            part, staged_output(d, part), &sweep.dy));
+    if (layer + 1 < problem.layers) return {};
+    const ConstSeries dc =
+        series(args_.d_cell_states).from_byte(d * problem.hidden * problem.element_bytes());
+    return find_incoming(dc, problem.hidden, part, staged_cells(d, part), &sweep.dc);
   }
 
   Status recompute_slots(int64_t layer, int direction, const Chunk& part) const {
@@ -283,7 +304,7 @@ class Backward : Frame {
 
   Status add_to_sums(int64_t layer, int direction, std::span<const GradientProduct> products) {
     for (const GradientProduct& product : products) {
-      LongSum& sum = long_matrix_sums_[direction][static_cast<std::size_t>(product.matrix)];
+      LongSum& sum = long_matrix_sums_[seat(layer, direction)][static_cast<std::size_t>(product.matrix)];
       CAULK_TRY(sum.expect(ceil_div(product.gradient.rows / run.members, kernels.rows_of_an_addition()),
                            kernels, run));
     }
@@ -294,7 +315,7 @@ class Backward : Frame {
     if (args_.weight_gradients == nullptr) return {};
     PerDirection<caulk_rnn_weight_gradients> remaining{};
     for (int d = 0; d < problem.directions; ++d) {
-      for (const LongSum& sum : long_matrix_sums_[d]) CAULK_TRY(sum.finish(kernels, run));
+      for (const LongSum& sum : long_matrix_sums_[seat(layer, d)]) CAULK_TRY(sum.finish(kernels, run));
       remaining[d] = given_gradients(layer, d);
       if (problem.is_normed()) CAULK_TRY(store_norm_gradients(layer, d, remaining[d]));
       for (const Tensor matrix : kMatrices) {
@@ -328,8 +349,8 @@ class Backward : Frame {
   Status store(int64_t layer, const PerDirection<caulk_rnn_weight_gradients>& wanted) const {
     PerDirection<GradientSums> sums{};
     for (int d = 0; d < problem.directions && has_rows(); ++d) {
-      sums[d] = {matrix_sums(d, Tensor::kInput), matrix_sums(d, Tensor::kRecurrent),
-                 matrix_sums(d, Tensor::kProjection), slot_sums(layer, d)};
+      sums[d] = {matrix_sums(layer, d, Tensor::kInput), matrix_sums(layer, d, Tensor::kRecurrent),
+                 matrix_sums(layer, d, Tensor::kProjection), slot_sums(layer, d)};
     }
     return kernels.store_gradients(
         run, layer, std::span<const GradientSums>(sums).first(problem.directions),
@@ -339,8 +360,8 @@ class Backward : Frame {
   const caulk_rnn_backward_args& args_;
   const DeferredLayout& deferred_;
   const std::byte* saved_;
-  PerDirection<LongSum> long_slot_sums_;
-  PerDirection<std::array<LongSum, kTensors.size()>> long_matrix_sums_;
+  PerSeat<LongSum> long_slot_sums_;
+  PerSeat<std::array<LongSum, kTensors.size()>> long_matrix_sums_;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The forward pass: layer by layer, and within a layer chunk by chunk, an input product and then a sweep.
+// The forward pass: front by front, and within a front chunk by chunk, an input product and then a sweep.
 #include <cstddef>
 
 #include "ops/rnn/arguments.hpp"
@@ -15,11 +15,13 @@ class Forward : Frame {
 
   Status run_layers() const {
     if (run.batch == 0) return {};
-    for (int64_t layer = 0; layer < problem.layers; ++layer) {
-      CAULK_TRY(load_layer(layer));
-      CAULK_TRY(draw_kept_units(layer));
-      for (int64_t visit = 0; visit < chunk_count(); ++visit) CAULK_TRY(run_chunk(layer, visit));
-      if (layer + 1 < problem.layers) CAULK_TRY(drop(layer, output(layer)));
+    for (int64_t index = 0; index < front_count(); ++index) {
+      const Layers layers = front(index);
+      CAULK_TRY(load(layers));
+      CAULK_TRY(draw_kept_units(layers));
+      CAULK_TRY(clear_padding(layers));
+      for (int64_t visit = 0; visit < chunk_count(); ++visit) CAULK_TRY(run_chunk(layers, visit));
+      if (layers.end() < problem.layers) CAULK_TRY(drop(layers.last(), output(layers.last()), whole_run()));
     }
     return args_.lengths != nullptr ? spoil_rows_of_bad_lengths() : Status{};
   }
@@ -61,13 +63,38 @@ class Forward : Frame {
     return layer == 0 ? series(args_.x) : output(layer - 1).as_const();
   }
 
-  Status run_chunk(int64_t layer, int64_t visit) const {
-    PerDirection<ForwardSweep> sweeps{};
+  // A wavefront multiplies a layer's output where it lies, so the columns that pad it must be zero.
+  Status clear_padding(Layers layers) const {
+    const int64_t columns = padded(problem.output) - problem.output;
+    for (int64_t layer = layers.first; layer < layers.last() && columns > 0; ++layer) {
+      CAULK_TRY(kernels.copy(run, {.to = output(layer).from_byte(problem.output * problem.element_bytes()),
+                                   .steps = args_.steps,
+                                   .batch = run.batch,
+                                   .padded_width = columns}));
+    }
+    return {};
+  }
+
+  Status run_chunk(Layers layers, int64_t visit) const {
+    PerSeat<ForwardSweep> sweeps{};
+    for (int64_t i = 0; i < layers.count; ++i) {
+      for (int d = 0; d < problem.directions; ++d) sweeps[i + d] = describe_sweep(layers.first + i, visit, d);
+    }
+    if (has_rows()) CAULK_TRY(feed(layers.first, visit, sweeps));
+    const Chunk whole = chunk(visit, 0);
+    const auto hand_over = [&](int64_t layer, const Chunk& piece) {
+      return Handover{layer + 1, rows_of(output(layer), piece).as_const(),
+                      piece.rows_within(whole, gate_rows(layer + 1, 0, whole))};
+    };
+    CAULK_TRY(sweep_front(layers, whole, sweeps, hand_over, [&](int64_t layer) { return output(layer); }));
+    return has_rows() && output(layers.last()).is_packed() ? scatter_outputs(layers.last(), visit) : Status{};
+  }
+
+  // Gives each direction of a front's first layer its input product, or else x itself.
+  Status feed(int64_t layer, int64_t visit, PerSeat<ForwardSweep>& sweeps) const {
     ConstMatrix x;
     for (int d = 0; d < problem.directions; ++d) {
       const Chunk part = chunk(visit, d);
-      sweeps[d] = describe_sweep(layer, visit, d);
-      if (!has_rows()) continue;
       const ConstMatrix given = in_place(input(layer), problem.input_width(layer), part);
       if (kernels.fuses_input() ||
           (problem.skips(layer) && kernels.sweeps_take_x() && given.data != nullptr)) {
@@ -83,11 +110,12 @@ class Forward : Frame {
       if (x.data == nullptr || part.first != chunk(visit, 0).first) {
         CAULK_TRY(input_rows(layer, input(layer), part, Padding::kMayHoldAnything, &x));
       }
-      CAULK_TRY(kernels.project_input(run, layer, d, x, gate_rows(d, part)));
+      CAULK_TRY(kernels.project_input(run, layer, d, x, gate_rows(layer, d, part)));
     }
-    CAULK_TRY(kernels.sweep(run, layer, std::span<const ForwardSweep>(sweeps).first(problem.directions)));
+    return {};
+  }
 
-    if (!has_rows() || !output(layer).is_packed()) return {};
+  Status scatter_outputs(int64_t layer, int64_t visit) const {
     for (int d = 0; d < problem.directions; ++d) {
       const Chunk part = chunk(visit, d);
       CAULK_TRY(scatter(staged_output(d, part).as_const(), problem.output, part, output(layer, d), false));
@@ -99,7 +127,7 @@ class Forward : Frame {
 
   // The copy must outlast the sweep, which may stage its output. It takes the place of the gates.
   Status copy_input(int64_t layer, int direction, const Chunk& part, ConstMatrix* x) const {
-    Matrix copy = gate_rows(direction, part);
+    Matrix copy = gate_rows(layer, direction, part);
     copy.pitch = padded(problem.input_width(layer)) * problem.element_bytes();
     *x = copy.as_const();
     return gather(input(layer), problem.input_width(layer), part, copy);
@@ -113,15 +141,15 @@ class Forward : Frame {
                                                     : series.rows.from_step(part.first));
     };
     return {.time = timeline(part),
-            .input = part.in_sweep_order(as_sequence(gate_rows(direction, part))).as_const(),
+            .input = part.in_sweep_order(as_sequence(gate_rows(layer, direction, part))).as_const(),
             .y = place_of(output(layer, direction), staged_output(direction, part)),
             .records = part.in_sweep_order(records(saved_, layer, direction).from_step(part.first)),
             .from = visit == 0 ? given_states(args_.h_initial, args_.c_initial, layer, direction)
-                               : carried_states(direction).as_const(),
+                               : carried_states(layer, direction).as_const(),
             .to = is_last(visit) ? given_states(args_.h_final, args_.c_final, layer, direction)
-                                 : carried_states(direction),
+                                 : carried_states(layer, direction),
             .cells = place_of(cells(layer, direction), staged_cells(direction, part)),
-            .kept = kept_units(direction),
+            .kept = kept_units(layer, direction),
             .norms = norms(layer, direction)};
   }
 

@@ -11,6 +11,7 @@
 #include "base/status.hpp"
 #include "ops/rnn/problem.hpp"
 #include "ops/rnn/views.hpp"
+#include "ops/rnn/wavefront.hpp"
 #include "ops/rnn/weights.hpp"
 #include "ops/variants.hpp"
 
@@ -23,6 +24,7 @@ struct RunTraits {
   int64_t batch;
   bool is_prepared;
   int64_t members = 1;  // Only a GPU is given more. They share the batch, and each matrix's rows, in order.
+  Wavefront wavefront{};
 
   [[nodiscard]] int64_t member_rows() const { return batch / members; }
 };
@@ -30,7 +32,8 @@ struct RunTraits {
 struct Run : RunTraits {
   Scratch scratch;
   Weights weights;
-  ImageSet images;  // The run reads these. Prepared weights have others too.
+  ImageSet images;                  // The run reads these. Prepared weights have others too.
+  std::byte* spare_rows = nullptr;  // There is room for Kernels::spare_row_bytes in each row of each sweep.
 };
 
 // One direction's gradients, summed in Wide<T> so that chunks add up without loss. Null stands for zero.
@@ -56,6 +59,14 @@ struct GradientProduct {
   bool is_in_place;  // `sums` is the caller's tensor, of T and not of Wide<T>
   bool accumulates;
   bool is_operand_scratch = false;  // so that it may be changed where it lies
+};
+
+// A piece on its way from one layer of a wavefront to the next, through the input matrix of `layer`. Forward
+// it goes from x to the gates, and backward from the gates' gradients to dx.
+struct Handover {
+  int64_t layer;
+  ConstMatrix from;
+  Matrix to;
 };
 
 // A matrix's sums are carried after about so many additions, and the slots' after about so many steps.
@@ -106,6 +117,18 @@ class Kernels {
   // The variant's own scratch. The driver's follows it.
   [[nodiscard]] virtual const Layout& layout(Pass pass) const = 0;
   [[nodiscard]] virtual ChunkPreference chunk_preference() const = 0;
+  // The variant's scratch for each row of a chunk, which a cap can therefore shrink.
+  [[nodiscard]] virtual int64_t spare_row_bytes() const { return 0; }
+
+  // For chunks of so many steps. It has one layer, or else WeightLayout::layers_at_once.
+  [[nodiscard]] virtual Wavefront wavefront_for(const RunTraits& /*run*/, int64_t /*steps*/,
+                                                bool /*has_dropout*/) const {
+    return {};
+  }
+  // They go from the highest layer down.
+  virtual Status hand_over(const Run& /*run*/, std::span<const Handover> /*pieces*/) const {
+    return unsupported("the variant takes one layer at a time");
+  }
 
   // For a stepping plan. Without one, the driver runs a forward pass of one step.
   virtual Status make_stepper(std::unique_ptr<Stepper>* /*stepper*/) const { return {}; }
@@ -138,7 +161,7 @@ class Kernels {
   virtual Status recompute_slots(const Run& run, int64_t layer, int direction, ConstMatrix h,
                                  Matrix gates) const = 0;
 
-  // One sweep for each direction.
+  // One sweep for each direction, or in a wavefront for `layer` and each of the next few.
   virtual Status sweep(const Run& run, int64_t layer, std::span<const ForwardSweep> sweeps) const = 0;
   virtual Status sweep(const Run& run, int64_t layer, std::span<const BackwardSweep> sweeps) const = 0;
 

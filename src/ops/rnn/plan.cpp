@@ -14,6 +14,23 @@ namespace {
 // Whether a workspace has the room that long sums need for their accuracy.
 enum class LongSums : std::uint8_t { kCarried, kPlain };
 
+int count_seats(const Problem& problem, const Kernels& kernels) {
+  return problem.directions * static_cast<int>(kernels.weight_layout().layers_at_once);
+}
+
+// In a run of one chunk, a layer's matrices have their gradients stored before the next layer's are summed.
+template <class AddArea>
+void lay_out_for_matrices(const Problem& problem, const Kernels& kernels, int64_t chunk_steps,
+                          PerSeat<std::array<Area<std::byte>, kTensors.size()>>& areas, AddArea add_area) {
+  for (int seat = 0; seat < count_seats(problem, kernels); ++seat) {
+    if (seat >= problem.directions && chunk_steps == problem.max_steps) {
+      areas[seat] = areas[0];
+      continue;
+    }
+    for (const Tensor matrix : kMatrices) areas[seat][static_cast<std::size_t>(matrix)] = add_area(matrix);
+  }
+}
+
 void lay_out_totals(const Problem& problem, const Kernels& kernels, int64_t chunk_steps, Layout& layout,
                     Workspace& workspace) {
   const int64_t chunks = ceil_div(problem.max_steps, chunk_steps);
@@ -21,15 +38,14 @@ void lay_out_totals(const Problem& problem, const Kernels& kernels, int64_t chun
       chunks, ceil_div(workspace.chunk_rows / problem.members, kernels.rows_of_an_addition()));
   workspace.carries_matrices = additions > kAdditionsOfACarry;
   workspace.carries_slots = chunks > 1 && problem.max_steps > kStepsOfACarry;
-  for (int d = 0; d < problem.directions; ++d) {
-    workspace.slot_totals[d] = layout.add(workspace.carries_slots ? problem.max_batch : 0,
-                                          problem.sum_columns(), problem.wide_bytes());
-    for (const Tensor matrix : kMatrices) {
-      workspace.matrix_totals[d][static_cast<std::size_t>(matrix)] =
-          layout.add(workspace.carries_matrices ? problem.most_padded_elements(matrix) : 0, problem.members,
-                     problem.wide_bytes());
-    }
+  for (int seat = 0; seat < count_seats(problem, kernels); ++seat) {
+    workspace.slot_totals[seat] = layout.add(workspace.carries_slots ? problem.max_batch : 0,
+                                             problem.sum_columns(), problem.wide_bytes());
   }
+  lay_out_for_matrices(problem, kernels, chunk_steps, workspace.matrix_totals, [&](Tensor matrix) {
+    return layout.add(workspace.carries_matrices ? problem.most_padded_elements(matrix) : 0, problem.members,
+                      problem.wide_bytes());
+  });
 }
 
 void lay_out_matrix_sums(const Problem& problem, const Kernels& kernels, int64_t chunk_steps, LongSums sums,
@@ -50,12 +66,9 @@ void lay_out_matrix_sums(const Problem& problem, const Kernels& kernels, int64_t
   workspace.shares_sums = is_one_chunk && !workspace.carries_matrices &&
                           workspace.chunk_rows / problem.members < problem.hidden && largest >= kWorthALaunch;
   const Area<std::byte> shared = layout.add(workspace.shares_sums ? largest : 0);
-  for (int d = 0; d < problem.directions; ++d) {
-    for (const Tensor matrix : kMatrices) {
-      workspace.matrix_sums[d][static_cast<std::size_t>(matrix)] =
-          workspace.shares_sums ? shared : layout.add(bytes_for(matrix));
-    }
-  }
+  lay_out_for_matrices(problem, kernels, chunk_steps, workspace.matrix_sums, [&](Tensor matrix) {
+    return workspace.shares_sums ? shared : layout.add(bytes_for(matrix));
+  });
 }
 
 Workspace lay_out(const Problem& problem, const Kernels& kernels, Pass pass, int64_t chunk_steps,
@@ -73,18 +86,23 @@ Workspace lay_out(const Problem& problem, const Kernels& kernels, Pass pass, int
   const bool has_gates = pass == Pass::kBackward || !kernels.fuses_input();
   const int64_t input_row_bytes =
       padded(std::max(problem.input, problem.input_width(problem.layers - 1))) * problem.element_bytes();
-  const int64_t carried_rows = chunk_steps < problem.max_steps ? problem.max_batch : 0;
-  for (int d = 0; d < problem.directions; ++d) {
-    workspace.gates[d] =
-        layout.add(workspace.chunk_rows, has_gates ? problem.gate_row_bytes(pass) : input_row_bytes);
-    workspace.carried_h[d] = layout.add(carried_rows, problem.output, problem.wide_bytes());
-    workspace.carried_c[d] =
+  const int seats = count_seats(problem, kernels);
+  const bool is_cut_up = chunk_steps < problem.max_steps || seats > problem.directions;
+  const int64_t carried_rows = is_cut_up ? problem.max_batch : 0;
+  for (int seat = 0; seat < seats; ++seat) {
+    workspace.gates[seat] =
+        pass == Pass::kForward && seat >= problem.directions
+            ? workspace.gates[0]
+            : layout.add(workspace.chunk_rows, has_gates ? problem.gate_row_bytes(pass) : input_row_bytes);
+    workspace.carried_h[seat] = layout.add(carried_rows, problem.output, problem.wide_bytes());
+    workspace.carried_c[seat] =
         layout.add(carried_rows, problem.has_c() ? problem.hidden : 0, problem.wide_bytes());
-    workspace.kept[d] =
+    workspace.kept[seat] =
         layout.add<uint16_t>(drops ? problem.max_batch : 0, padded(problem.output) / KeptUnits::kWordUnits);
     if (pass == Pass::kForward) continue;
-    workspace.slot_sums[d] = layout.add(problem.max_batch, problem.sum_columns(), problem.wide_bytes());
+    workspace.slot_sums[seat] = layout.add(problem.max_batch, problem.sum_columns(), problem.wide_bytes());
   }
+  workspace.spare_rows = layout.add(problem.directions, workspace.chunk_rows, kernels.spare_row_bytes());
   if (pass == Pass::kBackward) {
     workspace.previous_h = layout.add(problem.is_ensemble() || drops ? workspace.chunk_rows : 0,
                                       padded(problem.output), problem.element_bytes());

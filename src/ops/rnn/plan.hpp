@@ -14,6 +14,9 @@ namespace caulk::rnn {
 
 template <class T>
 using PerDirection = std::array<T, kMaxDirections>;
+// Each of the sweeps that run at once has a *seat*, which is its index in one of these.
+template <class T>
+using PerSeat = std::array<T, kMostSweeps>;
 
 struct Workspace {
   int64_t bytes = 0;
@@ -26,21 +29,22 @@ struct Workspace {
   // Where they would outweigh the rest, the matrices' sums take turns in one place, and each is stored at
   // once.
   bool shares_sums = false;
-  // For one chunk.
-  PerDirection<Area<std::byte>> gates;  // or a copy of x, for a sweep that fuses the input product
-  Area<std::byte> staging;              // a dense copy of whichever of x, y, dx and dy is in use
-  Area<std::byte> staged_cells;         // It is the same for c at every step, or for its gradient.
-  Area<std::byte> previous_h;           // An ensemble and recurrent dropout need this copy.
+  // For one chunk. Forward, the layers of a wavefront share their gate rows.
+  PerSeat<Area<std::byte>> gates;  // or a copy of x, for a sweep that fuses the input product
+  Area<std::byte> staging;         // a dense copy of whichever of x, y, dx and dy is in use
+  Area<std::byte> staged_cells;    // It is the same for c at every step, or for its gradient.
+  Area<std::byte> previous_h;      // An ensemble and recurrent dropout need this copy.
+  Area<std::byte> spare_rows;
   // For one layer.
-  PerDirection<Area<uint16_t>> kept;
+  PerSeat<Area<uint16_t>> kept;
   // From one chunk to the next.
-  PerDirection<Area<std::byte>> carried_h, carried_c;
-  PerDirection<Area<std::byte>> slot_sums;
-  PerDirection<std::array<Area<std::byte>, kTensors.size()>> matrix_sums;
+  PerSeat<Area<std::byte>> carried_h, carried_c;
+  PerSeat<Area<std::byte>> slot_sums;
+  PerSeat<std::array<Area<std::byte>, kTensors.size()>> matrix_sums;
   // What long sums are carried into. A short plan has no need of them, and a tight cap may leave no room.
   bool carries_slots = false, carries_matrices = false;
-  PerDirection<Area<std::byte>> slot_totals;
-  PerDirection<std::array<Area<std::byte>, kTensors.size()>> matrix_totals;
+  PerSeat<Area<std::byte>> slot_totals;
+  PerSeat<std::array<Area<std::byte>, kTensors.size()>> matrix_totals;
   // From one layer to the next, taken in turns.
   std::array<Area<std::byte>, 2> between_layers;
 };

@@ -18,6 +18,8 @@
 namespace caulk::rnn {
 
 inline constexpr int kMaxDirections = 2;
+// One launch takes so many at most. They are a layer's directions, or the layers of a wavefront.
+inline constexpr int kMostSweeps = 4;
 
 // A [steps, batch] array of rows, or none if `data` is null. Strides count bytes; a step's may be negative.
 template <class Byte>
@@ -208,6 +210,11 @@ struct Timeline {
     return reversed ? first_time - step : first_time + step;
   }
 
+  // Some of the steps, numbered from zero again.
+  [[nodiscard]] Timeline piece(int64_t first, int64_t count) const {
+    return {count, time_of(first), reversed, lengths, resets.from_step(first), mask.from_step(first)};
+  }
+
   [[nodiscard]] CAULK_INLINE bool may_have_padding() const { return lengths != nullptr || mask; }
   [[nodiscard]] CAULK_INLINE bool is_plain() const { return !may_have_padding() && !resets; }
 
@@ -244,7 +251,7 @@ struct Timeline {
 
 struct ForwardSweep {
   Timeline time;
-  ConstSequence input;  // gate rows: the input product, without bias
+  ConstSequence input;  // These gate rows hold the input product, without bias. Nothing reads them later.
   Sequence y;
   Sequence records;  // none in inference
   ConstStates from;

@@ -29,7 +29,8 @@ Weights::Weights(const Problem& problem, const WeightLayout& layout, ImageSet im
 
 Weights Weights::of_run(const Problem& problem, const WeightLayout& layout, ImageSet images) {
   Weights weights(problem, layout, images, Lifetime::kRun);
-  if (weights.bytes() > layout.most_bytes_at_once) weights.lifetime_ = Lifetime::kLayer;
+  if (weights.bytes() > layout.most_bytes_at_once && layout.layers_at_once < problem.layers)
+    weights.lifetime_ = Lifetime::kLayer;
   return weights;
 }
 
@@ -37,13 +38,17 @@ int64_t Weights::member_bytes() const {
   const auto [first, later] = entry_bytes_;
   return checked_product(problem_->directions,
                          lifetime_ == Lifetime::kLayer
-                             ? std::max(first, later)
+                             ? checked_product(layout_->layers_at_once, std::max(first, later))
                              : checked_sum(first, checked_product(problem_->layers - 1, later)));
 }
 
+// Higher layers come first, as their pieces do in a wavefront, so that one product can stride through both.
 std::byte* Weights::start(int64_t layer, int direction) const {
-  const bool follows_others = layer > 0 && lifetime_ != Lifetime::kLayer;
-  const int64_t before = follows_others ? entry_bytes_.first + (layer - 1) * entry_bytes_.later : 0;
+  const auto [first, later] = entry_bytes_;
+  const int64_t places = layout_->layers_at_once;
+  const int64_t before = lifetime_ == Lifetime::kLayer
+                             ? (places - 1 - layer % places) * std::max(first, later)
+                             : (problem_->layers - 1 - layer) * later;
   return memory_ + before * problem_->directions + direction * entry_bytes_[layer];
 }
 

@@ -64,10 +64,11 @@ struct WeightLayout {
   ImageSet lasting;                       // Prepared weights hold these: all that any run of theirs reads.
   // Where all layers' images take no more than this, an ordinary run packs them at once.
   int64_t most_bytes_at_once = 0;
+  int64_t layers_at_once = 1;  // A wavefront needs the images of so many.
 };
 
 enum class Lifetime : std::uint8_t {
-  kLayer,  // The layers take turns in one place.
+  kLayer,  // The layers take turns in as many places as may run at once.
   kRun,
   kLasting,  // Nothing is borrowed.
 };

@@ -87,6 +87,24 @@ TEST(MadeUpGpus, GoAStepAtATimeWhereNothingElseServesOrPays) {
   EXPECT_EQ(choice(kH100, lstm(CAULK_F64, 64, 8)), "stepwise");
 }
 
+TEST(MadeUpGpus, MergeAProjectionWhereThereAreStepsEnough) {
+  caulk_rnn_desc desc = lstm(CAULK_F16, 1024, 32, 200);
+  desc.projection_size = 512;
+  for (const MadeUpGpu gpu : {kA100, kH100}) EXPECT_EQ(choice(gpu, desc), "tensor_grid");
+  desc.max_steps = 2;
+  EXPECT_EQ(choice(kH100, desc), "stepwise");
+}
+
+TEST(MadeUpGpus, NormaliseOnTheGridWhileEachCrewHasOneTile) {
+  for (const MadeUpGpu gpu : {kA10, kH100}) {
+    caulk_rnn_desc desc = lstm(CAULK_F16, 512, 32, 100);
+    desc.norm = CAULK_RNN_NORM_SUM;
+    EXPECT_EQ(choice(gpu, desc), "tensor_grid");
+    desc.max_batch = 100;
+    EXPECT_EQ(choice(gpu, desc), "stepwise");
+  }
+}
+
 // Nothing touches the scratch.
 void launch_chosen(const Context& context, caulk_rnn_desc desc) {
   const std::string variant = RnnPlan(context, desc).info().variant;
@@ -95,6 +113,44 @@ void launch_chosen(const Context& context, caulk_rnn_desc desc) {
   const Buffer scratch(context, search_bytes(context, desc));
   EXPECT_NO_THROW(static_cast<void>(search(context, desc, scratch.data(), scratch.bytes())))
       << context.device_name() << ", " << variant << ", " << desc.hidden_size << " by " << desc.max_batch;
+}
+
+int launches_of_a_forward(const Context& context, const caulk_rnn_desc& desc) {
+  const RnnPlan plan(context, desc);
+  const RnnFlatLayout flat(desc);
+  const int64_t row = desc.hidden_size;
+  const int64_t step = desc.max_batch * row;
+  const Buffer weights(context, 2 * flat.elements());
+  const Buffer x(context, 2 * desc.max_steps * step);
+  const Buffer y(context, x.bytes());
+  const Buffer workspace(context, plan.info().forward_workspace_bytes);
+  const auto tensors = flat.weights(weights.data());
+  const int before = made_up_driver.launches;
+  plan.forward({.steps = desc.max_steps,
+                .batch = desc.max_batch,
+                .weights = tensors.data(),
+                .x = {x.data(), step, row},
+                .y = {y.data(), step, row},
+                .workspace = workspace.data(),
+                .workspace_bytes = workspace.bytes()});
+  return made_up_driver.launches - before;
+}
+
+// Each diagonal of a wavefront is a launch, so it has more of them than its layers would have apart.
+TEST(MadeUpGpus, RunLayersAtOnceWhereTheyHaveRoomAndTime) {
+  const auto overlaps = [](MadeUpGpu gpu, int64_t hidden, int64_t batch, int64_t steps) {
+    const Context context(CAULK_BACKEND_CUDA, gpu);
+    caulk_rnn_desc desc = lstm(CAULK_F16, hidden, batch, steps);
+    desc.mode = CAULK_RNN_INFERENCE;
+    const int of_one = launches_of_a_forward(context, desc);
+    desc.layers = 3;
+    return launches_of_a_forward(context, desc) > 3 * of_one;
+  };
+  EXPECT_TRUE(overlaps(kH100, 256, 8, 1000));
+  EXPECT_TRUE(overlaps(kA100, 256, 8, 1000));
+  EXPECT_TRUE(overlaps(kT4, 64, 8, 1000));
+  EXPECT_FALSE(overlaps(kH100, 256, 8, 10));
+  EXPECT_FALSE(overlaps(kA100, 1024, 8, 200));
 }
 
 TEST(MadeUpGpus, AreGivenOnlyLaunchesThatFit) {
@@ -108,6 +164,11 @@ TEST(MadeUpGpus, AreGivenOnlyLaunchesThatFit) {
           launch_chosen(context, desc);
         }
       }
+      caulk_rnn_desc deep = lstm(CAULK_F16, hidden, 9, 150);
+      deep.layers = 5;
+      launch_chosen(context, deep);
+      deep.projection_size = hidden / 3;
+      launch_chosen(context, deep);
     }
   }
 }

@@ -59,6 +59,7 @@ struct StepFlags {
             (marks.passes ? kPasses : 0))
            << 3 * j;
   }
+  CAULK_DEVICE StepFlags without_first_row() const { return {bits >> 3}; }
   CAULK_DEVICE Marks of_row(int j) const {
     return {(bits & kActive << 3 * j) != 0, (bits & kCleared << 3 * j) != 0, (bits & kPasses << 3 * j) != 0};
   }

@@ -3,6 +3,7 @@
 #include "gpu/nvidia/rnn/costs.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "gpu/nvidia/rnn/grid/kernels.hpp"
 #include "gpu/nvidia/rnn/grid/sweeps.hpp"
@@ -12,34 +13,62 @@
 namespace caulk::gpu::nvidia {
 namespace {
 
-double grid_step(const DeviceFacts& facts, const rnn::Problem& problem, Precision precision,
-                 const grid::Crew& crew) {
-  constexpr double kTile = 0.7;
-  constexpr double kOperandKTile = 0.13;
+// Its warps take the tiles side by side, and slow each other once two share a scheduler.
+double broad_grid_step(const grid::Crew& crew, double tiles) {
+  const double alone = 1.1 + crew.k_tiles * (0.4 + 0.2 * crew.gates);
+  return alone * (1 + 0.085 * std::max(tiles - 4, 0.0));
+}
+
+double tile_by_tile_grid_step(const DeviceFacts& facts, Precision precision, const grid::Crew& crew,
+                              const grid::Slices& slices) {
+  constexpr double kOperandKTile = 0.1;
+  constexpr double kSharedGateKTile = 0.025;
   constexpr double kStreamedGateKTile = 0.15;
   const double gate_k_tile = precision == Precision::kSplitTf32 ? 0.13 : 0.04;
   const auto room =
       static_cast<int>(std::max(facts.max_shared_bytes, grid::kOwnSharedBytes) - grid::kOwnSharedBytes);
-  const int streamed = std::max(crew.k_tiles - grid::kRegisterKTiles - room / crew.k_tile_bytes(), 0);
-  const auto slices = grid::Slices::of(facts.multiprocessors / crew.blocks,
-                                       problem.directions * problem.members, problem.max_member_rows);
-  const auto tiles = static_cast<double>(slices.tiles());
+  const int beyond_registers = std::max(crew.k_tiles - grid::kRegisterKTiles, 0);
+  const int streamed = std::max(beyond_registers - room / crew.k_tile_bytes(), 0);
+  const double tile = (slices.tiles() == 1 ? 0.75 : 0.95) +
+                      crew.gates * (kSharedGateKTile * beyond_registers + kStreamedGateKTile * streamed);
   const double filled_tiles = static_cast<double>(slices.rows) / grid::kTileRows;
-  return static_cast<double>(slices.launches()) *
-         (tiles * (kTile + kStreamedGateKTile * crew.gates * streamed) +
-          filled_tiles * crew.k_tiles * (kOperandKTile + gate_k_tile * crew.gates));
+  return static_cast<double>(slices.tiles()) * tile +
+         filled_tiles * crew.k_tiles * (kOperandKTile + gate_k_tile * crew.gates);
+}
+
+double grid_step(const DeviceFacts& facts, Precision precision, const grid::Crew& crew,
+                 const grid::Slices& slices) {
+  constexpr double kSharesExchange = 0.7;
+  const double step = grid::kind_for(facts, precision, crew, slices.tiles()) == grid::Kind::kBroad
+                          ? broad_grid_step(crew, static_cast<double>(slices.tiles()))
+                          : tile_by_tile_grid_step(facts, precision, crew, slices);
+  return static_cast<double>(slices.launches()) * (step + (crew.parts > 1 ? kSharesExchange : 0));
+}
+
+// It is infinite if a crew does not fit the device.
+double grid_step(const DeviceFacts& facts, const rnn::Problem& problem, Precision precision, rnn::Pass pass) {
+  const grid::Crew crew =
+      grid::Crew::of(precision, problem.cell, problem.hidden, pass == rnn::Pass::kBackward);
+  if (crew.blocks > facts.multiprocessors) return std::numeric_limits<double>::infinity();
+  return grid_step(facts, precision, crew,
+                   grid::Slices::of(facts.multiprocessors / crew.blocks, problem.directions * problem.members,
+                                    problem.max_member_rows));
 }
 
 double stepwise_step(const DeviceFacts& facts, const rnn::Problem& problem, Precision precision) {
   constexpr double kCellRate = 900;
+  constexpr double kUnhiddenShare = 0.4;
   constexpr double kCachedBytes = 300e3;
-  const double launches = is_16_bit(precision) ? 4.6 : 7.4;
+  const double launches = (is_16_bit(precision) ? 4.6 : 7.4) * (problem.projected ? 2 : 1);
   const double product_rate = is_16_bit(precision) ? 2.1e6 : (precision == Precision::kTf32 ? 1e6 : 0.16e6);
-  const auto weights = static_cast<double>(problem.extent(0, rnn::Tensor::kRecurrent).elements());
+  const auto weights = static_cast<double>(problem.extent(0, rnn::Tensor::kRecurrent).elements() +
+                                           problem.extent(0, rnn::Tensor::kProjection).elements());
   const auto batch = static_cast<double>(problem.max_batch);
   const double bytes = weights * static_cast<double>(problem.members * problem.element_bytes());
   const double byte_rate = bytes <= kCachedBytes * facts.multiprocessors ? 50e3 : 26e3;
-  const double product = std::max(bytes / byte_rate, weights * batch / product_rate);
+  const double reading = bytes / byte_rate;
+  const double multiplying = weights * batch / product_rate;
+  const double product = std::max(reading, multiplying) + kUnhiddenShare * std::min(reading, multiplying);
   const double cells = batch * static_cast<double>(problem.hidden) / kCellRate;
   return problem.directions * (launches + (product + cells) / facts.multiprocessors);
 }
@@ -54,8 +83,6 @@ struct Fit {
 constexpr double kFittedMultiprocessors = 132;
 constexpr Fit kTeams[2][2] = {{{0.41, 2.95, 19.6, 0.04}, {0.69, 0, 15.5, 0.24}},
                               {{0.61, 4.07, 40.3, 0.03}, {1.87, 0, 28.1, 2.33}}};
-constexpr Fit kGrid[2][2] = {{{0.62, 63.1, 0, 0.34}, {1.86, 59.6, 0, 0.28}},
-                             {{0.95, 47.9, 14, 0.54}, {3.59, 52.7, 1.31, 0.85}}};
 constexpr Fit kStepwise[2][2] = {{{2.39, 21.9, 4.42, 0.41}, {7.62, 11.5, 1.19, 0.43}},
                                  {{4.94, 30.1, 9.49, 0.72}, {11.3, 21.2, 0.45, 0.61}}};
 
@@ -64,27 +91,29 @@ bool has_teams(const rnn::Problem& problem, Precision precision) {
          (is_16_bit(precision) ? team::most_cluster_units(precision) : team::kMostUnitsInAFullGpu);
 }
 
+// Of whichever of the other families would take the problem.
 double unfused_step(const DeviceFacts& facts, const rnn::Problem& problem, Precision precision,
                     rnn::Pass pass) {
-  const auto& fits = has_teams(problem, precision)
-                         ? kTeams
-                         : (grid_beats_stepwise(facts, problem, precision) ? kGrid : kStepwise);
-  const Fit& fit = fits[is_16_bit(precision) ? 0 : 1][pass == rnn::Pass::kForward ? 0 : 1];
+  const int type = is_16_bit(precision) ? 0 : 1;
   const auto hidden = static_cast<double>(problem.hidden);
   const auto cells = static_cast<double>(problem.directions * problem.max_batch) * hidden;
   const double gates = gate_count(problem.cell);
+  const double size = kFittedMultiprocessors / facts.multiprocessors;
+  // The vendor's product takes about half of what each of stepwise's terms does.
+  const double of_an_input =
+      pass == rnn::Pass::kForward ? kStepwise[type][0].billion_terms / 2 * gates * cells / 1e9 * size : 0;
   const int64_t layer = problem.layers - 1;
   const double inputs = problem.skips(layer) ? 0 : static_cast<double>(problem.input_width(layer));
-  // The vendor's product takes about half of what each of stepwise's terms does.
-  const double more_inputs =
-      pass == rnn::Pass::kForward
-          ? (inputs - hidden) * kStepwise[is_16_bit(precision) ? 0 : 1][0].billion_terms / 2
-          : 0;
-  const double work = fit.million_cells * cells / 1e6 +
-                      (fit.billion_terms * hidden + more_inputs) * gates * cells / 1e9 +
+  const bool takes_teams = has_teams(problem, precision);
+  // The fits and the tiles' estimate are of short runs in training, whose steps take so much longer.
+  constexpr double kShortRunFactor = 1.2;
+  if (!takes_teams && grid_beats_stepwise(facts, problem, precision))
+    return (grid_step(facts, problem, precision, pass) + inputs * of_an_input) * kShortRunFactor;
+
+  const Fit& fit = (takes_teams ? kTeams : kStepwise)[type][pass == rnn::Pass::kForward ? 0 : 1];
+  const double work = fit.million_cells * cells / 1e6 + fit.billion_terms * hidden * gates * cells / 1e9 +
                       fit.million_weights * problem.directions * gates * hidden * hidden / 1e6;
-  return fit.fixed * (&fits == &kStepwise ? problem.directions : 1) +
-         work * kFittedMultiprocessors / facts.multiprocessors;
+  return fit.fixed * (takes_teams ? 1 : problem.directions) + work * size + (inputs - hidden) * of_an_input;
 }
 
 // Both of Hopper's families pack the weights, and take longer to start.
@@ -118,19 +147,18 @@ bool tiles_are_fastest(const DeviceFacts& facts, const rnn::Problem& problem, Pr
   constexpr int64_t kMostRecurrentBytes = 40'000'000;
   if (problem.extent(0, rnn::Tensor::kRecurrent).elements() * problem.element_bytes() > kMostRecurrentBytes)
     return false;
-  // The fits of the grid are too rough to tell a few rows apart, or a near thing in backward.
-  constexpr int64_t kFewRows = 32;
-  const bool has_grid = !has_teams(problem, precision) && grid_beats_stepwise(facts, problem, precision);
-  if (has_grid && problem.directions * problem.max_batch <= kFewRows) return false;
-  const double margin = has_grid && pass == rnn::Pass::kBackward ? 1.12 : 1;
-  return (tiles_step(facts, problem, pass) + start_per_step(problem)) * margin <
+  return tiles_step(facts, problem, pass) + start_per_step(problem) <
          unfused_step(facts, problem, precision, pass);
 }
 
 bool grid_beats_stepwise(const DeviceFacts& facts, const rnn::Problem& problem, Precision precision) {
-  if (ceil_div(problem.hidden, grid::kBlockUnits) > facts.multiprocessors) return false;
-  const grid::Crew crew = grid::Crew::of(precision, problem.cell, problem.hidden, false);
-  return grid_step(facts, problem, precision, crew) <= stepwise_step(facts, problem, precision);
+  return grid_step(facts, problem, precision, rnn::Pass::kForward) <=
+         stepwise_step(facts, problem, precision);
+}
+
+rnn::SweepTime grid_time(const DeviceFacts& facts, Precision precision, const grid::Crew& crew,
+                         const grid::Slices& slices) {
+  return {grid_step(facts, precision, crew, slices), 14.0 + crew.k_tiles};
 }
 
 }  // namespace caulk::gpu::nvidia

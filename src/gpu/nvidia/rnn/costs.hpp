@@ -2,6 +2,8 @@
 // alone.
 #pragma once
 
+#include "gpu/nvidia/rnn/grid/kernels.hpp"
+#include "gpu/nvidia/rnn/grid/sweeps.hpp"
 #include "gpu/nvidia/rnn/precision.hpp"
 #include "gpu/vendor/runtime.hpp"
 #include "ops/rnn/problem.hpp"
@@ -15,5 +17,8 @@ bool tiles_are_fastest(const DeviceFacts& facts, const rnn::Problem& problem, Pr
                        rnn::Pass pass);
 
 bool grid_beats_stepwise(const DeviceFacts& facts, const rnn::Problem& problem, Precision precision);
+
+rnn::SweepTime grid_time(const DeviceFacts& facts, Precision precision, const grid::Crew& crew,
+                         const grid::Slices& slices);
 
 }  // namespace caulk::gpu::nvidia

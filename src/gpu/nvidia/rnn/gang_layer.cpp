@@ -1,5 +1,7 @@
 #include "gpu/nvidia/rnn/gang_layer.hpp"
 
+#include "gpu/nvidia/rnn/streams.hpp"
+
 namespace caulk::gpu::nvidia {
 
 using rnn::Pass;
@@ -13,8 +15,7 @@ constexpr int64_t kMostFusedRows = 32;
 }  // namespace
 
 GangLayer::GangLayer(const GpuDevice& device, const rnn::Problem& given, GateOrder order)
-    : LayerKernels(device, given, {.order = order, .multiplies_recurrent = false}),
-      fused_(device, problem(), order, kMostFusedRows) {}
+    : ResidentLayer(device, given, order), fused_(device, problem(), order, kMostFusedRows) {}
 
 Status GangLayer::prepare_gangs(bool has_several_blocks) {
   for (const Pass pass : {Pass::kForward, Pass::kBackward}) {
@@ -24,11 +25,15 @@ Status GangLayer::prepare_gangs(bool has_several_blocks) {
     CAULK_TRY(fused_.prepare(pass, instead));
     growing_layout(pass).overlay(instead);
   }
-  return prepare_layers();
+  return prepare_resident();
 }
 
 rnn::Image GangLayer::sweep_image(const rnn::RunTraits& run) const {
   return holds_a_gang(run) ? fragments_for(run) : terms_[run.pass];
+}
+
+bool GangLayer::has_whole_device(caulk_stream stream) const {
+  return multiprocessors_of(device(), stream) >= device().facts().multiprocessors;
 }
 
 template <class Sweep>
@@ -37,11 +42,13 @@ Status GangLayer::sweep_either_way(const Run& run, int64_t layer, std::span<cons
   return fused_.sweep(run, describe(run, layer, sweeps, terms_[run.pass]));
 }
 
-Status GangLayer::sweep(const Run& run, int64_t layer, std::span<const rnn::ForwardSweep> sweeps) const {
+Status GangLayer::sweep_plain(const Run& run, int64_t layer,
+                              std::span<const rnn::ForwardSweep> sweeps) const {
   return sweep_either_way(run, layer, sweeps);
 }
 
-Status GangLayer::sweep(const Run& run, int64_t layer, std::span<const rnn::BackwardSweep> sweeps) const {
+Status GangLayer::sweep_plain(const Run& run, int64_t layer,
+                              std::span<const rnn::BackwardSweep> sweeps) const {
   return sweep_either_way(run, layer, sweeps);
 }
 

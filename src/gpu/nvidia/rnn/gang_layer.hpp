@@ -6,19 +6,15 @@
 #include <span>
 
 #include "gpu/portable/rnn/fused_sweeps.hpp"
-#include "gpu/portable/rnn/layer.hpp"
+#include "gpu/portable/rnn/resident.hpp"
 
 namespace caulk::gpu::nvidia {
 
-class GangLayer : public LayerKernels {
- public:
-  Status sweep(const rnn::Run& run, int64_t layer, std::span<const rnn::ForwardSweep> sweeps) const final;
-  Status sweep(const rnn::Run& run, int64_t layer, std::span<const rnn::BackwardSweep> sweeps) const final;
-
+class GangLayer : public ResidentLayer {
  protected:
   GangLayer(const GpuDevice& device, const rnn::Problem& given, GateOrder order);
 
-  // In place of prepare_layers, once the variant has laid out its own scratch.
+  // In place of prepare_resident, once the variant has laid out its own scratch.
   Status prepare_gangs(bool has_several_blocks);
 
   [[nodiscard]] bool runs_gangs(const rnn::Run& run) const { return !run.images.has(terms_[run.pass]); }
@@ -31,6 +27,11 @@ class GangLayer : public LayerKernels {
 
  private:
   [[nodiscard]] rnn::Image sweep_image(const rnn::RunTraits& run) const final;
+  [[nodiscard]] bool has_whole_device(caulk_stream stream) const final;
+  Status sweep_plain(const rnn::Run& run, int64_t layer,
+                     std::span<const rnn::ForwardSweep> sweeps) const final;
+  Status sweep_plain(const rnn::Run& run, int64_t layer,
+                     std::span<const rnn::BackwardSweep> sweeps) const final;
 
   template <class Sweep>
   Status sweep_either_way(const rnn::Run& run, int64_t layer, std::span<const Sweep> sweeps) const;

@@ -5,7 +5,7 @@
 #include "gpu/nvidia/rnn/tall/sweeps.hpp"
 #include "gpu/nvidia/rnn/team/sweeps.hpp"
 #include "gpu/nvidia/rnn/tiles/sweeps.hpp"
-#include "gpu/portable/rnn/layer.hpp"
+#include "gpu/portable/rnn/resident.hpp"
 
 namespace caulk::gpu::nvidia {
 namespace {
@@ -16,23 +16,28 @@ Precision precision_of(const Device& device, const rnn::Problem& problem) {
   return problem.dtype == Dtype::kF16 ? Precision::kHalf : Precision::kBFloat16;
 }
 
-Status check_features(const GpuDevice& device, const rnn::Problem& problem, int least_architecture) {
-  CAULK_TRY(check_plain_layer(problem));
-  if (device.facts().architecture < least_architecture) {
-    return unsupported("it needs sm_", least_architecture, ", and the device runs sm_",
-                       device.facts().architecture);
-  }
-  return {};
+Status check_architecture(const GpuDevice& device, int least) {
+  if (device.facts().architecture >= least) return {};
+  return unsupported("it needs sm_", least, ", and the device runs sm_", device.facts().architecture);
 }
 
 Status check_hopper(const GpuDevice& device, const rnn::Problem& problem) {
   CAULK_TRY(check_plain_layer(problem));
+  if (problem.projected) return unsupported("it has no projection");
   if (device.facts().architecture != 90)
     return unsupported("it is only for sm_90, and the device runs sm_", device.facts().architecture);
   if (precision_of(device, problem) == Precision::kSplitTf32)
     return unsupported("it takes fp32 only where TF32 is allowed");
   if (!problem.selection.is_forced && problem.members > 1)
     return unsupported("it takes an ensemble's members one at a time");
+  return {};
+}
+
+Status check_normed(const rnn::Problem& problem) {
+  constexpr int64_t kLeastStepsThatPay = 4;
+  CAULK_TRY(check_narrow_type(problem));
+  if (!problem.selection.is_forced && problem.max_steps < kLeastStepsThatPay)
+    return unsupported("so few steps do not pay for packing the weights");
   return {};
 }
 
@@ -45,7 +50,8 @@ struct Family {
 
 Status prepare(const Family& family, const GpuDevice& device, const rnn::Problem& problem,
                std::unique_ptr<rnn::Kernels>* kernels) {
-  CAULK_TRY(check_features(device, problem, family.least_architecture));
+  CAULK_TRY(check_resident_layer(device.facts(), problem));
+  CAULK_TRY(check_architecture(device, family.least_architecture));
   const Precision precision = precision_of(device, problem);
   if (problem.hidden > family.most_units(precision)) {
     return unsupported("in ", name_of(problem.dtype), " it takes hidden_size up to ",
@@ -111,11 +117,14 @@ Status prepare_tiles_rnn(const Device& device, const rnn::Problem& problem,
 
 Status prepare_grid_rnn(const Device& device, const rnn::Problem& problem,
                         std::unique_ptr<rnn::Kernels>* kernels) {
-  CAULK_TRY(check_features(GpuDevice::of(device), problem, 80));
-  if (!problem.selection.is_forced &&
-      !grid_beats_stepwise(GpuDevice::of(device).facts(), problem, precision_of(device, problem)))
+  const GpuDevice& gpu = GpuDevice::of(device);
+  const Precision precision = precision_of(device, problem);
+  CAULK_TRY(problem.is_normed() ? check_normed(problem) : check_resident_layer(gpu.facts(), problem));
+  CAULK_TRY(check_architecture(gpu, 80));
+  if (!problem.selection.is_forced && !grid_beats_stepwise(gpu.facts(), problem, precision))
     return unsupported("the vendor's product at each step is faster");
-  return grid::prepare_sweeps(GpuDevice::of(device), problem, precision_of(device, problem), kernels);
+  return (problem.is_normed() ? grid::prepare_normed_sweeps : grid::prepare_sweeps)(gpu, problem, precision,
+                                                                                    kernels);
 }
 
 }  // namespace caulk::gpu::nvidia

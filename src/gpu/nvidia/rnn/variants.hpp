@@ -1,4 +1,4 @@
-// The variants with resident weights on tensor cores, for fp16, bf16 and fp32 networks without a projection.
+// The variants with resident weights on tensor cores, for fp16, bf16 and fp32 networks.
 #pragma once
 
 #include <memory>

@@ -87,12 +87,14 @@ CAULK_DEVICE void store_slots(const typename Step::Slots& slots, std::byte* row,
   for (int s = 0; s < Step::kSlots; ++s) rnn::as<T>(row)[s * layout.padded_hidden + unit] = pack.at[s];
 }
 
+// Under a projection a record has room for only some of this h, and the projected one replaces it.
 template <class T, class Step>
 CAULK_DEVICE void store_record(const typename Step::Slots& active, typename Step::State found,
-                               const rnn::RecordLayout& layout, std::byte* record, int unit) {
+                               const rnn::CellShape& shape, std::byte* record, int unit) {
+  const rnn::RecordLayout& layout = shape.record;
   if (layout.has_slots()) store_slots<T, Step>(Step::encoded(active), record, unit);
   if (Step::kHasC) layout.c<T>(record)[unit] = found.c;
-  layout.h<T>(record)[unit] = narrow<T>(found.h);
+  if (unit < shape.padded_output) layout.h<T>(record)[unit] = narrow<T>(found.h);
 }
 
 template <class T>

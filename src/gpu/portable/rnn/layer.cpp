@@ -29,17 +29,23 @@ int64_t split_bytes(const gemm::Shape& product, int64_t least_part_bytes, const 
 
 }  // namespace
 
+Status check_narrow_type(const rnn::Problem& problem) {
+  return problem.dtype == Dtype::kF64 ? unsupported("it takes fp16, bf16 and fp32, and dtype is fp64")
+                                      : Status{};
+}
+
 Status check_plain_layer(const rnn::Problem& problem) {
-  if (problem.dtype == Dtype::kF64) return unsupported("it takes fp16, bf16 and fp32, and dtype is fp64");
-  if (problem.is_normed()) return unsupported("layer normalisation needs a whole row in one block");
+  CAULK_TRY(check_narrow_type(problem));
+  if (problem.is_normed()) return unsupported("it has no layer normalisation");
   if (!problem.selection.is_forced && prefers_stepper(problem))
     return unsupported("one product is faster for a lone step");
-  return problem.projected ? unsupported("it has no projection") : Status{};
+  return {};
 }
 
 // A chunk costs a few launches and a pass over the weights, some tens of microseconds, and moving 256 MiB
 // takes hundreds. Backward sets the peak of memory, so it gives up some of that, and most in the lean mode.
-// In 16-bit a second chunk also brings wide sums of the weights' gradients.
+// In 16-bit a second chunk also brings wide sums of the weights' gradients, and in a wavefront idle layers.
+// Backward, each layer of a wavefront has its own gate rows.
 rnn::ChunkPreference LayerKernels::chunk_preference() const {
   constexpr int64_t kMostBytes = 256 * kMiB;
   const int64_t step_bytes =
@@ -50,14 +56,15 @@ rnn::ChunkPreference LayerKernels::chunk_preference() const {
     return std::min(std::max({checked_product(steps, step_bytes), least, checked_product(weights / 2, 3)}),
                     kMostBytes);
   };
+  const int64_t layers = weight_layout_.layers_at_once;
   if (!problem_.lean) {
-    const int64_t least = problem_.dtype == wide(problem_.dtype) ? 8 * kMiB : 128 * kMiB;
+    const int64_t least = problem_.dtype == wide(problem_.dtype) && layers == 1 ? 8 * kMiB : 128 * kMiB;
     const int64_t half = bytes_of(ceil_div(problem_.max_steps, 2), least);
-    return {problem_.training ? std::max(half, kMostBytes / 2) : kMostBytes, kMostSweepSteps, half};
+    return {problem_.training ? std::max(half, kMostBytes / 2) : kMostBytes, kMostSweepSteps, half / layers};
   }
   // Forward may take more, since dx does not yet exist.
   return {bytes_of(std::max<int64_t>(ceil_div(problem_.max_steps, 3), 128), 32 * kMiB), kMostSweepSteps,
-          bytes_of(std::max<int64_t>(ceil_div(problem_.max_steps, 8), 48), 16 * kMiB)};
+          bytes_of(std::max<int64_t>(ceil_div(problem_.max_steps, 8), 48), 16 * kMiB) / layers};
 }
 
 int64_t LayerKernels::chunk_rows(Pass pass) const {
@@ -173,7 +180,7 @@ Status LayerKernels::multiply(const Run& run, const RowProduct& planned, ConstMa
                      {strides(left.pitch / bytes, rows), of_right,
                       strides(result.pitch / size_of(planned.output()), sums_rows ? result.rows : rows)},
                      {1, accumulates ? 1.0 : 0.0, left.data, right.data, result.data, result.data},
-                     run.scratch[scratch_[run.pass].vendor], run.stream);
+                     vendor_scratch(run), run.stream);
 }
 
 Status LayerKernels::copy(const Run& run, const rnn::RowCopy& copy) const {

@@ -15,7 +15,9 @@
 
 namespace caulk::gpu {
 
-// Refuses what only `stepwise` takes, or does better.
+Status check_narrow_type(const rnn::Problem& problem);
+
+// Refuses what only `stepwise` takes, or does better. A projection is left to the caller.
 Status check_plain_layer(const rnn::Problem& problem);
 
 // A sweep sums the slots' gradients over its steps with no carry, so it takes no more than this.
@@ -35,10 +37,12 @@ class LayerKernels : public rnn::Kernels {
     return common_images(run.pass) | rnn::ImageSet{sweep_image(run)};
   }
   Status pack(const rnn::Weights& weights, int64_t first_layer, int64_t count, int64_t members,
-              caulk_stream stream) const final;
+              caulk_stream stream) const override;
   Status project_input(const rnn::Run& run, int64_t layer, int direction, rnn::ConstMatrix x,
                        rnn::Matrix gates) const final;
-  [[nodiscard]] bool sweeps_take_x() const final { return needs_.order == GateOrder::kBySlot; }
+  [[nodiscard]] bool sweeps_take_x() const final {
+    return needs_.order == GateOrder::kBySlot && !merges_projection();
+  }
   [[nodiscard]] bool fuses_input() const final { return needs_.fuses_input; }
   Status recompute_slots(const rnn::Run& run, int64_t layer, int direction, rnn::ConstMatrix h,
                          rnn::Matrix gates) const final;
@@ -72,6 +76,12 @@ class LayerKernels : public rnn::Kernels {
   [[nodiscard]] const rnn::Problem& problem() const { return problem_; }
   [[nodiscard]] Layout& growing_layout(rnn::Pass pass) { return scratch_[pass].layout; }
 
+  [[nodiscard]] GateOrder gate_order() const { return needs_.order; }
+  [[nodiscard]] bool merges_projection() const { return problem_.projected && !needs_.multiplies_recurrent; }
+
+  // It must come before prepare_layers.
+  void allow_wavefronts_of(int64_t layers) { weight_layout_.layers_at_once = layers; }
+
   [[nodiscard]] int64_t runs_in_a_row() const {
     return rnn::padded(problem_.hidden) / units_in_a_run(problem_.element_bytes());
   }
@@ -98,8 +108,18 @@ class LayerKernels : public rnn::Kernels {
     return launch(weight_kernels_.pack, grid, stream, packing);
   }
 
-  [[nodiscard]] rnn::ConstMatrix weights(const rnn::Run& run, int64_t layer, int direction,
+  // Under a merged projection, the images that sweeps read are packed by a second launch, from that matrix.
+  enum class Source : std::uint8_t { kGiven, kMerged };
+  Status pack_from(Source source, const rnn::Weights& weights, int64_t first_layer, int64_t count,
+                   int64_t members, caulk_stream stream) const;
+  [[nodiscard]] rnn::Matrix merged_matrix(const rnn::Weights& all, int64_t layer, int direction) const;
+
+  [[nodiscard]] rnn::ConstMatrix weights(const rnn::Weights& all, int64_t layer, int direction,
                                          rnn::Tensor matrix) const;
+  [[nodiscard]] rnn::ConstMatrix weights(const rnn::Run& run, int64_t layer, int direction,
+                                         rnn::Tensor matrix) const {
+    return weights(run.weights, layer, direction, matrix);
+  }
   // For a matrix of so many rows.
   [[nodiscard]] MemberBiases biases(const rnn::Run& run, int64_t layer, int direction, int64_t rows) const {
     return {run.weights.find(biases_, layer, direction), run.weights.member_bytes(),
@@ -110,12 +130,14 @@ class LayerKernels : public rnn::Kernels {
   [[nodiscard]] LayerSweeps<Sweep> describe(const rnn::Run& run, int64_t layer, std::span<const Sweep> sweeps,
                                             rnn::Image image) const {
     LayerSweeps<Sweep> described{.shape = problem_.cell_shape(),
+                                 .count = static_cast<int>(sweeps.size()),
                                  .batch = static_cast<int>(run.member_rows()),
                                  .member_bytes = run.weights.member_bytes()};
-    for (int d = 0; d < problem_.directions; ++d) {
-      described.sweeps[d] = sweeps[d];
-      described.weights[d] = run.weights.find(image, layer, d);
-      described.biases[d] = run.weights.find(biases_, layer, d);
+    for (int i = 0; i < described.count; ++i) {
+      const int64_t own_layer = layer + i / problem_.directions;
+      described.sweeps[i] = sweeps[i];
+      described.weights[i] = run.weights.find(image, own_layer, i % problem_.directions);
+      described.biases[i] = run.weights.find(biases_, own_layer, i % problem_.directions);
     }
     return described;
   }
@@ -132,6 +154,12 @@ class LayerKernels : public rnn::Kernels {
     kTranspose,  // g W
     kGradient,   // g' x
   };
+  [[nodiscard]] gemm::Shape shape_of(rnn::Extent matrix, Form form, int64_t rows) const;
+  [[nodiscard]] int64_t chunk_rows(rnn::Pass pass) const;
+  [[nodiscard]] int64_t vendor_scratch_bytes(rnn::Pass pass) const { return scratch_[pass].vendor_bytes; }
+  [[nodiscard]] std::byte* vendor_scratch(const rnn::Run& run) const {
+    return run.scratch[scratch_[run.pass].vendor];
+  }
   Status plan_product(rnn::Pass pass, rnn::Extent matrix, Form form, Dtype output, int64_t max_rows,
                       bool is_of_a_step, RowProduct* planned) const;
   // `left` gives the number of rows. Of a matrix of weights, `right` is the first member's.
@@ -160,8 +188,6 @@ class LayerKernels : public rnn::Kernels {
   [[nodiscard]] rnn::ImageSet common_images(rnn::Pass pass) const;
   rnn::Image add_image(const rnn::ImageShape& shape, ImageKind kind, int64_t thread_bytes, int order = 0);
   void add_route(rnn::Pass pass, rnn::Image swept);
-  [[nodiscard]] int64_t chunk_rows(rnn::Pass pass) const;
-  [[nodiscard]] gemm::Shape shape_of(rnn::Extent matrix, Form form, int64_t rows) const;
   [[nodiscard]] int64_t vendor_bytes(rnn::Pass pass) const;
   // The first layer's input may be of another width than the rest's.
   [[nodiscard]] const MatrixProducts& products_of(int64_t layer, rnn::Tensor matrix) const {
@@ -188,7 +214,7 @@ class LayerKernels : public rnn::Kernels {
   rnn::WeightLayout weight_layout_;
   std::vector<WeightPacking::Job> packing_jobs_;  // There is one for each image.
   PerTensor<rnn::Image> matrices_;
-  rnn::Image biases_;
+  rnn::Image biases_, merged_;
   RowKernels row_kernels_;
   WeightKernels weight_kernels_;
   GuardKernels guard_kernels_;

@@ -8,13 +8,15 @@
 
 namespace caulk::gpu {
 
-// Each array has an entry for each direction. The grid's y axis takes those, and its z axis the members.
+// Each array has an entry for each direction, or each layer of a wavefront. The grid's y axis takes those,
+// and its z axis the members.
 template <class Sweep>
 struct LayerSweeps {
-  Sweep sweeps[rnn::kMaxDirections];
-  const std::byte* weights[rnn::kMaxDirections];  // The kernel's own image of the recurrent matrix.
-  const std::byte* biases[rnn::kMaxDirections];   // Backward has them only in the lean mode.
+  Sweep sweeps[rnn::kMostSweeps];
+  const std::byte* weights[rnn::kMostSweeps];  // The kernel's own image of the recurrent matrix.
+  const std::byte* biases[rnn::kMostSweeps];   // Backward has them only in the lean mode.
   rnn::CellShape shape;
+  int count;             // So many of the entries are in use.
   int batch;             // These are one member's rows.
   int64_t member_bytes;  // Each member's images lie this far past the last one's.
 };

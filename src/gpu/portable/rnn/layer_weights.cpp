@@ -31,6 +31,9 @@ LayerKernels::LayerKernels(const GpuDevice& device, const rnn::Problem& problem,
   const int64_t bias_bytes = problem.slot_columns() * problem.wide_bytes();
   biases_ =
       add_image({Tensor::kInputBias, {bias_bytes, bias_bytes}}, ImageKind::kBiases, problem.wide_bytes());
+  if (!merges_projection()) return;
+  const int64_t merged_bytes = checked_product(problem.slot_columns(), slot_bytes());
+  merged_ = add_image({Tensor::kRecurrent, {merged_bytes, merged_bytes}}, ImageKind::kMerged, 1);
 }
 
 Image LayerKernels::add_image(const rnn::ImageShape& shape, ImageKind kind, int64_t thread_bytes, int order) {
@@ -69,8 +72,8 @@ rnn::ImageSet LayerKernels::common_images(Pass pass) const {
   const bool recomputes = problem_.lean && pass == Pass::kBackward;
   return {needs_.fuses_input && pass == Pass::kForward ? Image{} : of(Tensor::kInput),
           of(Tensor::kProjection),
-          needs_.multiplies_recurrent || recomputes ? of(Tensor::kRecurrent) : Image{},
-          pass == Pass::kForward || recomputes || problem_.is_normed() ? biases_ : Image{}};
+          needs_.multiplies_recurrent || recomputes || problem_.projected ? of(Tensor::kRecurrent) : Image{},
+          merged_, pass == Pass::kForward || recomputes || problem_.is_normed() ? biases_ : Image{}};
 }
 
 rnn::Extent LayerKernels::our_extent(int64_t layer, Tensor matrix) const {
@@ -98,19 +101,33 @@ MatrixShape LayerKernels::matrix_shape(int64_t layer, Tensor matrix) const {
           .padded_columns = static_cast<int32_t>(ours.columns)};
 }
 
-rnn::ConstMatrix LayerKernels::weights(const Run& run, int64_t layer, int direction, Tensor matrix) const {
+rnn::ConstMatrix LayerKernels::weights(const rnn::Weights& all, int64_t layer, int direction,
+                                       Tensor matrix) const {
   const rnn::Extent extent = our_extent(layer, matrix);
-  return {run.weights.find(matrices_[static_cast<std::size_t>(matrix)], layer, direction), extent.rows,
+  return {all.find(matrices_[static_cast<std::size_t>(matrix)], layer, direction), extent.rows,
           extent.columns * problem_.element_bytes()};
+}
+
+rnn::Matrix LayerKernels::merged_matrix(const rnn::Weights& all, int64_t layer, int direction) const {
+  return {all.start(layer, direction) + all.offset(merged_, layer), problem_.slot_columns(), slot_bytes()};
 }
 
 Status LayerKernels::pack(const rnn::Weights& weights, int64_t first_layer, int64_t count, int64_t members,
                           caulk_stream stream) const {
+  return pack_from(Source::kGiven, weights, first_layer, count, members, stream);
+}
+
+Status LayerKernels::pack_from(Source source, const rnn::Weights& weights, int64_t first_layer, int64_t count,
+                               int64_t members, caulk_stream stream) const {
   WeightPacking packing{gate_shape(),
                         0,
                         {matrix_shape(0, Tensor::kInput), matrix_shape(1, Tensor::kInput)},
                         matrix_shape(0, Tensor::kRecurrent),
                         matrix_shape(0, Tensor::kProjection)};
+  const int64_t pitch = source == Source::kMerged ? rnn::padded(problem_.hidden) : problem_.hidden;
+  const bool is_by_unit = source == Source::kMerged && needs_.order == GateOrder::kByUnit;
+  packing.gate_stride = is_by_unit ? pitch : pitch * pitch;
+  packing.unit_stride = is_by_unit ? slot_count(problem_.cell) * pitch : pitch;
   packing.member_bytes = weights.member_bytes();
   for (const Tensor tensor : rnn::kTensors) {
     for (const int64_t depth : {0, 1})
@@ -124,6 +141,9 @@ Status LayerKernels::pack(const rnn::Weights& weights, int64_t first_layer, int6
     const int64_t first = weights.offset({index}, first_layer);
     const int64_t last = weights.offset({index}, end_layer - 1);
     if (first == rnn::Weights::kNotPacked && last == rnn::Weights::kNotPacked) continue;
+    const ImageKind kind = packing_jobs_[index].kind;
+    const Source own = merges_projection() && is_swept(kind) ? Source::kMerged : Source::kGiven;
+    if (own != source || kind == ImageKind::kMerged) continue;
     *job = packing_jobs_[index];
     job->offsets[0] = first;
     job->offsets[1] = last;
@@ -131,8 +151,11 @@ Status LayerKernels::pack(const rnn::Weights& weights, int64_t first_layer, int6
   }
   for (int64_t layer = first_layer; layer < end_layer && grid.x > 0; ++layer) {
     if (layer == 0) packing.entries_of_first_layer = problem_.directions;
-    for (int d = 0; d < problem_.directions; ++d)
-      packing.entries[grid.y++] = {weights.given(layer, d), weights.start(layer, d)};
+    for (int d = 0; d < problem_.directions; ++d) {
+      WeightPacking::Entry& entry = packing.entries[grid.y++];
+      entry = {weights.given(layer, d), weights.start(layer, d)};
+      if (source == Source::kMerged) entry.from.recurrent = merged_matrix(weights, layer, d).data;
+    }
     if (grid.y < WeightPacking::kMostEntries && layer + 1 < end_layer) continue;
     CAULK_TRY(launch_packing(packing, grid, stream));
     grid.y = packing.entries_of_first_layer = 0;

@@ -2,21 +2,15 @@
 //
 // Work: a block takes a row, and each thread every so many of its units.
 //
-// Data: the states and all that lies between the sums stay in scratch, where a thread reads only what it
-// wrote.
-//
 // Synchronisation: a sum over the row goes through shared memory, with one barrier before the waves' parts
 // are read and one before they can be written again.
-#include "gpu/portable/rnn/cell.cuh"
-#include "gpu/portable/rnn/step_kernels.hpp"
+#include "gpu/portable/rnn/normed_row.cuh"
 #include "math/carry.hpp"
 
 namespace caulk::gpu {
 namespace {
 
 using rnn::as;
-
-#include "math/norm.inc"
 
 constexpr int kThreads = 512;
 constexpr int kLeastWave = 32;
@@ -27,25 +21,14 @@ struct WaveTotals {
 };
 
 template <class T>
-struct BlockRow {
+struct BlockRow : UnitAccess<T> {
   using Real = Wide<T>;
-  int hidden, padded_hidden;
 
   template <class Body>
   CAULK_DEVICE void for_each(Body body) const {
     CAULK_UNROLL_BY(1)
-    for (auto unit = static_cast<int>(threadIdx.x); unit < padded_hidden; unit += kThreads) body(unit);
+    for (auto unit = static_cast<int>(threadIdx.x); unit < this->padded_hidden; unit += kThreads) body(unit);
   }
-
-  template <class Element>
-  [[nodiscard]] CAULK_DEVICE Real load(const Element* array, int64_t unit) const {
-    return unit < hidden ? widen(array[unit]) : 0;
-  }
-  template <class Element>
-  static CAULK_DEVICE void store(Real value, Element* array, int64_t unit) {
-    array[unit] = narrow<Element>(value);
-  }
-  [[nodiscard]] CAULK_DEVICE Real real(Real value, int64_t unit) const { return unit < hidden ? value : 0; }
 
   // Every thread adds the same numbers in the same order.
   template <int kCount>
@@ -67,81 +50,25 @@ struct BlockRow {
     sync_block();
   }
 
-  static CAULK_DEVICE Real load_one(const Real* from) { return *from; }
   static CAULK_DEVICE void store_one(Real value, Real* to) {
     if (threadIdx.x == 0) *to = value;
   }
-  static CAULK_DEVICE bool is_zero(Real value) { return value == 0; }
-};
-
-template <class T>
-using Equations = NormedStep<T, MathOf<T>, BlockRow<T>>;
-
-template <class Real>
-struct Biases {
-  const Real* by_unit;
-
-  CAULK_DEVICE Real operator()(int gate, int64_t unit) const { return by_unit[4 * unit + gate]; }
 };
 
 template <class T>
 CAULK_KERNEL(kThreads) forward_normed(CAULK_PARAMS ForwardStep p) {
-  using Real = Wide<T>;
   follow_stream();
-  const rnn::ForwardSweep& sweep = p.sweep;
   const int64_t row = blockIdx.x;
-  const BlockRow<T> units{anew(p.shape.hidden), anew(p.shape.padded_hidden)};
-  const Marks marks = sweep.time.marks(p.step, row);
-  Real* const h = as<Real>(p.h.at(row));
-  Real* const c = as<Real>(p.c.at(row));
-  std::byte* const record = sweep.records ? sweep.records.at(p.step, row) : nullptr;
-  if (record != nullptr)
-    units.for_each(
-        [&](int unit) { units.store(marks.is_active ? h[unit] : 0, p.shape.record.h<T>(record), unit); });
-  if (marks.is_active) {
-    Equations<T>(units, p.shape, sweep.norms)
-        .forward(as<T>(sweep.input.at(p.step, row)), as<Real>(p.product.at(row)),
-                 Biases<Real>{as<Real>(p.biases.first)}, h, c, record);
-  }
-  units.for_each([&](int unit) {
-    if (unit >= p.shape.hidden) return;
-    const Real new_h = h[unit];
-    units.store(marks.is_active ? new_h : 0, as<T>(sweep.y.at(p.step, row)), unit);
-    if (sweep.cells) units.store(marks.is_active ? c[unit] : 0, as<T>(sweep.cells.at(p.step, row)), unit);
-    if (marks.is_cleared) h[unit] = c[unit] = 0;
-    units.store(marks.is_cleared ? 0 : new_h * sweep.kept.factor<Real>(row, unit), as<T>(p.operand.at(row)),
-                unit);
-  });
+  advance_normed<T>(BlockRow<T>{{anew(p.shape.hidden), anew(p.shape.padded_hidden)}}, p, p.step, row,
+                    p.sweep.time.marks(p.step, row));
 }
 
 template <class T>
 CAULK_KERNEL(kThreads) backward_normed(CAULK_PARAMS BackwardStep p) {
-  using Real = Wide<T>;
   follow_stream();
-  const rnn::BackwardSweep& sweep = p.sweep;
   const int64_t row = blockIdx.x;
-  const BlockRow<T> units{anew(p.shape.hidden), anew(p.shape.padded_hidden)};
-  const Marks marks = sweep.time.marks(p.step, row);
-  Real* const dh = as<Real>(p.h.at(row));
-  Real* const dc = as<Real>(p.c.at(row));
-  units.for_each([&](int unit) {
-    const auto of_output = [&](const rnn::ConstSequence& given) {
-      return marks.is_active && given ? units.load(as<T>(given.at(p.step, row)), unit) : 0;
-    };
-    const Real through_dropout =
-        sweep.kept ? as<Real>(p.dropped.at(row))[unit] * sweep.kept.factor<Real>(row, unit) : 0;
-    const Real whole_dc = (marks.is_cleared ? 0 : dc[unit]) + of_output(sweep.dc);
-    dh[unit] = (marks.is_cleared ? 0 : dh[unit] + through_dropout) + of_output(sweep.dy);
-    dc[unit] = whole_dc;
-  });
-  const Equations<T> equations(units, p.shape, sweep.norms);
-  Real* const scratch = as<Real>(p.product.at(row));
-  T* const gate_row = as<T>(sweep.gradients.at(p.step, row));
-  if (!marks.is_active) return equations.clear(scratch, gate_row);
-  const std::byte* const record = sweep.records.at(p.step, row);
-  equations.activate_again(record, Biases<Real>{as<Real>(p.biases.first)}, scratch);
-  equations.backward(record, dh, dc, scratch, gate_row,
-                     as<Real>(sweep.slot_sums) + row * rnn::NormLayout::kSumRuns * p.shape.padded_hidden);
+  retreat_normed<T>(BlockRow<T>{{anew(p.shape.hidden), anew(p.shape.padded_hidden)}}, p, p.step, row,
+                    p.sweep.time.marks(p.step, row));
 }
 
 // A thread takes one element of a tensor, and depends on no other.

@@ -22,11 +22,6 @@ CAULK_DEVICE auto& wide_at(rnn::BasicMatrix<Byte> matrix, int64_t row, int64_t c
   return as<Wide<T>>(matrix.at(row))[column];
 }
 
-template <class T>
-using WideRun = typename Runs<T>::template Of<Wide<T>>;
-template <class T>
-using NarrowRun = typename Runs<T>::template Of<T>;
-
 template <class T, class Byte>
 CAULK_DEVICE auto& wide_run_at(rnn::BasicMatrix<Byte> matrix, int64_t row, int64_t first) {
   return Runs<T>::template at<Wide<T>>(matrix.at(row), first);
@@ -35,14 +30,6 @@ CAULK_DEVICE auto& wide_run_at(rnn::BasicMatrix<Byte> matrix, int64_t row, int64
 template <class T>
 CAULK_DEVICE NarrowRun<T>& run_at(std::byte* row, int64_t first) {
   return Runs<T>::template at<T>(row, first);
-}
-
-template <class T>
-CAULK_DEVICE NarrowRun<T> narrow_run(const WideRun<T>& values) {
-  NarrowRun<T> narrowed;
-  CAULK_UNROLL
-  for (int u = 0; u < Runs<T>::kUnits; ++u) narrowed.at[u] = narrow<T>(values.at[u]);
-  return narrowed;
 }
 
 template <class T, class Sweep>

@@ -89,7 +89,7 @@ class ForwardUnit : public BasicUnit<T, kKind, rnn::ForwardSweep> {
     if (Step::kHasC && sweep_->cells && this->is_real())
       rnn::as<T>(sweep_->cells.at(turn, row_))[unit_] = narrow<T>(step.output.c);
     if (sweep_->records)
-      store_record<T, Step>(active, step.recorded, shape_->record, sweep_->records.at(turn, row_), unit_);
+      store_record<T, Step>(active, step.recorded, *shape_, sweep_->records.at(turn, row_), unit_);
     return {state.h * factor_};
   }
 

@@ -6,9 +6,9 @@
 
 namespace caulk::gpu {
 
-template <class T>
+template <class T, int kRunUnits = units_in_a_run(sizeof(T))>
 struct Runs {
-  static constexpr int kUnits = units_in_a_run(sizeof(T));
+  static constexpr int kUnits = kRunUnits;
 
   template <class Value>
   using Of = Pack<Value, kUnits>;
@@ -64,5 +64,18 @@ struct Runs {
     }
   }
 };
+
+template <class T>
+using WideRun = typename Runs<T>::template Of<Wide<T>>;
+template <class T>
+using NarrowRun = typename Runs<T>::template Of<T>;
+
+template <class T>
+CAULK_DEVICE NarrowRun<T> narrow_run(const WideRun<T>& values) {
+  NarrowRun<T> narrowed;
+  CAULK_UNROLL
+  for (int u = 0; u < Runs<T>::kUnits; ++u) narrowed.at[u] = narrow<T>(values.at[u]);
+  return narrowed;
+}
 
 }  // namespace caulk::gpu

@@ -37,12 +37,15 @@ enum class ImageKind : std::uint8_t {
   kInput,
   kRecurrent,
   kProjection,
+  kMerged,  // The recurrent matrix times the projection. A product writes it.
   kBiases,  // The sum of both, by unit, in Wide<T>.
   // The next two are the recurrent matrix with a padded row for each term of a pass's product.
   kForwardTerms,   // [source][unit][slot], where slot s holds gate s or else zero.
   kBackwardTerms,  // [gate][unit][source].
   kFragments,      // A family's own order of the recurrent matrix.
 };
+
+constexpr bool is_swept(ImageKind kind) { return kind >= ImageKind::kForwardTerms; }
 
 // One launch packs some images of several entries, each of which is a layer and direction. The grid's y axis
 // takes the entries, its z axis the members, and its x axis the blocks of one image after another.
@@ -63,6 +66,7 @@ struct WeightPacking : GateShape {
 
   unsigned entries_of_first_layer;
   MatrixShape inputs[2], recurrent, projection;
+  int64_t gate_stride, unit_stride;  // They are between the rows that terms and fragments are cut from.
   Job jobs[rnn::kMostImages];
   Entry entries[kMostEntries];
   int64_t member_bytes;

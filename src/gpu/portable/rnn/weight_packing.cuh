@@ -55,13 +55,25 @@ CAULK_DEVICE void merge_biases(Sharers blocks, const GateShape& p, const T* inpu
   });
 }
 
+// The square recurrent matrix that a sweep multiplies by: the caller's, or else the merged one.
+template <class T>
+struct RecurrentRows {
+  const T* first;
+  int64_t gate_stride, unit_stride;
+
+  [[nodiscard]] CAULK_DEVICE const T* row(int64_t gate, int64_t unit) const {
+    return first + gate * gate_stride + unit * unit_stride;
+  }
+};
+
 // Neighbouring threads write neighbouring elements.
 template <class T>
-CAULK_DEVICE void pack_terms(Sharers blocks, const GateShape& p, bool is_forward, const T* from, T* to) {
+CAULK_DEVICE void pack_terms(Sharers blocks, const GateShape& p, bool is_forward, RecurrentRows<T> from,
+                             T* to) {
   const auto read = [&](int64_t gate, int64_t unit, int64_t source) {
     const bool exists = gate < gate_count(p.cell) && unit < p.hidden && source < p.hidden;
-    const int64_t first = exists ? (gate * p.hidden + unit) * p.hidden + source : 0;
-    return load_pack<kMovedElements>(from + first, exists ? p.hidden - source : 0);
+    return load_pack<kMovedElements>(exists ? from.row(gate, unit) + source : from.first,
+                                     exists ? p.hidden - source : 0);
   };
   const int64_t units = p.gates.padded_hidden;
   const int64_t packs = units / kMovedElements;
@@ -84,7 +96,7 @@ CAULK_DEVICE void pack_terms(Sharers blocks, const GateShape& p, bool is_forward
 template <class T>
 struct GivenMatrices {
   const T* input;
-  const T* recurrent;
+  RecurrentRows<T> recurrent;
   int depth;  // It is 0 in the first layer, and 1 in the rest.
 };
 
@@ -105,7 +117,8 @@ CAULK_DEVICE void pack_weights(const WeightPacking& p, PackFragments pack_fragme
     return first != nullptr ? static_cast<const T*>(first) + blockIdx.z * p.given_strides[depth][tensor]
                             : nullptr;
   };
-  const T* recurrent = own(from.recurrent, CAULK_RNN_RECURRENT_MATRIX);
+  const RecurrentRows<T> recurrent{own(from.recurrent, CAULK_RNN_RECURRENT_MATRIX), p.gate_stride,
+                                   p.unit_stride};
   const T* input = own(from.input, CAULK_RNN_INPUT_MATRIX);
   const ImageKind kind = job->kind;
   if (kind == ImageKind::kFragments)
@@ -119,7 +132,7 @@ CAULK_DEVICE void pack_weights(const WeightPacking& p, PackFragments pack_fragme
   const bool is_input = kind == ImageKind::kInput;
   const bool is_recurrent = kind == ImageKind::kRecurrent;
   const MatrixShape& other = is_recurrent ? p.recurrent : p.projection;
-  const T* other_source = is_recurrent ? recurrent : own(from.projection, CAULK_RNN_PROJECTION_MATRIX);
+  const T* other_source = is_recurrent ? recurrent.first : own(from.projection, CAULK_RNN_PROJECTION_MATRIX);
   pack_matrix(blocks, p, is_input ? p.inputs[depth] : other, is_input ? input : other_source, rnn::as<T>(to));
 }
 

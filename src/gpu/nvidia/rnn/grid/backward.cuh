@@ -2,7 +2,7 @@
 //
 // Work: each thread finds the gradients of one unit's gates in one row, and sends them. A block multiplies
 // one part of all those, so that it reads no more than it does forward, and has then a share of the gradient
-// of its own and its neighbours' h. With several tiles, one's shares travel during the next ones' products.
+// of its own and its neighbours' h. With several tiles, one's shares travel during the next one's product.
 //
 // Data: the gradients of the states stay in shared memory, in fp32, where each thread reads only what it
 // wrote.
@@ -12,11 +12,12 @@
 // n + 1, which between them hold what every owner sent after its own and its neighbours' products of n.
 #pragma once
 
+#include "gpu/nvidia/rnn/grid/cells.cuh"
 #include "gpu/nvidia/rnn/grid/product.cuh"
 
 namespace caulk::gpu::nvidia::grid {
 
-template <Precision kPrecision, CellKind kKind>
+template <Precision kPrecision, CellKind kKind, Limits kLimits>
 class BackwardThread {
   using Arithmetic = nvidia::Arithmetic<kPrecision>;
   using T = typename Arithmetic::T;
@@ -25,9 +26,9 @@ class BackwardThread {
   using Slots = typename Step::Slots;
   using Recorded = rnn::RecordLayout::State<T, Step>;
   static constexpr int kGates = gate_count(kKind);
-  using Budget = RegisterBudget<Arithmetic, kGates, true>;
-  using Recurrence = Product<Arithmetic, kGates, Budget>;
-  static constexpr bool kAsksEarly = Budget::kHoldsSharesThroughAProduct;
+  using Recurrence = Product<Arithmetic, kGates, kLimits>;
+  // By so many tiles the products run ahead of the cells that take them, if there are several.
+  static constexpr int kLead = kGates == 1 ? 0 : 1;
 
  public:
   using Sweep = rnn::BackwardSweep;
@@ -35,131 +36,126 @@ class BackwardThread {
   struct Shared {
     typename Recurrence::Shared product;
     typename Outbox<Arithmetic, kGates>::Shared outbox;
-    State carried[kMostTiles][kThreads];
+    Cells<State> cells;
     Pack<float, Step::kSlots> sums[kThreads];
-    KeptCells kept;
+    Moves slots, recorded, dy, gradients;
   };
 
   CAULK_DEVICE BackwardThread(const Params<Sweep>& p, Shared& shared, uint4* shared_weights)
-      : job_(p),
-        sweep_(p.sweeps[job_.direction]),
+      : job_(p, kLimits),
+        sweep_(p.sweeps[p.jobs[blockIdx.y].sweep]),
         shape_(p.shape),
         shared_(shared),
-        product_(p, job_, shared.product, shared_weights),
+        product_(p, job_, shared.product, shared_weights, kLead),
         outbox_(shared.outbox, p.crew),
         shares_(p.crew) {}
 
   CAULK_DEVICE void run() {
-    for (int tile = 0; job_.has_tile(tile); ++tile) {
-      carried(tile) = job_.has_cell(tile)
-                          ? load_states<T, State>(sweep_.from, job_.row(tile), shape_.hidden, crew_unit())
-                          : State{};
-    }
+    for (int tile = 0; job_.has_tile(tile); ++tile)
+      shared_.cells.template load<T>(job_, tile, sweep_.from, false, sweep_.kept, shape_);
     sums() = {};
-    shared_.kept.find(sweep_.kept, job_);
     product_.open();
+    sync_block();
+    Inputs inputs = read_inputs({0, 0});
     // The cells of one turn take the product of the turn before, and the first turn's take none.
-    for (Place due{0, 0}; due.turn <= steps(); due = after(due, 1)) {
-      const Inputs inputs = read_inputs(due);
-      if (kAsksEarly) request_shares(due, job_.has_tile(1));
-      const Place multiplied = after({due.turn - 1, due.tile}, lead());
-      if (multiplied.turn >= 0 && multiplied.turn < steps()) {
-        shares_.send(job_.message(multiplied.turn, multiplied.tile), job_.has_cell(multiplied.tile),
-                     product_.multiply(multiplied.turn, multiplied.tile));
-      }
-      if (!kAsksEarly) request_shares(due, true);
-      retreat(due, inputs);
+    for (int turn = 0; turn <= job_.steps; ++turn) {
+      StepFlags flags = schedule_.of(job_, turn);
+      int tile = 0;
+      do {
+        multiply({turn - 1, tile});
+        retreat({turn, tile}, flags.of_row(0), inputs);
+        inputs = read_inputs(job_.after({turn, tile}));
+        product_.follow_sending({turn, tile});
+        flags = flags.without_first_row();
+      } while (job_.has_tile(++tile));
     }
-    product_.close();
     for (int tile = 0; has_place(tile); ++tile) end(tile);
   }
 
  private:
-  struct Place {
-    int turn;
-    int tile;
-  };
-
   struct Inputs {
     Pack<T, Step::kSlots> slots;
     Recorded recorded;
     T dy;
-    StepFlags flags;
   };
 
-  // By how many tiles the products run ahead of the cells that take them.
-  CAULK_DEVICE int lead() const {
-    if (kGates == 1 || !job_.has_tile(1)) return 0;
-    return kAsksEarly && job_.has_tile(3) ? 2 : 1;
+  template <class Value>
+  static CAULK_DEVICE int offset_of() {
+    return crew_unit() * static_cast<int>(sizeof(Value));
   }
-  // Two tiles on at most.
-  CAULK_DEVICE Place after(Place place, int count) const {
-    const int tile = place.tile + count;
-    if (job_.has_tile(tile)) return {place.turn, tile};
-    return {place.turn + 1, count == 2 && !job_.has_tile(tile - 1) ? 1 : 0};
-  }
-  CAULK_DEVICE void request_shares(Place due, bool may_be_sent) {
-    shares_.request(job_.message(due.turn - 1, due.tile), job_.has_cell(due.tile), may_be_sent);
-  }
-  CAULK_DEVICE int steps() const { return static_cast<int>(sweep_.time.steps); }
-  CAULK_DEVICE int step_of(Place place) const { return steps() - 1 - place.turn; }
-  CAULK_DEVICE State& carried(int tile) const { return shared_.carried[tile][threadIdx.x]; }
   CAULK_DEVICE auto& sums() const { return shared_.sums[threadIdx.x]; }
+  CAULK_DEVICE GateLayout slots_layout() const { return saved_slots_layout(shape_, kGateOrder); }
   // Whether gate rows have a place for the cell.
   CAULK_DEVICE bool has_place(int tile) const {
     return job_.has_cell(tile) && crew_unit() < shape_.padded_hidden;
   }
 
-  template <class Value>
-  CAULK_DEVICE Value read(const rnn::ConstSequence& sequence, int offset, Place place) const {
-    const std::byte* mine = sequence.at(static_cast<uint32_t>(step_of(place)), job_.row(place.tile)) +
-                            offset + crew_unit() * sizeof(Value);
-    ptx::prefetch_if(step_of(place) >= kPrefetchSteps, mine - kPrefetchSteps * sequence.step_stride);
-    return *rnn::as<Value>(mine);
-  }
-
-  // Past the last turn, and outside the network, they are those of a padded step.
-  CAULK_DEVICE Inputs read_inputs(Place place) const {
+  // For each place in order. It comes before a lone tile's operand is asked for, since to wait for one read
+  // is to wait for all.
+  CAULK_DEVICE Inputs read_inputs(Place place) {
+    const int turns_left =
+        job_.has_cell(place.tile) && crew_unit() < shape_.hidden ? job_.steps - place.turn : 0;
+    const bool looks_ahead = turns_left > kPrefetchSteps;
+    const bool is_by_unit = slots_layout().order == GateOrder::kByUnit;
+    // By slot, a thread for each.
+    slots_.prefetch_if(looks_ahead && (is_by_unit || cell_unit() < Step::kSlots),
+                       is_by_unit ? 0 : cell_unit() * shape_.padded_hidden * static_cast<int>(sizeof(T)));
+    if (Step::kReadsState) recorded_.prefetch_if(looks_ahead);
+    dy_.prefetch_if(looks_ahead && has_dy_ != 0);
     Inputs inputs{};
-    if (step_of(place) < 0 || !job_.has_cell(place.tile) || crew_unit() >= shape_.hidden) return inputs;
-    inputs.flags = {in_register(StepFlags::bits_of(
-        sweep_.time.marks(static_cast<uint32_t>(step_of(place)), job_.row(place.tile)), 0))};
-    if (saved_slots_layout(shape_, kGateOrder).order == GateOrder::kByUnit) {
-      inputs.slots = read<Pack<T, Step::kSlots>>(sweep_.slots, 0, place);
-    } else {
-      CAULK_UNROLL
-      for (int s = 0; s < Step::kSlots; ++s)
-        inputs.slots.at[s] = read<T>(sweep_.slots, s * shape_.padded_hidden * sizeof(T), place);
+    if (turns_left > 0) {
+      // One by one in either order, since to take a word apart would wait for it.
+      inputs.slots = fetch_slots<T, Step::kSlots>(
+          slots_.place(), 0, {GateOrder::kBySlot, is_by_unit ? 1 : shape_.padded_hidden});
+      if (Step::kReadsState) inputs.recorded = *rnn::as<Recorded>(recorded_.place());
+      if (has_dy_ != 0) inputs.dy = *rnn::as<T>(dy_.place());
     }
-    if (Step::kReadsState)
-      inputs.recorded = read<Recorded>(sweep_.records, shape_.record.template state_offset<Step>(), place);
-    if (sweep_.dy) inputs.dy = read<T>(sweep_.dy, 0, place);
+    const bool ends_turn = !job_.has_tile(place.tile + 1);
+    slots_.advance(ends_turn);
+    if (Step::kReadsState) recorded_.advance(ends_turn);
+    dy_.advance(ends_turn);
     return inputs;
   }
 
-  CAULK_DEVICE void retreat(Place place, const Inputs& inputs) {
-    const int step = step_of(place);
-    // No register is free to hold this through the product.
-    const T dc = Step::kHasC && shape_.has_forms && sweep_.dc && inputs.flags.of_row(0).is_active
-                     ? read<T>(sweep_.dc, 0, place)
-                     : T{};
-    const auto slopes =
-        Step::slopes_of(widen_slots<Step>(inputs.slots), widen(inputs.recorded), shape_.clip.narrow);
-    const float dy = widen(inputs.flags.of_row(0).is_active ? inputs.dy : T{});
-    const float factor = !shape_.has_forms ? 1 : shared_.kept.factor(sweep_.kept, place.tile);
-    State incoming = carried(place.tile);
+  // Does the product that is next in turn, and asks for the shares of the one that is `due`.
+  CAULK_DEVICE void multiply(Place due) {
+    const Place place = kLead > 0 && job_.has_tile(1) ? job_.after(due) : due;
+    const auto request_shares = [&]() CAULK_INLINED { shares_.request(job_, due, job_.has_tile(1)); };
+    if (place.turn < 0 || place.turn >= job_.steps) return request_shares();
+    product_.multiply(place, request_shares);
+    product_.await_results();
+    if (job_.warp_has_a_cell(place.tile)) shares_.send(job_, place, product_.results());
+  }
 
-    if (place.turn > 0) incoming.h += factor * shares_.receive(job_.message(place.turn - 1, place.tile));
-    incoming.c = Step::gradient_of_c(incoming.c, widen(dc), inputs.flags.of_row(0));
-    const auto [gradients, previous] = Step::backward(slopes, incoming, dy, inputs.flags.of_row(0));
-    carried(place.tile) = previous;
-    if (step < 0) return;
-    outbox_.send(job_.message(place.turn, place.tile), job_.has_cell(place.tile),
-                 gradients.at + Step::kFirstRecurrentSlot);
+  CAULK_DEVICE void retreat(Place place, Marks marks, const Inputs& inputs) {
+    const bool is_a_step = place.turn < job_.steps;
+    if (job_.warp_has_a_cell(place.tile)) {
+      const auto slopes =
+          Step::slopes_of(widen_slots<Step>(inputs.slots), widen(inputs.recorded), shape_.clip.narrow);
+      const float factor = shared_.cells.factor(place.tile);
+      State incoming = shared_.cells.state(place.tile);
+      incoming.c = Step::gradient_of_c(incoming.c, read_dc(place, marks.is_active), marks);
+      if (place.turn > 0) incoming.h += factor * shares_.receive(job_, {place.turn - 1, place.tile});
+      const auto [gradients, previous] =
+          Step::backward(slopes, incoming, marks.is_active ? widen(inputs.dy) : 0, marks);
+      if (is_a_step) outbox_.send(job_, place, gradients.at + Step::kFirstRecurrentSlot);
+      shared_.cells.state(place.tile) = previous;
+      if (is_a_step && has_place(place.tile)) store(gradients);
+    }
+    gradients_.advance(!job_.has_tile(place.tile + 1));
+  }
 
-    if (!has_place(place.tile)) return;
-    store_slots<T, Step>(gradients, sweep_.gradients.at(static_cast<uint32_t>(step), job_.row(place.tile)),
-                         crew_unit(), {kGateOrder, shape_.padded_hidden});
+  // No register is free to hold this through the product.
+  CAULK_DEVICE float read_dc(Place place, bool is_active) const {
+    if (!Step::kHasC || !shape_.has_forms || !sweep_.dc || !is_active) return 0;
+    const int step = job_.steps - 1 - place.turn;
+    const std::byte* mine = sweep_.dc.at(step, job_.row(place.tile)) + offset_of<T>();
+    ptx::prefetch_if(step >= kPrefetchSteps, mine - kPrefetchSteps * sweep_.dc.step_stride);
+    return widen(*rnn::as<T>(mine));
+  }
+
+  CAULK_DEVICE void store(const Slots& gradients) {
+    store_slots<T, Step>(gradients, gradients_.place(), 0, {kGateOrder, shape_.padded_hidden});
     auto added = sums();
     CAULK_UNROLL
     for (int s = 0; s < Step::kSlots; ++s) added.at[s] += gradients.at[s];
@@ -169,8 +165,8 @@ class BackwardThread {
   // A thread's sums cover all its rows, and go to the first.
   CAULK_DEVICE void end(int tile) const {
     const uint32_t row = job_.row(tile);
-    store_states<T>(sweep_.time.is_cut(0, row) ? State{} : carried(tile), sweep_.to, row, shape_.hidden,
-                    crew_unit());
+    store_states<T>(sweep_.time.is_cut(0, row) ? State{} : shared_.cells.state(tile), sweep_.to, row,
+                    shape_.hidden, crew_unit());
     add_slot_sums<Step>(tile == 0 ? widen_slots<Step>(sums()) : Slots{}, sweep_,
                         int64_t{row} * shape_.padded_hidden + crew_unit());
   }
@@ -182,6 +178,16 @@ class BackwardThread {
   Recurrence product_;
   Outbox<Arithmetic, kGates> outbox_;
   Shares<kGates> shares_;
+  Schedule schedule_{sweep_.time, shape_.hidden, true};
+  const int has_dy_ = in_register(sweep_.dy ? 1 : 0);
+  Walker<const std::byte> slots_{
+      shared_.slots, sweep_.slots, job_,
+      slots_layout().order == GateOrder::kByUnit ? offset_of<Pack<T, Step::kSlots>>() : offset_of<T>(), true};
+  Walker<const std::byte> recorded_{shared_.recorded, sweep_.records, job_,
+                                    shape_.record.template state_offset<Step>() + offset_of<Recorded>(),
+                                    true};
+  Walker<const std::byte> dy_{shared_.dy, sweep_.dy, job_, offset_of<T>(), true};
+  Walker<std::byte> gradients_{shared_.gradients, sweep_.gradients, job_, offset_of<T>(), true};
 };
 
 }  // namespace caulk::gpu::nvidia::grid

@@ -15,16 +15,12 @@
 // for both was up to 8% slower.
 #pragma once
 
+#include "gpu/nvidia/rnn/grid/cells.cuh"
 #include "gpu/nvidia/rnn/grid/product.cuh"
 
 namespace caulk::gpu::nvidia::grid {
 
-// A ReLU's h has no bound to tell a large one by.
-constexpr bool may_take_two_turns(Precision precision, CellKind cell) {
-  return is_16_bit(precision) && cell != CellKind::kRelu;
-}
-
-template <Precision kPrecision, CellKind kKind, bool kTakesTwoTurns = false>
+template <Precision kPrecision, CellKind kKind, Limits kLimits, bool kTakesTwoTurns = false>
 class ForwardThread {
   using Arithmetic = nvidia::Arithmetic<kPrecision>;
   using T = typename Arithmetic::T;
@@ -32,7 +28,7 @@ class ForwardThread {
   using State = typename Step::State;
   using Slots = typename Step::Slots;
   static constexpr int kGates = gate_count(kKind);
-  using Recurrence = Product<Arithmetic, kGates, RegisterBudget<Arithmetic, kGates, false>>;
+  using Recurrence = Product<Arithmetic, kGates, kLimits>;
   using Results = typename Recurrence::Results;
   static constexpr bool kMayTakeTwoTurns = may_take_two_turns(kPrecision, kKind);
 
@@ -42,133 +38,127 @@ class ForwardThread {
   struct Shared {
     typename Recurrence::Shared product;
     typename Outbox<Arithmetic, 1>::Shared outbox;
-    State states[kMostTiles][kThreads];
+    Cells<State> cells;
     Pack<float, Step::kSlots> biases[kBlockUnits];
-    KeptCells kept;
+    Moves input, y, record;
   };
 
   CAULK_DEVICE ForwardThread(const Params<Sweep>& p, Shared& shared, uint4* shared_weights)
-      : job_(p),
-        sweep_(p.sweeps[job_.direction]),
+      : job_(p, kLimits),
+        sweep_(p.sweeps[p.jobs[blockIdx.y].sweep]),
         shape_(p.shape),
         shared_(shared),
-        product_(p, job_, shared.product, shared_weights),
+        product_(p, job_, shared.product, shared_weights, 0),
         outbox_(shared.outbox, p.crew),
         vote_(p) {
-    // The first product's barriers follow.
     if (cell_row() == 0)
       shared.biases[cell_unit()] = rnn::as<Pack<float, Step::kSlots>>(p.jobs[blockIdx.y].biases)[crew_unit()];
   }
 
   CAULK_DEVICE void run() {
-    shared_.kept.find(sweep_.kept, job_);
-    if constexpr (kTakesTwoTurns) {
-      if (!vote_.any_holds()) return;
-      // This sends again what the launch before sent.
-      for (int tile = 0; job_.has_tile(tile); ++tile) begin(tile);
-      product_.open();
-      take_steps_in_two_turns();
-    } else {
-      bool is_large = false;
-      for (int tile = 0; job_.has_tile(tile); ++tile) is_large |= is_too_large_to_round(begin(tile));
-      if constexpr (kMayTakeTwoTurns) vote_.cast(is_large);
-      product_.open();
-      if (kMayTakeTwoTurns && vote_.any_holds()) return product_.close();
-      take_steps();
-    }
-    product_.close();
+    if (kTakesTwoTurns && !vote_.any_holds()) return;
+    // In two turns, this sends again what the launch before sent.
+    bool is_large = false;
+    for (int tile = 0; job_.has_tile(tile); ++tile) is_large |= is_too_large_to_round(begin(tile));
+    constexpr bool kVotes = kMayTakeTwoTurns && !kTakesTwoTurns;
+    if constexpr (kVotes) vote_.cast(is_large);
+    product_.open();
+    if (kVotes && vote_.any_holds()) return;
+    sync_block();
+    take_steps();
     for (int tile = 0; job_.has_cell(tile); ++tile)
-      store_states<T>(state(tile), sweep_.to, job_.row(tile), shape_.hidden, crew_unit());
+      store_states<T>(shared_.cells.state(tile), sweep_.to, job_.row(tile), shape_.hidden, crew_unit());
   }
 
  private:
-  // This flag is beside the marks, so that one register holds all through the product.
-  static constexpr uint32_t kIsKept = 8;
+  using Input = Pack<T, kGates>;
 
-  struct Inputs {
-    Pack<T, kGates> gates;
-    StepFlags flags;
-  };
-
-  CAULK_DEVICE State& state(int tile) const { return shared_.states[tile][threadIdx.x]; }
-  CAULK_DEVICE float factor(int tile) const { return shared_.kept.factor(sweep_.kept, tile); }
   CAULK_DEVICE bool is_real(int tile) const { return job_.has_cell(tile) && crew_unit() < shape_.hidden; }
-
-  CAULK_DEVICE uint32_t steps() const { return static_cast<uint32_t>(sweep_.time.steps); }
-
-  static CAULK_DEVICE bool is_too_large_to_round(float h) { return fabsf(h) > 8 && fabsf(h) < INFINITY; }
-
-  CAULK_DEVICE void take_steps() {
-    for (uint32_t step = 0; step < steps(); ++step) {
-      for (int tile = 0; job_.has_tile(tile); ++tile) {
-        const Inputs inputs = read_inputs(step, tile);
-        advance(step, step + 1, tile, inputs, product_.multiply(step, tile));
-      }
-    }
-  }
-
-  CAULK_DEVICE void take_steps_in_two_turns() {
-    Results of_first_turn[kMostTiles];
-    for (uint32_t turn = 0; turn < 2 * steps(); ++turn) {
-      for (int tile = 0; job_.has_tile(tile); ++tile) {
-        Results recurrent = product_.multiply(turn, tile);
-        if (turn % 2 == 0) {
-          of_first_turn[tile] = recurrent;
-          send(turn + 1, tile, outbox_.lost_part(state(tile).h * factor(tile)));
-          continue;
-        }
-        CAULK_UNROLL
-        for (int gate = 0; gate < kGates; ++gate) recurrent.at[gate] += of_first_turn[tile].at[gate];
-        advance(turn / 2, turn + 1, tile, read_inputs(turn / 2, tile), recurrent);
-      }
-    }
-  }
-
-  CAULK_DEVICE void send(uint32_t turn, int tile, float h) {
-    const float term = Arithmetic::template operand_of<kKind>(h);
-    outbox_.send(job_.message(turn, tile), job_.has_cell(tile), &term);
-  }
 
   // Returns the thread's first h.
   CAULK_DEVICE float begin(int tile) {
-    const bool loads = job_.has_cell(tile) && !sweep_.time.is_cut(0, job_.row(tile));
-    const State first =
-        loads ? load_states<T, State>(sweep_.from, job_.row(tile), shape_.hidden, crew_unit()) : State{};
-    state(tile) = first;
-    send(0, tile, first.h * factor(tile));
-    return first.h;
+    shared_.cells.template load<T>(job_, tile, sweep_.from,
+                                   job_.has_cell(tile) && sweep_.time.is_cut(0, job_.row(tile)), sweep_.kept,
+                                   shape_);
+    const float h = shared_.cells.state(tile).h;
+    send({0, tile}, h * shared_.cells.factor(tile));
+    return h;
   }
 
-  CAULK_DEVICE Inputs read_inputs(uint32_t step, int tile) const {
-    if (!is_real(tile)) return {};
-    const Marks marks = sweep_.time.marks(step, job_.row(tile));
-    const std::byte* first = sweep_.input.at(step, job_.row(tile)) + crew_unit() * sizeof(T);
-    const GateLayout layout = input_layout(shape_, sweep_);
+  CAULK_DEVICE void take_steps() {
+    Results of_first_turn[kTakesTwoTurns ? kMostTiles : 1];
+    read_input({0, 0});
+    for (int step = 0; step < job_.steps; ++step) {
+      const int turn = kTakesTwoTurns ? 2 * step + 1 : step;
+      for (int tile = 0; kTakesTwoTurns && job_.has_tile(tile); ++tile)
+        of_first_turn[tile] = take_first_turn({turn - 1, tile});
+      StepFlags flags = schedule_.of(job_, step);
+      int tile = 0;
+      do {
+        advance(step, {turn, tile}, flags.of_row(0), kTakesTwoTurns ? &of_first_turn[tile] : nullptr);
+        flags = flags.without_first_row();
+      } while (job_.has_tile(++tile));
+    }
+  }
+
+  CAULK_DEVICE Results take_first_turn(Place place) {
+    product_.multiply(place);
+    product_.await_results();
+    const Results results = job_.warp_has_a_cell(place.tile) ? product_.results() : Results{};
+    send({place.turn + 1, place.tile},
+         outbox_.lost_part(shared_.cells.state(place.tile).h * shared_.cells.factor(place.tile)));
+    product_.follow_sending(job_.after(place));
+    return results;
+  }
+
+  CAULK_DEVICE void send(Place place, float h) {
+    const float term = Arithmetic::template operand_of<kKind>(h);
+    outbox_.send(job_, place, &term);
+  }
+
+  // For each step and tile in order, just before its operand is asked for: to wait for one read is to wait
+  // for all.
+  CAULK_DEVICE void read_input(Place place) {
+    const int steps_left = job_.has_cell(place.tile) ? job_.steps - place.turn : 0;
     // A thread for each gate.
-    ptx::prefetch_if(cell_unit() < kGates && step + kPrefetchSteps < static_cast<uint32_t>(sweep_.time.steps),
-                     first + kPrefetchSteps * sweep_.input.step_stride +
-                         cell_unit() * layout.padded_hidden * static_cast<int>(sizeof(T)));
-    return {fetch_slots<T, kGates>(first, 0, layout),
-            {in_register(StepFlags::bits_of(marks, 0) | (shared_.kept.keeps(tile) ? kIsKept : 0))}};
+    inputs_.prefetch_if(steps_left > kPrefetchSteps && cell_unit() < kGates,
+                        cell_unit() * gate_pitch_ * static_cast<int>(sizeof(T)));
+    input_ = steps_left > 0 ? fetch_slots<T, kGates>(inputs_.place(), 0, {kGateOrder, gate_pitch_}) : Input{};
+    inputs_.advance(!job_.has_tile(place.tile + 1));
   }
 
-  CAULK_DEVICE void advance(uint32_t step, uint32_t next_turn, int tile, const Inputs& inputs,
-                            const Results& recurrent) {
-    const Slots active =
-        Step::activate(Step::sum(widen_slots<Step>(shared_.biases[cell_unit()]),
-                                 widen_gates<Step>(inputs.gates), widen_gates<Step>(recurrent)));
-    const auto advanced = Step::forward(active, state(tile), inputs.flags.of_row(0), shape_.clip.narrow);
-    send(next_turn, tile,
-         advanced.carried.h * sweep_.kept.template factor_if<float>((inputs.flags.bits & kIsKept) != 0));
-    state(tile) = advanced.carried;
+  CAULK_DEVICE void advance(int step, Place place, Marks marks, const Results* earlier) {
+    const int tile = place.tile;
+    Slots given = widen_slots<Step>(shared_.biases[cell_unit()]);
+    const State previous = shared_.cells.state(tile);
+    const float factor = shared_.cells.factor(tile);
+    product_.multiply(place, [&]() CAULK_INLINED {
+      given = Step::with_input(given, widen_gates<Step>(input_));
+      if (job_.has_tile(1)) read_input(job_.after({step, tile}));
+    });
+    product_.await_results();
+    if (job_.warp_has_a_cell(tile)) {
+      Slots slots = Step::with_recurrent(given, widen_gates<Step>(product_.results()));
+      if (earlier != nullptr) slots = Step::with_recurrent(slots, widen_gates<Step>(*earlier));
+      const Slots active = Step::activate(slots);
+      const auto advanced = Step::forward(active, previous, marks, shape_.clip.narrow);
+      send({place.turn + 1, tile}, advanced.carried.h * factor);
+      store(step, tile, active, advanced);
+    }
+    if (!job_.has_tile(1)) read_input({step + 1, 0});
+    product_.follow_sending(job_.after(place));
+    const bool ends_turn = !job_.has_tile(tile + 1);
+    y_.advance(ends_turn);
+    record_.advance(ends_turn);
+  }
 
-    if (is_real(tile))
-      rnn::as<T>(sweep_.y.at(step, job_.row(tile)))[crew_unit()] = narrow<T>(advanced.output.h);
+  CAULK_DEVICE void store(int step, int tile, const Slots& active, const typename Step::Advanced& advanced) {
+    shared_.cells.state(tile) = advanced.carried;
+    ptx::store_if(is_real(tile), y_.place(), narrow<T>(advanced.output.h));
     if (Step::kHasC && shape_.has_forms && sweep_.cells && is_real(tile))
       rnn::as<T>(sweep_.cells.at(step, job_.row(tile)))[crew_unit()] = narrow<T>(advanced.output.c);
-    if (!sweep_.records || !job_.has_cell(tile)) return;
-    store_record<T, Step>(active, advanced.recorded, shape_.record, sweep_.records.at(step, job_.row(tile)),
-                          crew_unit());
+    if (records_ != 0 && job_.has_cell(tile))
+      store_record<T, Step>(active, advanced.recorded, shape_, record_.place(), crew_unit());
   }
 
   const Job job_;
@@ -178,6 +168,14 @@ class ForwardThread {
   Recurrence product_;
   Outbox<Arithmetic, 1> outbox_;
   const Vote vote_;
+  Schedule schedule_{sweep_.time, shape_.hidden, false};
+  const int gate_pitch_ = in_register(input_layout(shape_, sweep_).padded_hidden);
+  const int records_ = in_register(sweep_.records ? 1 : 0);
+  Input input_{};
+  Walker<const std::byte> inputs_{shared_.input, sweep_.input, job_,
+                                  crew_unit() * static_cast<int>(sizeof(T)), false};
+  Walker<std::byte> y_{shared_.y, sweep_.y, job_, crew_unit() * static_cast<int>(sizeof(T)), false};
+  Walker<std::byte> record_{shared_.record, sweep_.records, job_, 0, false};
 };
 
 }  // namespace caulk::gpu::nvidia::grid

@@ -14,7 +14,7 @@ static_assert(kThreads == kElementwiseThreads, "a block packs what one of a swee
 template <class T>
 class FragmentPacker {
  public:
-  CAULK_DEVICE FragmentPacker(const FragmentPacking& p, int order, const T* from)
+  CAULK_DEVICE FragmentPacker(const FragmentPacking& p, int order, RecurrentRows<T> from)
       : crew_(p.crews[order]),
         is_transposed_(order == 1),
         precision_(p.precision),
@@ -46,7 +46,7 @@ class FragmentPacker {
     if (!is_transposed_) {
       const int unit = block * kBlockUnits + result;
       if (unit < hidden_ && term < hidden_)
-        weights = load_pack<kTerms>(from_ + (m_tile * hidden_ + unit) * hidden_ + term, hidden_ - term);
+        weights = load_pack<kTerms>(from_.row(m_tile, unit) + term, hidden_ - term);
     } else {
       const int part = block % crew_.parts;
       const int source = (block - part + m_tile) * kBlockUnits + result;
@@ -56,7 +56,7 @@ class FragmentPacker {
       CAULK_UNROLL
       for (int i = 0; i < kTerms; ++i) {
         if (term < crew_.owners * kBlockUnits && unit + i < hidden_ && source < hidden_)
-          weights.at[i] = from_[(gate * hidden_ + unit + i) * hidden_ + source];
+          weights.at[i] = from_.row(gate, unit + i)[source];
       }
     }
     CAULK_UNROLL
@@ -68,7 +68,7 @@ class FragmentPacker {
   const bool is_transposed_;
   const Precision precision_;
   const int64_t hidden_;
-  const T* const from_;
+  const RecurrentRows<T> from_;
 };
 
 template <class T>

@@ -23,15 +23,21 @@ auto sweep_kernel() {
 }  // namespace
 
 Kernels kernels(Precision precision, CellKind cell) {
-  return with_precision(precision, [cell]<Precision kPrecision>() {
-    return with_cell(cell, []<CellKind kKind>() {
-      Kernels found{sweep_kernel<ForwardThread<kPrecision, kKind>>(),
-                    sweep_kernel<BackwardThread<kPrecision, kKind>>()};
+  Kernels found;
+  with_precision(precision, [&]<Precision kPrecision>() {
+    with_cell(cell, [&]<CellKind kKind>() {
+      found.forward.general = sweep_kernel<ForwardThread<kPrecision, kKind, kAnyWork>>();
+      found.backward.general = sweep_kernel<BackwardThread<kPrecision, kKind, kAnyWork>>();
+      if constexpr (kPrecision != Precision::kSplitTf32) {
+        found.forward.light = sweep_kernel<ForwardThread<kPrecision, kKind, kLightWork>>();
+        found.backward.light = sweep_kernel<BackwardThread<kPrecision, kKind, kLightWork>>();
+      }
       if constexpr (may_take_two_turns(kPrecision, kKind))
-        found.forward_in_two_turns = sweep_kernel<ForwardThread<kPrecision, kKind, true>>();
-      return found;
+        found.forward_in_two_turns = sweep_kernel<ForwardThread<kPrecision, kKind, kAnyWork, true>>();
     });
   });
+  add_broad_kernels(precision, cell, found);
+  return found;
 }
 
 }  // namespace caulk::gpu::nvidia::grid

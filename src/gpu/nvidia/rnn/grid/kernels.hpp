@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 
 #include "gpu/nvidia/rnn/grid/tuning.hpp"
 #include "gpu/nvidia/rnn/precision.hpp"
@@ -21,6 +22,8 @@ inline constexpr int kThreads = 32 * kWarps;
 inline constexpr int kBlockUnits = 16;  // That is mma's M.
 inline constexpr int kTileRows = 16;    // That is twice its N.
 static_assert(kThreads == kBlockUnits * kTileRows, "a thread has one cell of each tile");
+// Backward, one block sends another this much for each tile.
+inline constexpr int kShareBytes = 4 * kThreads;
 
 // Each block has 16 results for each gate, and as many terms as the crew has units. Forward those are its own
 // units' gates, by all of h. Backward they are the h of `gates` neighbouring blocks, by one *part* of the
@@ -41,24 +44,23 @@ struct Crew {
 
   // The weights of one K tile of every warp of a block.
   [[nodiscard]] CAULK_INLINE int k_tile_bytes() const { return 2 * gates * kThreads * 16; }
-  [[nodiscard]] CAULK_INLINE int64_t fragment_bytes() const {
-    return int64_t{k_tile_bytes()} * k_tiles * blocks;
-  }
+  [[nodiscard]] std::size_t block_bytes() const { return static_cast<std::size_t>(k_tile_bytes()) * k_tiles; }
+  [[nodiscard]] int64_t fragment_bytes() const { return static_cast<int64_t>(block_bytes()) * blocks; }
 
   // What the crew exchanges for one tile: two buffers, each of every part's operand and then of the shares.
   [[nodiscard]] CAULK_INLINE int operand_bytes() const { return k_tiles * kWarps * kTileRows * 64; }
   [[nodiscard]] CAULK_INLINE int message_bytes() const {
-    return parts * operand_bytes() + (parts > 1 ? blocks * parts * kThreads * 4 : 0);
+    return parts * operand_bytes() + (parts > 1 ? blocks * parts * kShareBytes : 0);
   }
   [[nodiscard]] CAULK_INLINE int tile_bytes() const { return 2 * message_bytes(); }
 };
 
-// One crew's *job* is a direction, and a slice of one member's rows. The host works it out, since the
+// One crew's *job* is one of the sweeps, and a slice of one member's rows. The host works it out, since the
 // kernels have no register to keep it in.
 struct Assignment {
   const std::byte* weights;
   const std::byte* biases;
-  int direction, first_row, rows;
+  int sweep, first_row, rows;
 };
 
 inline constexpr int kMostCrews = 32;
@@ -66,7 +68,7 @@ inline constexpr int kMostCrews = 32;
 // The grid's x axis takes a crew's blocks, and its y axis the crews.
 template <class Sweep>
 struct Params {
-  Sweep sweeps[rnn::kMaxDirections];
+  Sweep sweeps[rnn::kMostSweeps];
   Assignment jobs[kMostCrews];
   rnn::CellShape shape;
   Crew crew;
@@ -76,14 +78,35 @@ struct Params {
   uint32_t* votes;      // It has a word for each block of each crew, and starts as zero.
 };
 
+// What a kernel is compiled to take at most.
+struct Limits {
+  int tiles, k_tiles;
+  int register_fragments = std::numeric_limits<int>::max();
+};
+inline constexpr Limits kAnyWork{kMostTiles, std::numeric_limits<int>::max()};
+// Without the code for more, the step of a lone tile is much shorter.
+inline constexpr Limits kLightWork{1, kRegisterKTiles};
+
+// A pass has three kinds of kernel. The last two are null for split products, whose time is the tensor
+// cores'.
+template <class Sweep>
+struct PassKernels {
+  Kernel<Params<Sweep>> general, light;
+  Kernel<Params<Sweep>> broad;  // It is for many tiles, and has all its weights in shared memory.
+};
+
 struct Kernels {
-  Kernel<Params<rnn::ForwardSweep>> forward;
-  Kernel<Params<rnn::BackwardSweep>> backward;
-  // To follow `forward` with the same parameters, for the jobs that it left. Null if it never leaves any.
+  PassKernels<rnn::ForwardSweep> forward;
+  PassKernels<rnn::BackwardSweep> backward;
+  // To follow any forward kernel with the same parameters, for the jobs that it left. Null if none is ever
+  // left.
   Kernel<Params<rnn::ForwardSweep>> forward_in_two_turns;
 };
 
 Kernels kernels(Precision precision, CellKind cell);
+
+// That calls this, which is compiled apart.
+void add_broad_kernels(Precision precision, CellKind cell, Kernels& kernels);
 
 // Forward's fragments have order 0, and backward's, which are of the transpose, order 1.
 struct FragmentPacking : WeightPacking {

@@ -1,8 +1,8 @@
 // A block's recurrent product for one tile.
 //
-// Work: the warps split the terms, so each lane needs only its own words of the operand. It copies them from
-// L2 to a ring in shared memory, some K tiles ahead: loads to registers would wait for each other. The warps'
-// partial sums meet in shared memory, in a fixed order.
+// Work: the warps split the terms, so each lane needs only its own words of the operand. It polls them from
+// L2 straight into registers, which hold a *ring* of K tiles. Each pair of those is asked for again
+// as soon as it has been multiplied. The warps' partial sums meet in shared memory, in a fixed order.
 //
 // Data: a warp's first K tiles of weights stay in registers, the next in shared memory, and any more are read
 // from global memory each time. A lane's word is consecutive terms of one row: the weights are packed to
@@ -10,52 +10,46 @@
 //
 // Synchronisation: one barrier lies between writing and reading the partial sums, and one before the next
 // write. That comes as late as it can, so that one warp's product may overlap another's cells; but a lone
-// tile has it first, while it must wait for its operand anyway. In the ring a thread reads only what it asked
-// for itself.
+// tile has it first, while it must wait for its operand anyway.
 #pragma once
 
 #include <algorithm>
+#include <bit>
 
 #include "gpu/nvidia/rnn/grid/exchange.cuh"
 
 namespace caulk::gpu::nvidia::grid {
 
-// racecheck records every store to the ring, so a block that polls at full speed starves the one it waits
-// for.
-CAULK_DEVICE void pause_for_racecheck([[maybe_unused]] int tries) {
-#if CAULK_FOR_RACECHECK
-  for (int milliseconds = 4 << min(tries, 8); milliseconds > 0; --milliseconds) __nanosleep(1'000'000);
-#endif
-}
-
-template <class Arithmetic, int kGates, class Budget>
+template <class Arithmetic, int kGates, Limits kLimits>
 class Product {
-  static constexpr int kRing = kRegisterKTiles;  // So many K tiles of the operand are on their way at once.
+  static constexpr int kRing = kRegisterKTiles;
+  static constexpr int kPair = 2;
   static constexpr int kFragments = 2 * kGates;
-  static constexpr int kInRegisters = Budget::kFragments;
-  static constexpr int kLeftOver = kRegisterKTiles * kFragments - kInRegisters;
+  static constexpr int kInRegisters =
+      std::min(register_fragments(Arithmetic::kIsSplit, kGates), kLimits.register_fragments);
+  static constexpr int kLeftOver = kRing * kFragments - kInRegisters;
   static constexpr int kKTileStride = kWarps * kTileRows * 64;
   static constexpr int kHalfRows = kTileRows / 2;
-  static_assert(kRing % Budget::kCheckedOfHalfATile == 0 && kRing % Budget::kCheckedOfATile == 0,
-                "the K tiles that are checked together do not wrap around the ring");
+  static_assert(kRing == 2 * kPair);
   using Padded = Pack<float, kGates == 1 ? 1 : 4>;
 
  public:
   using Results = Pack<float, kGates>;
 
   struct Shared {
-    uint4 ring[kRing][2][kThreads];
     uint4 left_over[std::max(kLeftOver * kThreads, 1)];
     Padded partials[kWarps][kTileRows]
                    [kBlockUnits + 4 / (sizeof(Padded) / 4)];  // padded against bank conflicts
   };
 
+  // A tile's cells follow its product by `lag` tiles, if there are several.
   template <class Sweep>
-  CAULK_DEVICE Product(const Params<Sweep>& p, const Job& job, Shared& shared, uint4* shared_weights)
+  CAULK_DEVICE Product(const Params<Sweep>& p, const Job& job, Shared& shared, uint4* shared_weights, int lag)
       : job_(job),
         shared_(shared),
-        k_tiles_(p.crew.k_tiles),
-        resident_k_tiles_(kRegisterKTiles + p.shared_k_tiles),
+        lag_(lag),
+        k_tiles_(min(p.crew.k_tiles, kLimits.k_tiles)),
+        resident_k_tiles_(min(kRing + p.shared_k_tiles, kLimits.k_tiles)),
         global_weights_(reinterpret_cast<const uint4*>(p.jobs[blockIdx.y].weights) +
                         blockIdx.x * k_tiles_ * kFragments * kThreads + threadIdx.x),
         shared_weights_(shared_weights + threadIdx.x) {
@@ -63,17 +57,17 @@ class Product {
     const int words = p.crew.owners * kBlockUnits * 4 / Arithmetic::kKTileTerms;
     sent_k_tiles_ = in_register(ceil_div(max(words - first_word, 0), 4 * kWarps));
     offset_ = in_register(static_cast<int>(blockIdx.x % p.crew.parts) * p.crew.operand_bytes() +
-                          operand_offset(first_word, lane_group()));
+                          operand_offset(first_word, 0));
   }
 
-  // Asks for the weights. The first product waits for them.
+  // Loads the weights, and asks for the first operand.
   CAULK_DEVICE void open() {
-    for (int i = 0; i < (resident_k_tiles_ - kRegisterKTiles) * kFragments; ++i) {
+    for (int i = 0; i < (resident_k_tiles_ - kRing) * kFragments; ++i) {
       ptx::copy_async_if<16>(true, ptx::address_of(shared_weights_ + i * kThreads),
-                             global_weights_ + (kRegisterKTiles * kFragments + i) * kThreads);
+                             global_weights_ + (kRing * kFragments + i) * kThreads);
     }
     CAULK_UNROLL
-    for (int i = 0; i < kRegisterKTiles * kFragments; ++i) {
+    for (int i = 0; i < kRing * kFragments; ++i) {
       const bool exists = i < k_tiles_ * kFragments;
       if (i < kInRegisters) {
         weights_[i] = exists ? __ldg(global_weights_ + i * kThreads) : uint4{};
@@ -82,161 +76,163 @@ class Product {
       }
     }
     ptx::commit_copies();
+    request_ring({0, 0});
+    ptx::wait_for_copies<0>();
   }
 
-  CAULK_DEVICE void close() { ptx::wait_for_copies<0>(); }
-
-  // By the whole block, for every turn and tile in order. Gives the results of the thread's cell.
-  CAULK_DEVICE Results multiply(uint32_t turn, int tile) {
-    if (!job_.has_tile(1)) sync_block();
-    if (job_.rows_from(tile) > kHalfRows) {
-      multiply_halves<2>(turn, tile);
+  // The next three are by the whole block, for every place in order. `meanwhile` may start reads, which then
+  // need not queue behind the next operand.
+  template <class Meanwhile>
+  CAULK_DEVICE void multiply(Place place, Meanwhile meanwhile) {
+    if (job_.rows_from(place.tile) > kHalfRows) {
+      multiply_halves<2>(place, meanwhile);
     } else {
-      multiply_halves<1>(turn, tile);
+      multiply_halves<1>(place, meanwhile);
     }
-    sync_block();
-    Results results{};
-    if (!job_.has_cell(tile)) return results;
+  }
+  CAULK_DEVICE void multiply(Place place) {
+    multiply(place, [] {});
+  }
+
+  CAULK_DEVICE void await_results() const { sync_block(); }
+
+  // After the block has sent a tile's terms. `next` is the place of its next product.
+  CAULK_DEVICE void follow_sending(Place next) {
+    if (looks_ahead()) return;
+    if (!job_.has_tile(1)) sync_block();
+    request_ring(next);
+  }
+
+  // They are those of the thread's cell, if its warp has any.
+  CAULK_DEVICE Results results() const {
+    Results results;
     CAULK_UNROLL
     for (int warp = 0; warp < kWarps; ++warp) {
       const Padded partial = shared_.partials[warp][cell_row()][cell_unit()];
       CAULK_UNROLL
-      for (int gate = 0; gate < kGates; ++gate) results.at[gate] += partial.at[gate];
+      for (int gate = 0; gate < kGates; ++gate)
+        results.at[gate] = warp == 0 ? partial.at[gate] : results.at[gate] + partial.at[gate];
     }
     return results;
   }
 
  private:
+  // This lane's first word in each half of a tile's operand. A lane past the last row reads that one's.
+  struct Source {
+    const std::byte* halves[2];
+    uint32_t tag;
+  };
+
+  // Whether the next product's operand was sent before this product began.
+  CAULK_DEVICE bool looks_ahead() const { return job_.has_tile(1 + lag_); }
+
   CAULK_DEVICE uint4& first_fragment(int i) {
     return i < kInRegisters ? weights_[i] : shared_.left_over[(i - kInRegisters) * kThreads + threadIdx.x];
   }
 
-  // Up to kRing K tiles of a tile's operand, from this lane's first word.
-  struct Source {
-    const std::byte* words;
-    Message message;
-    // How many of them each half has. Words past the last block's, or the last row, are never sent.
-    int k_tiles[2];
-  };
-
-  CAULK_DEVICE Source source_of(uint32_t turn, int tile, int first_k_tile) const {
-    const Message message = job_.message(turn, tile);
-    const auto k_tiles = [&](int first_row) {
-      return first_row + lane_group() < job_.rows_from(tile) ? sent_k_tiles_ - first_k_tile : 0;
+  CAULK_DEVICE Source source_of(Place place) const {
+    const auto half = [&](int first_row) {
+      const int row = min(first_row + lane_group(), job_.rows_from(place.tile) - 1);
+      return job_.message(place, offset_ + operand_offset(0, row));
     };
-    return {message.bytes + static_cast<uint32_t>(offset_ + first_k_tile * kKTileStride),
-            message,
-            {k_tiles(0), k_tiles(kHalfRows)}};
+    return {{half(0).bytes, half(kHalfRows).bytes}, half(0).tag};
   }
 
-  // What follows a ring of K tiles.
-  CAULK_DEVICE Source source_after(uint32_t turn, int tile, int first_k_tile) const {
-    const bool ends_tile = first_k_tile + kRing >= k_tiles_;
-    const bool ends_turn = ends_tile && !job_.has_tile(tile + 1);
-    return source_of(turn + (ends_turn ? 1 : 0), ends_turn ? 0 : tile + (ends_tile ? 1 : 0),
-                     ends_tile ? 0 : first_k_tile + kRing);
-  }
-
-  // A word that is never sent arrives as zero.
-  template <int kHalves = 2>
-  CAULK_DEVICE void request(const Source& source, int stage) {
-    CAULK_UNROLL
-    for (int half = 0; half < kHalves; ++half) {
-      ptx::poll_async_if(stage < source.k_tiles[half],
-                         ptx::address_of(&shared_.ring[stage][half][threadIdx.x]),
-                         source.words + stage * kKTileStride + operand_offset(0, half * kHalfRows));
-    }
-  }
-
-  // No other copy may be on its way.
+  // Here and below, `first` is the K tile at the ring's start.
   template <int kHalves>
-  CAULK_DEVICE void fetch_from(const Source& source, int first_stage) {
+  CAULK_DEVICE void request_pair(const Source& source, int first, int stage) {
     CAULK_UNROLL
-    for (int stage = first_stage; stage < kRing; ++stage) request<kHalves>(source, stage);
-    ptx::commit_copies();
-    ptx::wait_for_copies<0>();
-  }
-
-  // Takes `words` from `stage` on. If one K tile is late then so, most likely, are those after it, and all
-  // are asked for again together.
-  template <int kStages, int kHalves>
-  CAULK_DEVICE void await(const Source& source, int stage, uint4 (&words)[kStages][kHalves]) {
-    for (int tries = 0;; ++tries) {
-      bool is_late = false;
+    for (int i = stage; i < stage + kPair; ++i) {
+      if (i > stage && first + i >= k_tiles_) return;
       CAULK_UNROLL
-      for (int i = 0; i < kStages * kHalves; ++i) {
-        uint4& word = words[i / kHalves][i % kHalves];
-        word = shared_.ring[stage + i / kHalves][i % kHalves][threadIdx.x];
-        is_late |= (stage + i / kHalves < source.k_tiles[i % kHalves]) & source.message.lacks(word.x);
-      }
-      if (!any_in_wave(is_late)) return;
-      pause_for_racecheck(tries);
-      ptx::wait_for_copies<0>();
-      fetch_from<kHalves>(source, stage);
+      for (int half = 0; half < kHalves; ++half)
+        ring_[i][half] = ptx::poll(source.halves[half] + (first + i) * kKTileStride);
     }
   }
 
-  // kRing K tiles from `first`. Each place in the ring then asks for its next.
-  template <int kHalves, bool kIsFirst>
-  CAULK_DEVICE void multiply_k_tiles(uint32_t turn, int tile, int first, float (&sums)[kHalves][kGates][4]) {
-    const Source source = source_of(turn, tile, first);
-    const Source next = source_after(turn, tile, first);
-    const bool looks_ahead = first + kRing < k_tiles_ || job_.has_tile(1);
-    // A whole tile's later K tiles were asked for too recently to be waited for together.
-    constexpr int kTaken =
-        kHalves == 1 ? Budget::kCheckedOfHalfATile : (kIsFirst ? Budget::kCheckedOfATile : 1);
-    uint4 taken[kTaken][kHalves];
+  template <int kHalves>
+  CAULK_DEVICE void request_halves(const Source& source, int first) {
+    request_pair<kHalves>(source, first, 0);
+    if (first + kPair < k_tiles_) request_pair<kHalves>(source, first, kPair);
+  }
+
+  CAULK_DEVICE void request_ring(Place place) {
+    if (job_.rows_from(place.tile) > kHalfRows) {
+      request_halves<2>(source_of(place), 0);
+    } else {
+      request_halves<1>(source_of(place), 0);
+    }
+  }
+
+  // Words past the last block's are never sent, and stay zero. To wait for one read is to wait for all, so
+  // the whole ring is checked before any of it is asked for again.
+  template <int kHalves>
+  CAULK_DEVICE bool is_late(const Source& source, int first) const {
+    uint32_t differences = 0;
     CAULK_UNROLL
-    for (int stage = 0; stage < kRing; ++stage) {
-      const int k_tile = first + stage;
-      if (stage % kTaken == 0) {
-        ptx::wait_for_copies<kRing - kTaken>();
-        if (k_tile < k_tiles_) await(source, stage, taken);
+    for (int i = 0; i < kRing * kHalves; ++i) {
+      if (first + i / kHalves < sent_k_tiles_)
+        differences |= ptx::parts_of(ring_[i / kHalves][i % kHalves]).x ^ source.tag;
+    }
+    return any_in_wave((differences & 1) != 0);
+  }
+
+  template <int kHalves, bool kIsFirst>
+  CAULK_DEVICE void multiply_ring(const Source& source, int first, float (&sums)[kHalves][kGates][4]) {
+    for (Patience patience; is_late<kHalves>(source, first); patience.spend())
+      request_halves<kHalves>(source, first);
+    CAULK_UNROLL
+    for (int pair = 0; pair < kRing; pair += kPair) {
+      if (pair > 0 && first + pair >= k_tiles_) return;
+      CAULK_UNROLL
+      for (int stage = pair; stage < pair + kPair; ++stage) {
+        const int k_tile = first + stage;
+        if (stage > pair && k_tile >= k_tiles_) return;
+        if constexpr (kIsFirst) {
+          multiply_k_tile([&](int i) { return first_fragment(stage * kFragments + i); }, stage, sums);
+        } else if (k_tile < resident_k_tiles_) {
+          multiply_k_tile(
+              [&](int i) { return shared_weights_[((k_tile - kRing) * kFragments + i) * kThreads]; }, stage,
+              sums);
+        } else {
+          multiply_k_tile([&](int i) { return global_weights_[(k_tile * kFragments + i) * kThreads]; }, stage,
+                          sums);
+        }
       }
-      const auto& words = taken[stage % kTaken];
-      if (looks_ahead) request(next, stage);
-      ptx::commit_copies();
-      if (k_tile >= k_tiles_) continue;
-      if constexpr (kIsFirst) {
-        multiply_k_tile([&](int i) { return first_fragment(stage * kFragments + i); }, words, sums);
-      } else if (k_tile < resident_k_tiles_) {
-        multiply_k_tile(
-            [&](int i) { return shared_weights_[((k_tile - kRegisterKTiles) * kFragments + i) * kThreads]; },
-            words, sums);
-      } else {
-        multiply_k_tile([&](int i) { return global_weights_[(k_tile * kFragments + i) * kThreads]; }, words,
-                        sums);
-      }
+      if (kLimits.k_tiles > kRing && first + kRing + pair < k_tiles_)
+        request_pair<kHalves>(source, first + kRing, pair);
     }
   }
 
   template <class Fragment, int kHalves>
-  static CAULK_DEVICE void multiply_k_tile(Fragment fragment, const uint4 (&words)[kHalves],
-                                           float (&sums)[kHalves][kGates][4]) {
+  CAULK_DEVICE void multiply_k_tile(Fragment fragment, int stage, float (&sums)[kHalves][kGates][4]) const {
     const uint32_t taken = Arithmetic::kIsSplit ? in_register(kTf32Bits) : 0;
     CAULK_UNROLL
     for (int i = 0; i < kFragments; ++i) {
       const uint4 a = fragment(i);
       CAULK_UNROLL
       for (int half = 0; half < kHalves; ++half) {
-        const uint4& word = words[half];
+        const uint4 word = ptx::parts_of(ring_[stage][half]);
         const uint2 b = i < kGates ? uint2{Message::untagged(word.x), word.y} : uint2{word.z, word.w};
         Arithmetic::multiply(sums[half][i % kGates], a, b, taken);
       }
     }
   }
 
-  template <int kHalves>
-  CAULK_DEVICE void multiply_halves(uint32_t turn, int tile) {
-    // Nothing came before the first tile, and a lone tile's next turn cannot be asked for early.
-    if (turn == 0 ? tile == 0 : !job_.has_tile(1)) fetch_from<kHalves>(source_of(turn, tile, 0), 0);
+  template <int kHalves, class Meanwhile>
+  CAULK_DEVICE void multiply_halves(Place place, Meanwhile meanwhile) {
+    const Source source = source_of(place);
     float sums[kHalves][kGates][4] = {};
-    multiply_k_tiles<kHalves, true>(turn, tile, 0, sums);
+    multiply_ring<kHalves, true>(source, 0, sums);
     CAULK_UNROLL_BY(1)
     for (int first = kRing; first < k_tiles_; first += kRing)
-      multiply_k_tiles<kHalves, false>(turn, tile, first, sums);
+      multiply_ring<kHalves, false>(source, first, sums);
 
-    if (job_.has_tile(1)) sync_block();
+    meanwhile();
+    if (job_.has_tile(1)) {
+      if (looks_ahead()) request_ring(job_.after(place));
+      sync_block();
+    }
     CAULK_UNROLL
     for (int i = 0; i < 4 * kHalves; ++i) {
       Padded partial{};
@@ -249,11 +245,12 @@ class Product {
 
   const Job job_;
   Shared& shared_;
-  const int k_tiles_, resident_k_tiles_;
+  const int lag_, k_tiles_, resident_k_tiles_;
   const uint4* const global_weights_;
   uint4* const shared_weights_;
   int sent_k_tiles_, offset_;
   uint4 weights_[kInRegisters];
+  ptx::WideWord ring_[kRing][2] = {};
 };
 
 }  // namespace caulk::gpu::nvidia::grid

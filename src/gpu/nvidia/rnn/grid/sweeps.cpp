@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "gpu/nvidia/rnn/costs.hpp"
 #include "gpu/nvidia/rnn/gang_layer.hpp"
 #include "gpu/nvidia/rnn/grid/kernels.hpp"
 #include "gpu/nvidia/rnn/streams.hpp"
@@ -15,6 +16,12 @@ namespace {
 using rnn::Pass;
 using rnn::Run;
 
+// Plans of every size share a kernel, and so its limit.
+Status load_largest(const GpuDevice& device, KernelEntry kernel) {
+  kernel.shared_bytes = std::max(kernel.shared_bytes, device.facts().max_shared_bytes);
+  return device.load(kernel);
+}
+
 class GridSweeps final : public GangLayer {
  public:
   GridSweeps(const GpuDevice& device, const rnn::Problem& problem, Precision precision)
@@ -24,10 +31,11 @@ class GridSweeps final : public GangLayer {
         pack_(packing_kernel(precision)) {}
 
   Status prepare() {
+    choose_layers_at_once();
     CAULK_TRY(prepare_pass(Pass::kForward, kernels_.forward));
     if (KernelEntry& second = kernels_.forward_in_two_turns; second.function != nullptr) {
-      CAULK_TRY(load_largest(second));
-      second.shared_bytes = kernels_.forward.shared_bytes;
+      CAULK_TRY(load_largest(device(), second));
+      second.shared_bytes = kernels_.forward.general.shared_bytes;
     }
     if (problem().training) CAULK_TRY(prepare_pass(Pass::kBackward, kernels_.backward));
     CAULK_TRY(device().load(pack_));
@@ -39,6 +47,14 @@ class GridSweeps final : public GangLayer {
     return passes_[run.pass].crew.blocks <= multiprocessors_of(device(), run.stream);
   }
 
+  [[nodiscard]] std::optional<rnn::SweepTime> time_of(const rnn::RunTraits& run) const override {
+    const Crew crew = crew_of(run.pass);
+    if (crew.blocks * run.wavefront.layers > device().facts().multiprocessors) return {};
+    const Slices slices = slices_of(crew, run);
+    if (slices.launches() > 1) return {};
+    return grid_time(device().facts(), precision_, crew, slices);
+  }
+
   [[nodiscard]] rnn::Image fragments_for(const rnn::RunTraits& run) const override {
     return passes_[run.pass].fragments;
   }
@@ -48,14 +64,14 @@ class GridSweeps final : public GangLayer {
   }
 
   Status launch_gangs(const Run& run, const LayerSweeps<rnn::ForwardSweep>& layer) const override {
-    const std::array both{kernels_.forward, kernels_.forward_in_two_turns};
+    const std::array both{choose(kernels_.forward, run), kernels_.forward_in_two_turns};
     const bool has_h =
         std::ranges::any_of(layer.sweeps, [](const auto& sweep) { return sweep.from.h.data != nullptr; });
     return launch_sweeps<rnn::ForwardSweep>(
         run, std::span(both).first(has_h && both[1].function != nullptr ? 2 : 1), layer);
   }
   Status launch_gangs(const Run& run, const LayerSweeps<rnn::BackwardSweep>& layer) const override {
-    return launch_sweeps<rnn::BackwardSweep>(run, {&kernels_.backward, 1}, layer);
+    return launch_sweeps<rnn::BackwardSweep>(run, {&choose(kernels_.backward, run), 1}, layer);
   }
 
   struct PassPlan {
@@ -69,45 +85,52 @@ class GridSweeps final : public GangLayer {
     return round_up(device().facts().multiprocessors * int64_t{sizeof(uint32_t)}, kAreaAlignment);
   }
 
-  [[nodiscard]] Slices slices_of(const Crew& crew, int64_t members, int64_t rows) const {
-    return Slices::of(device().facts().multiprocessors / crew.blocks, problem().directions * members, rows);
+  [[nodiscard]] Crew crew_of(Pass pass) const {
+    return Crew::of(precision_, problem().cell, problem().hidden, pass == Pass::kBackward);
   }
 
-  // Plans of every size share a kernel, and so its limit.
-  Status load_largest(KernelEntry kernel) const {
-    kernel.shared_bytes = std::max(kernel.shared_bytes, device().facts().max_shared_bytes);
-    return device().load(kernel);
+  // A wavefront's first and last launches are sliced like the others, though they have fewer sweeps.
+  [[nodiscard]] Slices slices_of(const Crew& crew, const rnn::RunTraits& run) const {
+    return Slices::of(device().facts().multiprocessors / crew.blocks,
+                      problem().directions * run.members * run.wavefront.layers, run.member_rows());
   }
 
-  Status prepare_pass(Pass pass, KernelEntry& kernel) {
+  template <class Sweep>
+  [[nodiscard]] const Kernel<Params<Sweep>>& choose(const PassKernels<Sweep>& kernels, const Run& run) const {
+    const Crew& crew = passes_[run.pass].crew;
+    const Kind kind = kind_for(device().facts(), precision_, crew, slices_of(crew, run).tiles());
+    if (kind == Kind::kLight) return kernels.light;
+    return kind == Kind::kBroad ? kernels.broad : kernels.general;
+  }
+
+  template <class Sweep>
+  Status prepare_pass(Pass pass, PassKernels<Sweep>& kernels) {
     const DeviceFacts& facts = device().facts();
     PassPlan& plan = passes_[pass];
-    const Crew& crew = plan.crew =
-        Crew::of(precision_, problem().cell, problem().hidden, pass == Pass::kBackward);
-    if (crew.blocks > facts.multiprocessors) {
-      return unsupported("hidden_size ", problem().hidden, " needs ", crew.blocks,
-                         " multiprocessors, and the device has ", facts.multiprocessors);
-    }
-    CAULK_TRY(load_largest(kernel));
-    const auto room = static_cast<int>(facts.max_shared_bytes - kernel.shared_bytes) / crew.k_tile_bytes();
-    plan.shared_k_tiles = std::clamp(crew.k_tiles - kRegisterKTiles, 0, room);
-    kernel.shared_bytes += static_cast<std::size_t>(plan.shared_k_tiles) * crew.k_tile_bytes();
+    const Crew& crew = plan.crew = crew_of(pass);
+    CAULK_TRY(load_with_weights(device(), problem(), crew, kernels.general, &plan.shared_k_tiles));
+    if (kind_for(facts, precision_, crew, 1) == Kind::kLight) CAULK_TRY(device().load(kernels.light));
+    kernels.broad.shared_bytes = crew.block_bytes();
+    if (kind_for(facts, precision_, crew, kMostTiles) == Kind::kBroad)
+      CAULK_TRY(load_largest(device(), kernels.broad));
 
     plan.fragments = add_fragments(pass, pass == Pass::kForward ? 0 : 1, crew.fragment_bytes(), kPackedBytes);
-    plan.exchange = growing_layout(pass).add(
-        vote_bytes() + slices_of(crew, problem().members, problem().max_member_rows).most_tiles_at_once() *
-                           crew.tile_bytes());
+    rnn::RunTraits largest = largest_run(pass);
+    int64_t tiles = slices_of(crew, largest).most_tiles_at_once();
+    largest.wavefront = {};
+    tiles = std::max(tiles, slices_of(crew, largest).most_tiles_at_once());
+    plan.exchange = growing_layout(pass).add(vote_bytes() + tiles * crew.tile_bytes());
     return {};
   }
 
   template <class Sweep>
   [[nodiscard]] Assignment assign(const LayerSweeps<Sweep>& layer, const Slices& slices, int64_t job) const {
-    const auto direction = static_cast<int>(job / slices.count % problem().directions);
-    const int64_t member = job / slices.count / problem().directions;
+    const auto sweep = static_cast<int>(job / slices.count % layer.count);
+    const int64_t member = job / slices.count / layer.count;
     const int64_t first = job % slices.count * slices.rows;
-    const std::byte* biases = layer.biases[direction];
-    return {layer.weights[direction] + member * layer.member_bytes,
-            biases != nullptr ? biases + member * layer.member_bytes : nullptr, direction,
+    const std::byte* biases = layer.biases[sweep];
+    return {layer.weights[sweep] + member * layer.member_bytes,
+            biases != nullptr ? biases + member * layer.member_bytes : nullptr, sweep,
             static_cast<int>(member * layer.batch + first),
             static_cast<int>(std::min(slices.rows, layer.batch - first))};
   }
@@ -116,19 +139,20 @@ class GridSweeps final : public GangLayer {
   Status launch_sweeps(const Run& run, std::span<const Kernel<Params<Sweep>>> kernels,
                        const LayerSweeps<Sweep>& layer) const {
     const PassPlan& plan = passes_[run.pass];
-    const Slices slices = slices_of(plan.crew, run.members, run.member_rows());
+    const Slices slices = slices_of(plan.crew, run);
+    const int64_t jobs = layer.count * run.members * slices.count;
     std::byte* exchange = run.scratch[plan.exchange];
-    Params<Sweep> params{.sweeps = {layer.sweeps[0], layer.sweeps[1]},
-                         .shape = layer.shape,
+    Params<Sweep> params{.shape = layer.shape,
                          .crew = plan.crew,
                          .shared_k_tiles = plan.shared_k_tiles,
                          .slice_rows = static_cast<int>(slices.rows),
                          .exchange = exchange + vote_bytes(),
                          .votes = reinterpret_cast<uint32_t*>(exchange)};
+    std::ranges::copy(layer.sweeps, params.sweeps);
     const int64_t most_crews =
         std::min<int64_t>(slices.crews, multiprocessors_of(device(), run.stream) / plan.crew.blocks);
-    for (int64_t first_job = 0; first_job < slices.jobs(); first_job += most_crews) {
-      const int64_t crews = std::min(most_crews, slices.jobs() - first_job);
+    for (int64_t first_job = 0; first_job < jobs; first_job += most_crews) {
+      const int64_t crews = std::min(most_crews, jobs - first_job);
       for (int64_t i = 0; i < crews; ++i) params.jobs[i] = assign(layer, slices, first_job + i);
       const int64_t bytes = vote_bytes() + crews * slices.tiles() * plan.crew.tile_bytes();
       CAULK_TRY(clear(run, {exchange, 1, bytes}, bytes));
@@ -145,6 +169,27 @@ class GridSweeps final : public GangLayer {
 };
 
 }  // namespace
+
+Status load_with_weights(const GpuDevice& device, const rnn::Problem& problem, const Crew& crew,
+                         KernelEntry& kernel, int* shared_k_tiles) {
+  const DeviceFacts& facts = device.facts();
+  if (crew.blocks > facts.multiprocessors) {
+    return unsupported("hidden_size ", problem.hidden, " needs ", crew.blocks,
+                       " multiprocessors, and the device has ", facts.multiprocessors);
+  }
+  CAULK_TRY(load_largest(device, kernel));
+  const auto room = static_cast<int>(facts.max_shared_bytes - kernel.shared_bytes) / crew.k_tile_bytes();
+  *shared_k_tiles = std::clamp(crew.k_tiles - kRegisterKTiles, 0, room);
+  kernel.shared_bytes += static_cast<std::size_t>(*shared_k_tiles) * crew.k_tile_bytes();
+  return {};
+}
+
+Kind kind_for(const DeviceFacts& facts, Precision precision, const Crew& crew, int64_t tiles) {
+  if (precision == Precision::kSplitTf32) return Kind::kGeneral;
+  if (tiles <= kLightWork.tiles && crew.k_tiles <= kLightWork.k_tiles) return Kind::kLight;
+  return tiles >= kLeastBroadTiles && crew.block_bytes() <= facts.max_shared_bytes ? Kind::kBroad
+                                                                                   : Kind::kGeneral;
+}
 
 // Half a tile is the least that the tensor cores take.
 Slices Slices::of(int64_t crews, int64_t planes, int64_t batch) {

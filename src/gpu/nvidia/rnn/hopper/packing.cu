@@ -38,7 +38,7 @@ CAULK_DEVICE Word<T> forward_word(const SlicePacking& p, const GivenMatrices<T>&
                                   int gate, int unit, int64_t term) {
   const int64_t terms = is_input ? p.inputs[given.depth].columns : p.hidden;
   if (gate == kNoGate || unit >= p.hidden || term >= terms) return {};
-  const T* row = (is_input ? given.input : given.recurrent) + (gate * p.hidden + unit) * terms;
+  const T* row = is_input ? given.input + (gate * p.hidden + unit) * terms : given.recurrent.row(gate, unit);
   return load_pack<kWordTerms<T>>(row + term, terms - term);
 }
 
@@ -83,7 +83,7 @@ CAULK_DEVICE void pack_slices(Sharers blocks, const SlicePacking& p, SliceImage 
                                : column_of_a_tile(column, order.tile_units);
     const int unit = static_cast<int>(slices_before / slices) * order.tile_units + own.unit;
     Word<T> weights = image == SliceImage::kTilesBackward
-                          ? backward_word(p, given.recurrent, unit, term)
+                          ? backward_word(p, given.recurrent.first, unit, term)
                           : forward_word(p, given, is_input, own.gate, unit, term);
     CAULK_UNROLL
     for (T& weight : weights.at) weight = packed_weight(weight, Precision::kTf32);

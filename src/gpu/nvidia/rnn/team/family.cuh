@@ -12,6 +12,7 @@ namespace caulk::gpu::nvidia::team {
 template <class Thread>
 __global__ __launch_bounds__(Thread::kOrder.warps* kLanes,
                              1) void team_sweep(CAULK_PARAMS LayerSweeps<typename Thread::Sweep> p) {
+  ptx::wait_for_stream();
   Thread(p, shared_memory<typename Thread::Shared>()).run();
 }
 

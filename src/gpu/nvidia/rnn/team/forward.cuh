@@ -162,9 +162,10 @@ class ForwardThread {
   }
 
  private:
-  // In the shortest steps a request comes before the inputs are taken, or the compiler puts it off until h is
-  // ready.
-  static constexpr bool kRequestsFirst = !Team::kIsCluster && Team::kHasSpareRegisters;
+  // In fp32's shortest steps a request comes before the inputs are taken, or the compiler puts it off until h
+  // is ready.
+  static constexpr bool kRequestsFirst =
+      !Team::kIsCluster && Team::kHasSpareRegisters && !Team::Arithmetic::kIs16Bit;
   static constexpr int kStepsAhead = kRequestsFirst ? kDepth - 1 : kDepth;
   // A step may store these besides y.
   static constexpr int kRecords = 1, kCellStates = 2;
@@ -250,16 +251,21 @@ class ForwardThread {
     for (int j = 0; j < kRows; ++j)
       ptx::store_if(owns_row(j) && unit_ < shape_.hidden, y_.row(j), narrow<T>(advanced[j].output.h));
     y_.advance();
-    if (extras == 0) return;
     constexpr bool kMayGiveCells = kHasForms && Step::kHasC;
+    // A branch would cost the shortest steps more than a store that is not made.
+    constexpr bool kBranchesToCells =
+        kMayGiveCells && !(Team::kHasSpareRegisters && Team::Arithmetic::kIs16Bit);
+    if constexpr (kMayGiveCells && !kBranchesToCells) store_cell_states(step, extras, advanced);
+    if ((kBranchesToCells ? extras : extras & kRecords) == 0) return;
     CAULK_UNROLL
     for (int j = 0; j < kRows; ++j)
-      record(j, !kMayGiveCells || (extras & kRecords) != 0, active[j], advanced[j].recorded);
+      record(j, !kBranchesToCells || (extras & kRecords) != 0, active[j], advanced[j].recorded);
     record_.advance();
-    if (kMayGiveCells && (extras & kCellStates) != 0) store_cell_states(step, advanced);
+    if (kBranchesToCells && (extras & kCellStates) != 0) store_cell_states(step, kCellStates, advanced);
   }
 
-  CAULK_DEVICE void store_cell_states(int step, const typename Step::Advanced (&advanced)[kRows]) {
+  CAULK_DEVICE void store_cell_states(int step, int extras,
+                                      const typename Step::Advanced (&advanced)[kRows]) {
     CAULK_UNROLL
     for (int j = 0; j < kRows; ++j) {
       std::byte* const to =
@@ -268,7 +274,8 @@ class ForwardThread {
               : sweep_.cells.at(static_cast<uint32_t>(step),
                                 static_cast<uint32_t>(Team::place(j, in_register(batch_)))) +
                     offset_of<T>();
-      ptx::store_if(owns_row(j) && unit_ < shape_.hidden, to, narrow<T>(advanced[j].output.c));
+      ptx::store_if((extras & kCellStates) != 0 && owns_row(j) && unit_ < shape_.hidden, to,
+                    narrow<T>(advanced[j].output.c));
     }
     if constexpr (Team::kHasSpareRegisters) cells_.advance();
   }
@@ -278,8 +285,8 @@ class ForwardThread {
     const bool stores = records && owns_row(j) && unit_ < shape_.padded_hidden;
     ptx::store_if(stores && shape_.record.has_slots(), record_.row(j),
                   Team::pack_slots(Step::encoded(active)));
-    if constexpr (Step::kHasC) ptx::store_if(stores, record_.row(j) + to_c_, found.c);
     ptx::store_if(stores, record_.row(j) + to_h_, narrow<T>(found.h));
+    if constexpr (Step::kHasC) ptx::store_if(stores, record_.row(j) + to_c_, found.c);
   }
 
   // The rows' places are worked out again, so that they take no register in the loop.
@@ -312,7 +319,10 @@ class ForwardThread {
   Walker<Team, std::byte> cells_{sweep_.cells, batch_, offset_of<T>(), 0, 1};
   Walker<Team, std::byte> record_{sweep_.records, batch_, offset_of<PackedSlots>(), 0, 1};
   const int to_c_ = in_register(shape_.record.c_offset() + offset_of<float>() - offset_of<PackedSlots>());
-  const int to_h_ = in_register(shape_.record.h_offset() + offset_of<T>() - offset_of<PackedSlots>());
+  // A projected record has no room for every unit's h. The rest go where c then overwrites them.
+  const int to_h_ = in_register(Step::kHasC && unit_ >= shape_.padded_output
+                                    ? to_c_
+                                    : shape_.record.h_offset() + offset_of<T>() - offset_of<PackedSlots>());
 };
 
 }  // namespace caulk::gpu::nvidia::team

@@ -50,7 +50,7 @@ CAULK_DEVICE Weight backward_weight(const FragmentOrder& order, const Fragment& 
 
 template <class T>
 CAULK_DEVICE void pack_fragments(Sharers blocks, const GateShape& p, const FragmentOrder& order,
-                                 const T* from, std::byte* to) {
+                                 RecurrentRows<T> from, std::byte* to) {
   constexpr int kInWord = 4 / sizeof(T);
   const auto hidden = static_cast<int>(p.hidden);
   for_each_element(blocks, 1, order.lane_fragments(), [&](int64_t, int64_t item) {
@@ -86,8 +86,7 @@ CAULK_DEVICE void pack_fragments(Sharers blocks, const GateShape& p, const Fragm
                                                       : backward_weight(order, fragment, result, term);
       const int gate = recurrent_gate(p.cell, w.slot);
       const bool exists = gate != kNoGate && w.unit < hidden && w.source < hidden;
-      elements.at[i] =
-          packed_weight(exists ? from[(gate * hidden + w.unit) * hidden + w.source] : T{}, order.precision);
+      elements.at[i] = packed_weight(exists ? from.row(gate, w.unit)[w.source] : T{}, order.precision);
     }
     static_assert(sizeof(elements) == kPackedBytes);
     rnn::as<decltype(elements)>(to)[item] = elements;

@@ -39,7 +39,7 @@ struct Mailbox {
   }
 
   CAULK_DEVICE const Message& receive(int number) {
-    ptx::wait_for_phase(barrier(number), number >> 1 & 1);
+    ptx::wait_for_stores(barrier(number), number >> 1 & 1);
     return message(number);
   }
 

@@ -15,12 +15,13 @@ using rnn::Run;
 
 static_assert(kMostSweepSteps <= kMaxSweepSteps);
 
-// No tile holds rows of two members.
+// No tile holds rows of two *planes*, which are the members or else the layers of a wavefront.
 struct Batch {
-  int64_t members, member_rows;
+  int64_t planes, member_rows;
 
-  static Batch of(const rnn::RunTraits& run) { return {run.members, run.member_rows()}; }
-  static Batch largest(const rnn::Problem& problem) { return {problem.members, problem.max_member_rows}; }
+  static Batch of(const rnn::RunTraits& run) {
+    return {run.members * run.wavefront.layers, run.member_rows()};
+  }
 };
 
 // One pass's kernels, and how a batch is shared out among their teams.
@@ -67,12 +68,20 @@ class Teams {
     return kernels_[tile_for(Batch::of(run))];
   }
 
+  [[nodiscard]] std::optional<rnn::SweepTime> time_of(const rnn::RunTraits& run, int64_t hidden) const {
+    const SweepKernel<Sweep>& chosen = for_run(run);
+    if (!fits(chosen, Batch::of(run))) return {};
+    return rnn::SweepTime{step_microseconds(chosen.order.precision, hidden, chosen.order.tile_rows,
+                                            run.pass == Pass::kBackward),
+                          start_microseconds(hidden)};
+  }
+
   // The image of each tile that the plan's batches can take.
   std::vector<rnn::Image> fragments;
 
  private:
   [[nodiscard]] bool fits(const SweepKernel<Sweep>& kernel, Batch batch) const {
-    return batch.members * kernel.teams_for(batch.member_rows) <= uncrowded_teams_;
+    return batch.planes * kernel.teams_for(batch.member_rows) <= uncrowded_teams_;
   }
 
   SweepKernels<Sweep> kernels_;
@@ -88,11 +97,14 @@ class TeamSweeps final : public GangLayer {
         pack_(packing_kernel(kernels.forward[0].order.precision)) {}
 
   Status prepare(bool yields_when_crowded) {
-    CAULK_TRY(prepare_pass(Pass::kForward, forward_));
-    if (yields_when_crowded && forward_.is_crowded_by(Batch::largest(problem()))) {
+    CAULK_TRY(forward_.load(device(), problem()));
+    if (yields_when_crowded && forward_.is_crowded_by(Batch::of(largest_run(Pass::kForward)))) {
       return unsupported("fewer, larger blocks are faster for a batch of ", problem().max_batch);
     }
-    if (problem().training) CAULK_TRY(prepare_pass(Pass::kBackward, backward_));
+    if (problem().training) CAULK_TRY(backward_.load(device(), problem()));
+    choose_layers_at_once();
+    add_images(Pass::kForward, forward_);
+    if (problem().training) add_images(Pass::kBackward, backward_);
     CAULK_TRY(device().load(pack_));
     return prepare_gangs(forward_.of_tile(0).kernel.cluster_blocks > 1);
   }
@@ -102,6 +114,11 @@ class TeamSweeps final : public GangLayer {
     const KernelEntry& kernel = run.pass == Pass::kForward ? KernelEntry{forward_.for_run(run).kernel}
                                                            : KernelEntry{backward_.for_run(run).kernel};
     return holds_a_cluster(device(), kernel, run.stream);
+  }
+
+  [[nodiscard]] std::optional<rnn::SweepTime> time_of(const rnn::RunTraits& run) const override {
+    return run.pass == Pass::kForward ? forward_.time_of(run, problem().hidden)
+                                      : backward_.time_of(run, problem().hidden);
   }
 
   [[nodiscard]] bool activates_recomputed(const Run& run) const override { return runs_gangs(run); }
@@ -125,23 +142,23 @@ class TeamSweeps final : public GangLayer {
   }
 
   template <class Sweep>
-  Status prepare_pass(Pass pass, Teams<Sweep>& teams) {
-    CAULK_TRY(teams.load(device(), problem()));
-    for (int tile = 0; tile <= teams.tile_for(Batch::largest(problem())); ++tile) {
+  void add_images(Pass pass, Teams<Sweep>& teams) {
+    for (int tile = 0; tile <= teams.tile_for(Batch::of(largest_run(pass))); ++tile) {
       const FragmentOrder& order = teams.of_tile(tile).order;
       teams.fragments.push_back(
           add_fragments(pass, static_cast<int>(orders_.size()), order.bytes(), kPackedBytes));
       orders_.push_back(order);
     }
-    return {};
   }
 
   template <class Sweep>
   Status launch_sweeps(const Run& run, const Teams<Sweep>& teams, const LayerSweeps<Sweep>& sweeps) const {
     const SweepKernel<Sweep>& chosen = teams.for_run(run);
-    const Grid grid{chosen.teams_for(run.member_rows()) * chosen.kernel.cluster_blocks, problem().directions,
-                    run.members};
-    return launch(chosen.kernel, grid, run.stream, sweeps);
+    Kernel<LayerSweeps<Sweep>> kernel = chosen.kernel;
+    const Grid grid{chosen.teams_for(run.member_rows()) * kernel.cluster_blocks, sweeps.count, run.members};
+    // Several blocks that start early would crowd on the multiprocessors that are free by then.
+    kernel.may_start_early = grid.x * grid.y * grid.z == 1;
+    return launch(kernel, grid, run.stream, sweeps);
   }
 
   Teams<rnn::ForwardSweep> forward_;

@@ -1,6 +1,8 @@
 // The team kernels' measured choices, for an H200 and CUDA 13.0. None of them affects what is computed.
 #pragma once
 
+#include <cstdint>
+
 #include "gpu/nvidia/rnn/precision.hpp"
 
 namespace caulk::gpu::nvidia::team {
@@ -24,6 +26,16 @@ inline constexpr int kMostBlockUnitsForAShortSplitTile = 64;
 
 // Up to this size, the instructions of the forms would add over 2% to a step.
 inline constexpr int kMostUnitsForAStepWithoutForms = 256;
+
+// These two need only be good enough to choose a wavefront's pieces. A start includes the product between two
+// layers.
+constexpr double step_microseconds(Precision precision, int64_t hidden, int tile_rows, bool is_backward) {
+  const double of_four_rows = 0.15 + static_cast<double>(hidden) * (is_16_bit(precision) ? 0.0011 : 0.002);
+  if (tile_rows == 1) return 0.9 * of_four_rows;
+  const double of_eight_rows = of_four_rows * (is_backward && hidden <= kMostUnitsForOneBlock ? 1.9 : 1.4);
+  return (tile_rows == 8 ? of_eight_rows : of_four_rows) * (precision == Precision::kSplitTf32 ? 1.8 : 1);
+}
+constexpr double start_microseconds(int64_t hidden) { return 6 + static_cast<double>(hidden) / 128; }
 
 // How many turns ahead a thread fetches its inputs, to cover the latency of memory. A turn takes longer in
 // fp32, and the more cells a block has.
