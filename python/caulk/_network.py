@@ -57,6 +57,11 @@ class Network(NamedTuple):
     def y_size(self) -> int:
         return self.output_size + (self.directions * self.hidden_size if self.cell_states else 0)
 
+    def suffixes(self) -> list[tuple[int, str]]:
+        """Each direction of each layer, as its number and how its parameters' names end."""
+        ways = ("", "_reverse")[: self.directions]
+        return [(layer, f"l{layer}{way}") for layer in range(self.layers) for way in ways]
+
     def state_shapes(self, *rows: int) -> list[tuple[int, ...]]:
         """Of h, and of an LSTM's c."""
         entries = self.layers * self.directions
@@ -90,14 +95,13 @@ def weight_shapes(network: Network) -> dict[str, tuple[int, ...]]:
     """By the names, and in the order, of a `torch.nn` module's parameters."""
     rows = GATES[network.cell] * network.hidden_size
     shapes: dict[str, tuple[int, ...]] = {}
-    for layer in range(network.layers):
-        for suffix in (f"l{layer}", f"l{layer}_reverse")[: network.directions]:
-            shapes[f"weight_ih_{suffix}"] = (rows, network.output_size if layer else network.input_size)
-            shapes[f"weight_hh_{suffix}"] = (rows, network.projection_size or network.hidden_size)
-            if network.bias:
-                shapes[f"bias_ih_{suffix}"] = shapes[f"bias_hh_{suffix}"] = (rows,)
-            if network.projection_size:
-                shapes[f"weight_hr_{suffix}"] = (network.projection_size, network.hidden_size)
+    for layer, suffix in network.suffixes():
+        shapes[f"weight_ih_{suffix}"] = (rows, network.output_size if layer else network.input_size)
+        shapes[f"weight_hh_{suffix}"] = (rows, network.projection_size or network.hidden_size)
+        if network.bias:
+            shapes[f"bias_ih_{suffix}"] = shapes[f"bias_hh_{suffix}"] = (rows,)
+        if network.projection_size:
+            shapes[f"weight_hr_{suffix}"] = (network.projection_size, network.hidden_size)
     return shapes | norm_shapes(network)
 
 
@@ -109,8 +113,7 @@ def norm_shapes(network: Network) -> dict[str, tuple[int, ...]]:
     sizes = {"gate_gain": 4 * units, "recurrent_gain": 4 * units, "cell_gain": units, "cell_bias": units}
     return {
         f"{stem}_{suffix}": (size,)
-        for layer in range(network.layers)
-        for suffix in (f"l{layer}", f"l{layer}_reverse")[: network.directions]
+        for _, suffix in network.suffixes()
         for stem, size in sizes.items()
         if stem != "recurrent_gain" or network.norm == "apart"
     }

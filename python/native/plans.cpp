@@ -8,6 +8,7 @@
 #include <mutex>
 #include <string>
 #include <tuple>
+#include <type_traits>
 #include <utility>
 
 namespace caulk::python {
@@ -40,6 +41,12 @@ class Contexts {
   std::map<SiteKey, Context> contexts_;
 };
 
+// A description's bytes are its key, so it must have no padding. The compiler cannot tell that of one with
+// doubles.
+static_assert(std::has_unique_object_representations_v<caulk_cholesky_desc>);
+static_assert(std::has_unique_object_representations_v<caulk_gemm_desc>);
+static_assert(sizeof(caulk_rnn_desc) == 12 * sizeof(std::int64_t) + 12 * sizeof(std::int32_t));
+
 template <class Plan, class Desc>
 class PlanCache {
  public:
@@ -68,7 +75,6 @@ class PlanCache {
   }
 
  private:
-  // No description has padding.
   using Words = std::array<std::uint64_t, sizeof(Desc) / sizeof(std::uint64_t)>;
   using Key = std::tuple<SiteKey, Words, std::string>;
   struct Entry {
