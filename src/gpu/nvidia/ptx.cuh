@@ -2,6 +2,7 @@
 // addresses.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <type_traits>
 
@@ -90,28 +91,10 @@ CAULK_DEVICE void prefetch_if(bool fetches, const void* from) {
 
 // ---- Words that pass between blocks through L2, each whole. They order no other access.
 
-// As one variable it keeps its four registers. A struct's parts would be copied as soon as they were asked
-// for, which waits for them.
-using WideWord = __uint128_t;
-
-CAULK_DEVICE uint4 parts_of(WideWord word) {
-  uint4 parts;
-  asm volatile("{ .reg .b64 a, b; mov.b128 {a, b}, %4; mov.b64 {%0, %1}, a; mov.b64 {%2, %3}, b; }"
-               : "=r"(parts.x), "=r"(parts.y), "=r"(parts.z), "=r"(parts.w)
-               : "q"(word));
-  return parts;
-}
-
 CAULK_DEVICE void post_if(bool posts, void* to, uint32_t word) {
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.relaxed.gpu.global.b32 [%1], %2; }" ::"r"(
                    static_cast<uint32_t>(posts)),
                "l"(to), "r"(word)
-               : "memory");
-}
-CAULK_DEVICE void post_if(bool posts, void* to, WideWord word) {
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.relaxed.gpu.global.b128 [%1], %2; }" ::"r"(
-                   static_cast<uint32_t>(posts)),
-               "l"(to), "q"(word)
                : "memory");
 }
 
@@ -123,12 +106,52 @@ CAULK_DEVICE void poll_if(bool polls, const void* from, uint32_t& word) {
                : "memory");
 }
 
-// A predicate here would bring back those copies.
+// As one integer it keeps its four registers. As a struct, or under a predicate, it would be copied as soon
+// as it was asked for, which waits for it.
+using WideWord = __uint128_t;
+
+// Compilers before CUDA 12.8 take such an operand only in halves, which makes a step up to a tenth longer.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+CAULK_DEVICE uint4 parts_of(WideWord word) {
+  uint4 parts;
+  asm volatile("{ .reg .b64 a, b; mov.b128 {a, b}, %4; mov.b64 {%0, %1}, a; mov.b64 {%2, %3}, b; }"
+               : "=r"(parts.x), "=r"(parts.y), "=r"(parts.z), "=r"(parts.w)
+               : "q"(word));
+  return parts;
+}
+
+CAULK_DEVICE void post_if(bool posts, void* to, WideWord word) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.relaxed.gpu.global.b128 [%1], %2; }" ::"r"(
+                   static_cast<uint32_t>(posts)),
+               "l"(to), "q"(word)
+               : "memory");
+}
+
 CAULK_DEVICE WideWord poll(const void* from) {
   WideWord word;
   asm volatile("ld.relaxed.gpu.global.b128 %0, [%1];" : "=q"(word) : "l"(from) : "memory");
   return word;
 }
+#else
+CAULK_DEVICE uint4 parts_of(WideWord word) { return std::bit_cast<uint4>(word); }
+
+CAULK_DEVICE void post_if(bool posts, void* to, WideWord word) {
+  asm volatile(
+      "{ .reg .pred p; .reg .b128 word; setp.ne.u32 p, %0, 0; mov.b128 word, {%2, %3};"
+      " @p st.relaxed.gpu.global.b128 [%1], word; }" ::"r"(static_cast<uint32_t>(posts)),
+      "l"(to), "l"(static_cast<uint64_t>(word)), "l"(static_cast<uint64_t>(word >> 64))
+      : "memory");
+}
+
+CAULK_DEVICE WideWord poll(const void* from) {
+  uint64_t low, high;
+  asm volatile("{ .reg .b128 word; ld.relaxed.gpu.global.b128 word, [%2]; mov.b128 {%0, %1}, word; }"
+               : "=l"(low), "=l"(high)
+               : "l"(from)
+               : "memory");
+  return WideWord{high} << 64 | low;
+}
+#endif
 
 // ---- Tensor cores. Lane l is in group g = l / 4, at place q = l % 4.
 
