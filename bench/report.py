@@ -16,6 +16,7 @@ BYTES = {"H100": 3.35e6, "H200": 4.8e6}
 BARRIER_MICROSECONDS = 0.03
 # What cuBLASLt reaches in a bf16 product of 8192 cubed on either GPU, as a part of the data sheet's rate.
 REACHED = 790 / 989
+CHART_STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "caulk", "font.size": 9}
 
 
 @dataclass(frozen=True)
@@ -176,10 +177,15 @@ def losses(results: list[Result]) -> str:
     return table(["suite", "network", "H, B, T", "mode", "variant", "µs", ""], lines)
 
 
+def save(figure: Any, path: Path) -> None:
+    """The same results give the same file."""
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
 def draw(results: list[Result], path: Path) -> None:
     import matplotlib.pyplot as plt  # only the chart needs it
 
-    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "caulk", "font.size": 9})
+    plt.rcParams.update(CHART_STYLE)
     figure, panels = plt.subplots(1, 2, sharey=True, sharex=True, figsize=(9, 4.8), layout="constrained")
     for mode, panel in enumerate(panels):
         for ((kind,), group), marker in zip(grouped(results, "kind").items(), "osD^v<>P", strict=False):
@@ -193,7 +199,7 @@ def draw(results: list[Result], path: Path) -> None:
     panels[0].set_ylabel("H, B, T")
     panels[0].invert_yaxis()
     panels[1].legend(title=results[0].device, loc="lower right")
-    figure.savefig(path, metadata={"Date": None, "Creator": None})
+    save(figure, path)
 
 
 def main() -> None:
