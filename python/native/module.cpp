@@ -45,6 +45,8 @@ NB_MODULE(_core, m) {
   // The libraries live until exit, and the interpreter need not collect them.
   nb::set_leak_warnings(false);
   const nb::exception<caulk::Error> error(m, "Error", PyExc_RuntimeError);
+  error.attr("__doc__") =
+      "The `RuntimeError` for what the library itself refuses. Its message names the cause.";
   m.attr("version") = caulk_version();
   m.attr("MAX_THREADS") = CAULK_MAX_THREADS;
   m.attr("KEPT_PLANS") = kKeptPlans;

@@ -1,6 +1,7 @@
 """Runs every program in the docs. tests/install runs the CMake and the commands that install."""
 
 import math
+import runpy
 
 import pytest
 from programs import COMPILERS, ROOT, code_blocks, compile_and_run
@@ -40,3 +41,9 @@ def test_the_python_runs(language, code):
 @pytest.mark.parametrize(("language", "code"), blocks_in(*COMPILERS))
 def test_the_c_and_cpp_run(build, tmp_path, language, code):
     compile_and_run(language, code, ROOT / "include", build, tmp_path)
+
+
+def test_the_python_reference_has_todays_docstrings(capsys):
+    pytest.importorskip("flax")
+    runpy.run_path(ROOT / "scripts/python_reference.py", run_name="__main__")
+    assert capsys.readouterr().out == (ROOT / "docs/python.md").read_text()

@@ -10,7 +10,7 @@ from ._modules import LSTM
 
 
 class LayerNormLSTM(LSTM):
-    """`caulk.torch.LSTM` with its gates and its c normalised. docs/rnn.md has the equations.
+    """`caulk.torch.LSTM` with its gates and its c normalised. The manual has the equations.
 
     Each layer and direction gains `gate_gain`, `cell_gain` and `cell_bias`, and with "apart" also
     `recurrent_gain`. `bias_ih` and `bias_hh` are added after the normalisation.
