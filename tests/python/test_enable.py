@@ -241,6 +241,7 @@ def test_second_derivatives_and_changes_in_place_work(calls):
         ),
         ("16-bit", partial(nn.GRU, 3, 4, dtype=torch.bfloat16), torch.ones(5, 2, 3, dtype=torch.bfloat16)),
         ("too few", partial(nn.GRU, 3, 600), torch.ones(2, 2, 3)),
+        ("too few", lambda: nn.RNN(3, 2048).requires_grad_(False), torch.ones(50, 1, 3)),
         ("empty", partial(nn.LSTM, 3, 4), torch.ones(5, 0, 3)),
     ],
 )

@@ -94,7 +94,8 @@ def _on_the_cpu(network: Network, dtype: torch.dtype, steps: int, rows: int) -> 
     is_fused = network.cell == "lstm" and dtype == torch.float32 and not network.projection_size
     if is_fused and infers and weights > 1 << 20:
         return "oneDNN is as fast with weights that are so large"
-    if not is_fused and steps <= 2 and rows < 32:
+    is_mostly_packing = infers and weights >= 1 << 22 and steps * rows <= 128
+    if not is_fused and ((steps <= 2 and rows < 32) or is_mostly_packing):
         return "there are too few steps to repay packing the weights"
     if (threads := torch.get_num_threads()) <= 2:
         return None
