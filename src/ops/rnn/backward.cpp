@@ -96,7 +96,7 @@ class Backward : Frame {
     return layer * problem.directions + direction;
   }
 
-  // Gives the caller's gradient of an output as a sweep takes it, which may be a copy.
+  // Gives the gradient of a layer's output as a sweep takes it, which may be a copy.
   Status find_incoming(ConstSeries given, int64_t width, const Chunk& part, Matrix staged,
                        ConstSequence* found) const {
     const int64_t sizes = given.rows.step_stride | given.rows.batch_stride | width * problem.element_bytes();

@@ -68,7 +68,7 @@ CAULK_DEVICE WideRun<T> given_h(const Projecting<Sweep>& p, int64_t row, int64_t
   return h;
 }
 
-// It is zero unless `step` is one. So are the columns that pad it, although a product left NaN there.
+// It is zero for kEndOfSweep and kReset. So are the padding columns, where a product may have left NaN.
 template <class T, class Sweep>
 CAULK_DEVICE WideRun<T> projected_at(const Projecting<Sweep>& p, int step, int64_t row, int64_t first) {
   if (step < 0) return {};

@@ -97,7 +97,7 @@ class BackwardThread {
         job_.has_cell(place.tile) && crew_unit() < shape_.hidden ? job_.steps - place.turn : 0;
     const bool looks_ahead = turns_left > kPrefetchSteps;
     const bool is_by_unit = slots_layout().order == GateOrder::kByUnit;
-    // By slot, a thread for each.
+    // Where slots lie apart, a different thread prefetches each.
     slots_.prefetch_if(looks_ahead && (is_by_unit || cell_unit() < Step::kSlots),
                        is_by_unit ? 0 : cell_unit() * shape_.padded_hidden * static_cast<int>(sizeof(T)));
     if (Step::kReadsState) recorded_.prefetch_if(looks_ahead);

@@ -120,7 +120,7 @@ class ForwardThread {
   // for all.
   CAULK_DEVICE void read_input(Place place) {
     const int steps_left = job_.has_cell(place.tile) ? job_.steps - place.turn : 0;
-    // A thread for each gate.
+    // A different thread prefetches each gate.
     inputs_.prefetch_if(steps_left > kPrefetchSteps && cell_unit() < kGates,
                         cell_unit() * gate_pitch_ * static_cast<int>(sizeof(T)));
     input_ = steps_left > 0 ? fetch_slots<T, kGates>(inputs_.place(), 0, {kGateOrder, gate_pitch_}) : Input{};

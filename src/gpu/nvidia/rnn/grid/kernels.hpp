@@ -105,7 +105,7 @@ struct Kernels {
 
 Kernels kernels(Precision precision, CellKind cell);
 
-// That calls this, which is compiled apart.
+// It is a part of `kernels`, in a file of its own so that the two compile in parallel.
 void add_broad_kernels(Precision precision, CellKind cell, Kernels& kernels);
 
 // Forward's fragments have order 0, and backward's, which are of the transpose, order 1.

@@ -160,7 +160,7 @@ class BackwardThread {
       return load_pack<kRunUnits>(rnn::as<T>(row_of(sequence, first * sizeof(T))) + first,
                                   tile_.units_left());
     };
-    // By slot, a lane prefetches each.
+    // Where slots lie apart, a different lane prefetches each.
     const GateLayout layout = saved_slots_layout(shape_, kGateOrder);
     const int slot = layout.order == GateOrder::kByUnit
                          ? first * Step::kSlots

@@ -76,7 +76,7 @@ class ForwardThread {
   CAULK_DEVICE FetchedSlots<T, kGates> read_input(int step, int j) const {
     const GateLayout layout = input_layout(shape_, sweep_);
     const std::byte* row = sweep_.input.at(step, tile_.row(j));
-    // A lane for each gate.
+    // A different lane prefetches each gate.
     ptx::prefetch_if(lane_place() < kGates && step + kPrefetchSteps < tile_.steps(),
                      rnn::as<T>(row + kPrefetchSteps * sweep_.input.step_stride) +
                          lane_place() * layout.padded_hidden + Tile::first_unit());

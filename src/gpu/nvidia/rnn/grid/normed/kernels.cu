@@ -175,7 +175,7 @@ CAULK_KERNEL(kThreads, 1) normed_backward(CAULK_PARAMS Params<rnn::BackwardSweep
     }
     outbox.send(job, place, terms);
     product.follow_sending(place);
-    // Each thread calls a sector of the next record.
+    // Each thread prefetches one 32-byte sector of the next record.
     const int byte = (static_cast<int>(blockIdx.x) * kBlockUnits + cell_unit()) * 32;
     ptx::prefetch_if(job.has_cell(0) && byte < p.shape.record.bytes() && turn + 1 < job.steps,
                      p.step.sweep.records.at(job.steps - 2 - turn, row) + byte);
