@@ -15,6 +15,14 @@
 
 #define CAULK_API __attribute__((visibility("default")))
 
+/* In C++20 the fields that a caller fills in start at zero, so that an initialiser may leave any out without
+ * a warning from -Wextra. The layout is the same as in C. */
+#if defined(__cplusplus) && __cplusplus >= 202002L
+#define CAULK_ZERO = {}
+#else
+#define CAULK_ZERO
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -72,13 +80,13 @@ typedef void (*caulk_parallel_for)(void* pool, int64_t count, caulk_task task, v
 #define CAULK_MAX_THREADS 1024
 
 typedef struct caulk_context_desc {
-  size_t struct_size;
-  caulk_backend backend;
-  int32_t device; /* the back end's own numbering */
+  size_t struct_size CAULK_ZERO;
+  caulk_backend backend CAULK_ZERO;
+  int32_t device CAULK_ZERO; /* the back end's own numbering */
   /* The rest matters to the CPU alone. */
-  int64_t threads;                 /* the most that share a run, the calling one included; 0 is 1 */
-  caulk_parallel_for parallel_for; /* if null, the context starts `threads` - 1 of its own */
-  void* pool;                      /* passed to `parallel_for`; must outlive the last run or search */
+  int64_t threads CAULK_ZERO; /* the most that share a run, the calling one included; 0 is 1 */
+  caulk_parallel_for parallel_for CAULK_ZERO; /* if null, the context starts `threads` - 1 of its own */
+  void* pool CAULK_ZERO; /* passed to `parallel_for`; must outlive the last run or search */
 } caulk_context_desc;
 
 /* Fails with CAULK_NO_DEVICE, and the reason, where there would be none. */
@@ -155,36 +163,38 @@ typedef int32_t caulk_math;
 enum { CAULK_MATH_STRICT = 0, CAULK_MATH_ALLOW_TF32 = 1 };
 
 typedef struct caulk_rnn_desc {
-  size_t struct_size;
-  caulk_rnn_cell cell;
-  caulk_dtype dtype; /* of x, y, weights and their gradients; CAULK_F32 by default */
-  caulk_rnn_mode mode;
-  caulk_rnn_direction direction;
-  int64_t input_size;
-  int64_t hidden_size;
-  int64_t projection_size; /* LSTM only; 0 for none */
-  int64_t layers;
-  int64_t max_steps; /* a run may have any T and B from 0 up to these */
-  int64_t max_batch;
-  caulk_rnn_bias bias;
-  caulk_rnn_input input;
-  caulk_dtype state_dtype;   /* of states and their gradients: `dtype`, or CAULK_F32 in a 16-bit network */
-  caulk_math math;           /* matters to CAULK_F32 alone */
-  int64_t max_scratch_bytes; /* a cap on each workspace; 0 for none */
-  const char* variant;       /* forces a variant by name; null takes the first that accepts the problem */
+  size_t struct_size CAULK_ZERO;
+  caulk_rnn_cell cell CAULK_ZERO;
+  caulk_dtype dtype CAULK_ZERO; /* of x, y, weights and their gradients; CAULK_F32 by default */
+  caulk_rnn_mode mode CAULK_ZERO;
+  caulk_rnn_direction direction CAULK_ZERO;
+  int64_t input_size CAULK_ZERO;
+  int64_t hidden_size CAULK_ZERO;
+  int64_t projection_size CAULK_ZERO; /* LSTM only; 0 for none */
+  int64_t layers CAULK_ZERO;
+  int64_t max_steps CAULK_ZERO; /* a run may have any T and B from 0 up to these */
+  int64_t max_batch CAULK_ZERO;
+  caulk_rnn_bias bias CAULK_ZERO;
+  caulk_rnn_input input CAULK_ZERO;
+  /* The type of states and their gradients: `dtype`, or CAULK_F32 in a 16-bit network. */
+  caulk_dtype state_dtype CAULK_ZERO;
+  caulk_math math CAULK_ZERO;           /* matters to CAULK_F32 alone */
+  int64_t max_scratch_bytes CAULK_ZERO; /* a cap on each workspace; 0 for none */
+  const char* variant CAULK_ZERO; /* forces one by name; null takes the first that accepts the problem */
   /* Stepping in CAULK_F32 on the CPU may keep the matrices in CAULK_F16 or CAULK_BF16. The rest stays fp32.
    */
-  caulk_dtype weight_dtype;
+  caulk_dtype weight_dtype CAULK_ZERO;
   /* An ensemble is this many networks of one shape, each with its own weights and an equal share of a run's
    * rows, in order. It takes no packed input, prepared weights or `deferred`. 0 is 1. */
-  int32_t members;
+  int32_t members CAULK_ZERO;
   /* The probability that a unit of h is dropped on its way into the recurrent product. A row has one mask for
    * each layer and direction, which follows from the seed, offset and rows of a run's `dropout`. */
-  double recurrent_dropout;
-  double cell_clip;    /* LSTM only; each new c is kept within plus and minus this; 0 for no bound */
-  double norm_epsilon; /* is added to each variance; 1e-5 by default */
-  caulk_rnn_norm norm; /* LSTM only, with no projection, skip input, lean mode, stepping or ensemble */
-  int32_t cell_states; /* LSTM only; 1 lets runs give c at every step, and take its gradient */
+  double recurrent_dropout CAULK_ZERO;
+  double cell_clip CAULK_ZERO; /* LSTM only; each new c is kept within plus and minus this; 0 for no bound */
+  double norm_epsilon CAULK_ZERO; /* is added to each variance; 1e-5 by default */
+  /* LSTM only, with no projection, skip input, lean mode, stepping or ensemble. */
+  caulk_rnn_norm norm CAULK_ZERO;
+  int32_t cell_states CAULK_ZERO; /* LSTM only; 1 lets runs give c at every step, and take its gradient */
 } caulk_rnn_desc;
 
 /* ---- Recurrent networks: plans ---------------------------------------------------------------------------
@@ -230,50 +240,51 @@ CAULK_API caulk_status caulk_rnn_plan_get_info(const caulk_rnn_plan* plan, caulk
 
 /* A [T, B, width] array whose last axis is contiguous. Strides count elements. */
 typedef struct caulk_sequence {
-  void* data;
-  int64_t step_stride;
-  int64_t batch_stride;
+  void* data CAULK_ZERO;
+  int64_t step_stride CAULK_ZERO;
+  int64_t batch_stride CAULK_ZERO;
 } caulk_sequence;
 
 typedef struct caulk_const_sequence {
-  const void* data;
-  int64_t step_stride;
-  int64_t batch_stride;
+  const void* data CAULK_ZERO;
+  int64_t step_stride CAULK_ZERO;
+  int64_t batch_stride CAULK_ZERO;
 } caulk_const_sequence;
 
 /* One layer and direction: dense, row-major, gate after gate, as in PyTorch. What the network lacks is null.
  * A null bias counts as zero. */
 typedef struct caulk_rnn_weights {
-  const void* input;          /* [G H, I] in the first layer, [G H, D P] above it */
-  const void* recurrent;      /* [G H, P] */
-  const void* input_bias;     /* [G H] */
-  const void* recurrent_bias; /* [G H] */
-  const void* projection;     /* [P, H] */
+  const void* input CAULK_ZERO;          /* [G H, I] in the first layer, [G H, D P] above it */
+  const void* recurrent CAULK_ZERO;      /* [G H, P] */
+  const void* input_bias CAULK_ZERO;     /* [G H] */
+  const void* recurrent_bias CAULK_ZERO; /* [G H] */
+  const void* projection CAULK_ZERO;     /* [P, H] */
 } caulk_rnn_weights;
 
 /* The same shapes. A null gradient is not computed. */
 typedef struct caulk_rnn_weight_gradients {
-  void* input;
-  void* recurrent;
-  void* input_bias;
-  void* recurrent_bias;
-  void* projection;
+  void* input CAULK_ZERO;
+  void* recurrent CAULK_ZERO;
+  void* input_bias CAULK_ZERO;
+  void* recurrent_bias CAULK_ZERO;
+  void* projection CAULK_ZERO;
 } caulk_rnn_weight_gradients;
 
 /* What a layer-normalised LSTM has besides, for one layer and direction. Its two biases are added after the
  * normalisation. Neither prepared weights nor a flat buffer hold these. */
 typedef struct caulk_rnn_norms {
-  const void* gate_gain;      /* [4 H], for the sum or for the input product */
-  const void* recurrent_gain; /* [4 H], for the recurrent product; null unless they are normalised apart */
-  const void* cell_gain;      /* [H] */
-  const void* cell_bias;      /* [H] */
+  const void* gate_gain CAULK_ZERO; /* [4 H], for the sum or for the input product */
+  /* [4 H], for the recurrent product; null unless they are normalised apart. */
+  const void* recurrent_gain CAULK_ZERO;
+  const void* cell_gain CAULK_ZERO; /* [H] */
+  const void* cell_bias CAULK_ZERO; /* [H] */
 } caulk_rnn_norms;
 
 typedef struct caulk_rnn_norm_gradients {
-  void* gate_gain;
-  void* recurrent_gain;
-  void* cell_gain;
-  void* cell_bias;
+  void* gate_gain CAULK_ZERO;
+  void* recurrent_gain CAULK_ZERO;
+  void* cell_gain CAULK_ZERO;
+  void* cell_bias CAULK_ZERO;
 } caulk_rnn_norm_gradients;
 
 /* Weights as one plan's kernels read them. Only caulk_rnn_prepare_weights fills this in, and it may be
@@ -285,12 +296,12 @@ typedef struct caulk_rnn_prepared {
 } caulk_rnn_prepared;
 
 typedef struct caulk_rnn_prepare_args {
-  size_t struct_size;
-  caulk_stream stream;
-  const caulk_rnn_weights* weights;
-  void* memory; /* may hold anything */
-  int64_t memory_bytes;
-  caulk_rnn_prepared* prepared; /* on the host; gets what runs take */
+  size_t struct_size CAULK_ZERO;
+  caulk_stream stream CAULK_ZERO;
+  const caulk_rnn_weights* weights CAULK_ZERO;
+  void* memory CAULK_ZERO; /* may hold anything */
+  int64_t memory_bytes CAULK_ZERO;
+  caulk_rnn_prepared* prepared CAULK_ZERO; /* on the host; gets what runs take */
 } caulk_rnn_prepare_args;
 
 /* Copies the weights into `memory`, so that runs need not pack them. Once the stream has done that, `weights`
@@ -303,59 +314,59 @@ CAULK_API caulk_status caulk_rnn_prepare_weights(const caulk_rnn_plan* plan,
  * (step_starts[t] + b) * batch_stride, and `step_stride` is unused. That position must come before the next
  * step's start and before `rows`; otherwise the row's length counts as out of range. */
 typedef struct caulk_packing {
-  const int64_t* step_starts; /* [T]; null for strided arrays */
-  int64_t rows;               /* 0 for strided arrays */
+  const int64_t* step_starts CAULK_ZERO; /* [T]; null for strided arrays */
+  int64_t rows CAULK_ZERO;               /* 0 for strided arrays */
 } caulk_packing;
 
 /* Applied to the output of every layer but the last. The mask is a function of these values alone. */
 typedef struct caulk_dropout {
-  double probability;
-  uint64_t seed;
-  uint64_t offset;
-  const uint64_t* device_seed;   /* if not null, replaces `seed` */
-  const uint64_t* device_offset; /* if not null, is added to `offset` */
-  int64_t first_step;            /* where this run lies in a longer sequence */
-  int64_t first_row;             /* and in a larger batch */
+  double probability CAULK_ZERO;
+  uint64_t seed CAULK_ZERO;
+  uint64_t offset CAULK_ZERO;
+  const uint64_t* device_seed CAULK_ZERO;   /* if not null, replaces `seed` */
+  const uint64_t* device_offset CAULK_ZERO; /* if not null, is added to `offset` */
+  int64_t first_step CAULK_ZERO;            /* where this run lies in a longer sequence */
+  int64_t first_row CAULK_ZERO;             /* and in a larger batch */
   /* Optional, [B]. Each row's key stands in for its position, so its mask follows it into any batch. */
-  const uint64_t* row_keys;
+  const uint64_t* row_keys CAULK_ZERO;
 } caulk_dropout;
 
 typedef struct caulk_rnn_forward_args {
-  size_t struct_size;
-  caulk_stream stream;
-  int64_t steps;
-  int64_t batch;
-  const caulk_rnn_weights* weights;
-  caulk_const_sequence x; /* [T, B, I] */
-  caulk_sequence y;       /* [T, B, D P] */
+  size_t struct_size CAULK_ZERO;
+  caulk_stream stream CAULK_ZERO;
+  int64_t steps CAULK_ZERO;
+  int64_t batch CAULK_ZERO;
+  const caulk_rnn_weights* weights CAULK_ZERO;
+  caulk_const_sequence x CAULK_ZERO; /* [T, B, I] */
+  caulk_sequence y CAULK_ZERO;       /* [T, B, D P] */
   /* Optional and dense: h is [L D, B, P], and c, which only an LSTM has, [L D, B, H]. A null initial state is
    * zero. A final state may be the same array as its initial state. */
-  const void* h_initial;
-  const void* c_initial;
-  void* h_final;
-  void* c_final;
+  const void* h_initial CAULK_ZERO;
+  const void* c_initial CAULK_ZERO;
+  void* h_final CAULK_ZERO;
+  void* c_final CAULK_ZERO;
   /* Optional, [B], in any order. Past its length a row's x is ignored and its y is zero. A length that is not
    * from 0 to T is refused on the CPU. A GPU, where checking would wait, makes that row's results NaN. */
-  const int32_t* lengths;
+  const int32_t* lengths CAULK_ZERO;
   /* Optional, [T, B] of bytes. One that is not zero cuts its row before that step: the state that would cross
    * the cut, in either direction, becomes zero. */
-  caulk_const_sequence resets;
-  caulk_packing packing;
-  caulk_dropout dropout;
-  void* saved; /* training plans only */
-  int64_t saved_bytes;
-  void* workspace; /* may hold anything */
-  int64_t workspace_bytes;
-  caulk_rnn_prepared prepared; /* optional; it takes the place of `weights`, which is then null */
+  caulk_const_sequence resets CAULK_ZERO;
+  caulk_packing packing CAULK_ZERO;
+  caulk_dropout dropout CAULK_ZERO;
+  void* saved CAULK_ZERO; /* training plans only */
+  int64_t saved_bytes CAULK_ZERO;
+  void* workspace CAULK_ZERO; /* may hold anything */
+  int64_t workspace_bytes CAULK_ZERO;
+  caulk_rnn_prepared prepared CAULK_ZERO; /* optional; it takes the place of `weights`, which is then null */
   /* In an ensemble, `weights` has the first member's tensors. Each later member's lie this many elements on,
    * as in an array of flat buffers. With 0, each tensor is a dense array [members, ...] instead. */
-  int64_t member_stride;
+  int64_t member_stride CAULK_ZERO;
   /* Optional, [T, B] of bytes. One that is zero skips its step: x is ignored, y is zero, and the state is
    * kept. A reset on that step still cuts the row. */
-  caulk_const_sequence mask;
+  caulk_const_sequence mask CAULK_ZERO;
   /* Optional, [T, B, D H] in `dtype`: the last layer's c after each step, and zero where y is. */
-  caulk_sequence cell_states;
-  const caulk_rnn_norms* norms;
+  caulk_sequence cell_states CAULK_ZERO;
+  const caulk_rnn_norms* norms CAULK_ZERO;
 } caulk_rnn_forward_args;
 
 typedef int32_t caulk_gradient_update;
@@ -364,40 +375,41 @@ enum { CAULK_OVERWRITE = 0, CAULK_ACCUMULATE = 1 };
 /* steps, batch, weights, norms, x, lengths, resets, mask, packing, dropout and saved are those of the forward
  * run. */
 typedef struct caulk_rnn_backward_args {
-  size_t struct_size;
-  caulk_stream stream;
-  int64_t steps;
-  int64_t batch;
-  const caulk_rnn_weights* weights;
-  caulk_const_sequence x;
+  size_t struct_size CAULK_ZERO;
+  caulk_stream stream CAULK_ZERO;
+  int64_t steps CAULK_ZERO;
+  int64_t batch CAULK_ZERO;
+  const caulk_rnn_weights* weights CAULK_ZERO;
+  caulk_const_sequence x CAULK_ZERO;
   /* Gradients coming in; null is zero. */
-  caulk_const_sequence dy;
-  const void* dh_final;
-  const void* dc_final;
+  caulk_const_sequence dy CAULK_ZERO;
+  const void* dh_final CAULK_ZERO;
+  const void* dc_final CAULK_ZERO;
   /* Gradients going out; null is not computed. */
-  caulk_sequence dx;
-  void* dh_initial;
-  void* dc_initial;
-  const caulk_rnn_weight_gradients* weight_gradients;
-  const int32_t* lengths;
-  caulk_const_sequence resets;
-  caulk_packing packing;
-  caulk_dropout dropout;
-  const void* saved;
-  int64_t saved_bytes;
-  void* workspace;
-  int64_t workspace_bytes;
+  caulk_sequence dx CAULK_ZERO;
+  void* dh_initial CAULK_ZERO;
+  void* dc_initial CAULK_ZERO;
+  const caulk_rnn_weight_gradients* weight_gradients CAULK_ZERO;
+  const int32_t* lengths CAULK_ZERO;
+  caulk_const_sequence resets CAULK_ZERO;
+  caulk_packing packing CAULK_ZERO;
+  caulk_dropout dropout CAULK_ZERO;
+  const void* saved CAULK_ZERO;
+  int64_t saved_bytes CAULK_ZERO;
+  void* workspace CAULK_ZERO;
+  int64_t workspace_bytes CAULK_ZERO;
   /* Optional. caulk_rnn_backward fills it, and caulk_rnn_backward_weights reads it. */
-  void* deferred;
-  int64_t deferred_bytes;
-  caulk_gradient_update weight_update;
-  int32_t reserved;            /* zero */
-  caulk_rnn_prepared prepared; /* as in forward; either pass may use it or `weights` */
-  int64_t member_stride;       /* as in forward, and of `weight_gradients` too */
-  caulk_const_sequence mask;
-  caulk_const_sequence d_cell_states; /* null is zero */
-  const caulk_rnn_norms* norms;
-  const caulk_rnn_norm_gradients* norm_gradients; /* optional, and only beside `weight_gradients` */
+  void* deferred CAULK_ZERO;
+  int64_t deferred_bytes CAULK_ZERO;
+  caulk_gradient_update weight_update CAULK_ZERO;
+  int32_t reserved CAULK_ZERO;            /* zero */
+  caulk_rnn_prepared prepared CAULK_ZERO; /* as in forward; either pass may use it or `weights` */
+  int64_t member_stride CAULK_ZERO;       /* as in forward, and of `weight_gradients` too */
+  caulk_const_sequence mask CAULK_ZERO;
+  caulk_const_sequence d_cell_states CAULK_ZERO; /* null is zero */
+  const caulk_rnn_norms* norms CAULK_ZERO;
+  /* Optional, and only beside `weight_gradients`. */
+  const caulk_rnn_norm_gradients* norm_gradients CAULK_ZERO;
 } caulk_rnn_backward_args;
 
 CAULK_API caulk_status caulk_rnn_forward(const caulk_rnn_plan* plan, const caulk_rnn_forward_args* args);
@@ -410,19 +422,19 @@ CAULK_API caulk_status caulk_rnn_backward_weights(const caulk_rnn_plan* plan,
 
 /* One step of B streams, for a stepping plan. All arrays are dense, and none overlaps another. */
 typedef struct caulk_rnn_step_args {
-  size_t struct_size;
-  caulk_stream stream;
-  int64_t batch;
-  caulk_rnn_prepared prepared;
-  const void* x;   /* [B, I] */
-  void* y;         /* [B, P] */
-  void* h;         /* [L, B, P], which is read and then overwritten */
-  void* c;         /* [L, B, H] likewise, for an LSTM */
-  void* workspace; /* of the plan's prepared_forward_workspace_bytes; may hold anything */
-  int64_t workspace_bytes;
+  size_t struct_size CAULK_ZERO;
+  caulk_stream stream CAULK_ZERO;
+  int64_t batch CAULK_ZERO;
+  caulk_rnn_prepared prepared CAULK_ZERO;
+  const void* x CAULK_ZERO;   /* [B, I] */
+  void* y CAULK_ZERO;         /* [B, P] */
+  void* h CAULK_ZERO;         /* [L, B, P], which is read and then overwritten */
+  void* c CAULK_ZERO;         /* [L, B, H] likewise, for an LSTM */
+  void* workspace CAULK_ZERO; /* of the plan's prepared_forward_workspace_bytes; may hold anything */
+  int64_t workspace_bytes CAULK_ZERO;
   /* Count the calls here. It changes no result, but lets a step start on the weights that are still in cache.
    */
-  uint64_t frame;
+  uint64_t frame CAULK_ZERO;
 } caulk_rnn_step_args;
 
 /* On the CPU it runs on the calling thread, takes no lock and makes no system call. */
@@ -451,10 +463,10 @@ enum {
 
 /* Names one gate's part of one tensor. `gate` counts in the order of caulk_rnn_cell whatever the layout. */
 typedef struct caulk_rnn_piece {
-  int64_t layer;
-  int32_t direction; /* 0..D-1 */
-  caulk_rnn_tensor tensor;
-  int64_t gate; /* 0 for the projection */
+  int64_t layer CAULK_ZERO;
+  int32_t direction CAULK_ZERO; /* 0..D-1 */
+  caulk_rnn_tensor tensor CAULK_ZERO;
+  int64_t gate CAULK_ZERO; /* 0 for the projection */
 } caulk_rnn_piece;
 
 /* In elements, row-major. A bias has one column, and a piece that the network lacks has no rows. */
@@ -491,31 +503,31 @@ CAULK_API caulk_status caulk_rnn_flat_convert(const caulk_context* context, cons
  * Strides count elements, so row-major has a `column_stride` of 1, and column-major a `row_stride` of 1.
  * Neither may be 0 along an axis of more than one entry. */
 typedef struct caulk_matrices {
-  void* data;
-  void* const* pointers;
-  int64_t batch_stride;
-  int64_t row_stride;
-  int64_t column_stride;
+  void* data CAULK_ZERO;
+  void* const* pointers CAULK_ZERO;
+  int64_t batch_stride CAULK_ZERO;
+  int64_t row_stride CAULK_ZERO;
+  int64_t column_stride CAULK_ZERO;
 } caulk_matrices;
 
 typedef struct caulk_const_matrices {
-  const void* data;
-  const void* const* pointers;
-  int64_t batch_stride;
-  int64_t row_stride;
-  int64_t column_stride;
+  const void* data CAULK_ZERO;
+  const void* const* pointers CAULK_ZERO;
+  int64_t batch_stride CAULK_ZERO;
+  int64_t row_stride CAULK_ZERO;
+  int64_t column_stride CAULK_ZERO;
 } caulk_const_matrices;
 
 typedef int32_t caulk_triangle;
 enum { CAULK_LOWER = 0, CAULK_UPPER = 1 };
 
 typedef struct caulk_cholesky_desc {
-  size_t struct_size;
-  caulk_dtype dtype; /* CAULK_F32, which is the default, CAULK_F64, CAULK_C64 or CAULK_C128 */
-  caulk_triangle triangle;
-  int64_t n;
-  int64_t max_batch;   /* a run may have any batch from 0 up to this */
-  const char* variant; /* forces a variant by name; null takes the first that accepts the problem */
+  size_t struct_size CAULK_ZERO;
+  caulk_dtype dtype CAULK_ZERO; /* CAULK_F32, which is the default, CAULK_F64, CAULK_C64 or CAULK_C128 */
+  caulk_triangle triangle CAULK_ZERO;
+  int64_t n CAULK_ZERO;
+  int64_t max_batch CAULK_ZERO;   /* a run may have any batch from 0 up to this */
+  const char* variant CAULK_ZERO; /* forces one by name; null takes the first that accepts the problem */
 } caulk_cholesky_desc;
 
 typedef struct caulk_cholesky_plan caulk_cholesky_plan;
@@ -548,40 +560,40 @@ enum {
 };
 
 typedef struct caulk_cholesky_factor_args {
-  size_t struct_size;
-  caulk_stream stream;
-  int64_t batch;
-  caulk_const_matrices a; /* [n, n] */
-  caulk_matrices factor;  /* [n, n]; may be `a` */
-  caulk_cholesky_options options;
-  int32_t reserved; /* zero */
+  size_t struct_size CAULK_ZERO;
+  caulk_stream stream CAULK_ZERO;
+  int64_t batch CAULK_ZERO;
+  caulk_const_matrices a CAULK_ZERO; /* [n, n] */
+  caulk_matrices factor CAULK_ZERO;  /* [n, n]; may be `a` */
+  caulk_cholesky_options options CAULK_ZERO;
+  int32_t reserved CAULK_ZERO; /* zero */
   /* Both are added to the diagonal. */
-  double jitter;
-  const void* jitters; /* optional, [batch] of real */
+  double jitter CAULK_ZERO;
+  const void* jitters CAULK_ZERO; /* optional, [batch] of real */
   /* Optional, [batch]. 0, or the order of the first leading minor whose pivot is not positive and finite. */
-  int32_t* statuses;
-  void* log_determinants; /* optional, [batch] of real; NaN where a matrix failed */
+  int32_t* statuses CAULK_ZERO;
+  void* log_determinants CAULK_ZERO; /* optional, [batch] of real; NaN where a matrix failed */
   /* If not 0, also solves A x = b; x is NaN where a matrix failed. If 0, b and x are null. */
-  int64_t right_sides;
-  caulk_const_matrices b; /* [n, right_sides] */
-  caulk_matrices x;       /* [n, right_sides]; may be `b` */
-  void* workspace;
-  int64_t workspace_bytes;
+  int64_t right_sides CAULK_ZERO;
+  caulk_const_matrices b CAULK_ZERO; /* [n, right_sides] */
+  caulk_matrices x CAULK_ZERO;       /* [n, right_sides]; may be `b` */
+  void* workspace CAULK_ZERO;
+  int64_t workspace_bytes CAULK_ZERO;
   /* Optional, [batch], for real matrices and one right-hand side: the log density at b of the Gaussian whose
    * mean is zero and whose covariance is A. NaN where a matrix failed. */
-  void* log_densities;
+  void* log_densities CAULK_ZERO;
 } caulk_cholesky_factor_args;
 
 typedef struct caulk_cholesky_solve_args {
-  size_t struct_size;
-  caulk_stream stream;
-  int64_t batch;
-  caulk_const_matrices factor; /* only its triangle is read */
-  int64_t right_sides;
-  caulk_const_matrices b;
-  caulk_matrices x; /* may be `b` */
-  void* workspace;
-  int64_t workspace_bytes;
+  size_t struct_size CAULK_ZERO;
+  caulk_stream stream CAULK_ZERO;
+  int64_t batch CAULK_ZERO;
+  caulk_const_matrices factor CAULK_ZERO; /* only its triangle is read */
+  int64_t right_sides CAULK_ZERO;
+  caulk_const_matrices b CAULK_ZERO;
+  caulk_matrices x CAULK_ZERO; /* may be `b` */
+  void* workspace CAULK_ZERO;
+  int64_t workspace_bytes CAULK_ZERO;
 } caulk_cholesky_solve_args;
 
 typedef uint32_t caulk_triangular_options;
@@ -594,57 +606,57 @@ enum {
 
 /* Solves op(T) x = b. A zero on the diagonal gives infinity or NaN. */
 typedef struct caulk_triangular_solve_args {
-  size_t struct_size;
-  caulk_stream stream;
-  int64_t batch;
-  caulk_const_matrices factor; /* T, which may be any triangle; the other is not read */
-  int64_t right_sides;
-  caulk_const_matrices b; /* [n, right_sides] */
-  caulk_matrices x;       /* may be `b` */
-  void* workspace;
-  int64_t workspace_bytes;
-  caulk_triangular_options options;
-  int32_t reserved; /* zero */
+  size_t struct_size CAULK_ZERO;
+  caulk_stream stream CAULK_ZERO;
+  int64_t batch CAULK_ZERO;
+  caulk_const_matrices factor CAULK_ZERO; /* T, which may be any triangle; the other is not read */
+  int64_t right_sides CAULK_ZERO;
+  caulk_const_matrices b CAULK_ZERO; /* [n, right_sides] */
+  caulk_matrices x CAULK_ZERO;       /* may be `b` */
+  void* workspace CAULK_ZERO;
+  int64_t workspace_bytes CAULK_ZERO;
+  caulk_triangular_options options CAULK_ZERO;
+  int32_t reserved CAULK_ZERO; /* zero */
 } caulk_triangular_solve_args;
 
 /* The next three write both triangles of a Hermitian matrix, which overlaps no input. */
 
 typedef struct caulk_cholesky_inverse_args {
-  size_t struct_size;
-  caulk_stream stream;
-  int64_t batch;
-  caulk_const_matrices factor;
-  caulk_matrices inverse; /* of A */
-  void* workspace;
-  int64_t workspace_bytes;
+  size_t struct_size CAULK_ZERO;
+  caulk_stream stream CAULK_ZERO;
+  int64_t batch CAULK_ZERO;
+  caulk_const_matrices factor CAULK_ZERO;
+  caulk_matrices inverse CAULK_ZERO; /* of A */
+  void* workspace CAULK_ZERO;
+  int64_t workspace_bytes CAULK_ZERO;
 } caulk_cholesky_inverse_args;
 
 /* From the gradient of the factor to that of A. Where a matrix failed, that is zero if d_factor is all zero
  * or NaN, and otherwise NaN. */
 typedef struct caulk_cholesky_gradient_args {
-  size_t struct_size;
-  caulk_stream stream;
-  int64_t batch;
-  caulk_const_matrices factor;
-  caulk_const_matrices d_factor; /* only its triangle counts */
-  caulk_matrices da;
-  void* workspace;
-  int64_t workspace_bytes;
+  size_t struct_size CAULK_ZERO;
+  caulk_stream stream CAULK_ZERO;
+  int64_t batch CAULK_ZERO;
+  caulk_const_matrices factor CAULK_ZERO;
+  caulk_const_matrices d_factor CAULK_ZERO; /* only its triangle counts */
+  caulk_matrices da CAULK_ZERO;
+  void* workspace CAULK_ZERO;
+  int64_t workspace_bytes CAULK_ZERO;
 } caulk_cholesky_gradient_args;
 
 /* From the gradient of `log_densities` to those of A and b, with the factor and x of that run. Where a matrix
  * failed, they are zero if its d_log_densities is zero or NaN, and otherwise NaN. */
 typedef struct caulk_gaussian_gradient_args {
-  size_t struct_size;
-  caulk_stream stream;
-  int64_t batch;
-  caulk_const_matrices factor;
-  const void* x;               /* dense, [batch, n] */
-  const void* d_log_densities; /* [batch] */
-  caulk_matrices da;
-  void* db; /* optional and dense, [batch, n] */
-  void* workspace;
-  int64_t workspace_bytes;
+  size_t struct_size CAULK_ZERO;
+  caulk_stream stream CAULK_ZERO;
+  int64_t batch CAULK_ZERO;
+  caulk_const_matrices factor CAULK_ZERO;
+  const void* x CAULK_ZERO;               /* dense, [batch, n] */
+  const void* d_log_densities CAULK_ZERO; /* [batch] */
+  caulk_matrices da CAULK_ZERO;
+  void* db CAULK_ZERO; /* optional and dense, [batch, n] */
+  void* workspace CAULK_ZERO;
+  int64_t workspace_bytes CAULK_ZERO;
 } caulk_gaussian_gradient_args;
 
 /* A matrix that fails is no error of the call, and leaves the rest of the batch alone. */
@@ -694,31 +706,32 @@ enum {
 
 /* A matrix as it is stored, before any transpose. Strides count elements. This struct never changes. */
 typedef struct caulk_gemm_matrix {
-  int64_t leading_dimension; /* from one row to the next or, if column-major, one column to the next */
-  int64_t batch_stride;      /* 0 gives an input's one matrix to the whole batch */
-  caulk_dtype dtype;
-  int32_t reserved; /* zero */
+  /* The stride from one row to the next or, if column-major, one column to the next. */
+  int64_t leading_dimension CAULK_ZERO;
+  int64_t batch_stride CAULK_ZERO; /* 0 gives an input's one matrix to the whole batch */
+  caulk_dtype dtype CAULK_ZERO;
+  int32_t reserved CAULK_ZERO; /* zero */
 } caulk_gemm_matrix;
 
 typedef struct caulk_gemm_desc {
-  size_t struct_size;
-  int64_t m;
-  int64_t n;
-  int64_t k;
-  int64_t batch;     /* 1 for a single product */
-  caulk_order order; /* of all four matrices */
-  caulk_transpose transpose_a;
-  caulk_transpose transpose_b;
-  caulk_math math;     /* matters to CAULK_F32 alone */
-  caulk_gemm_matrix a; /* CAULK_F32 by default */
-  caulk_gemm_matrix b; /* of a's type */
-  caulk_gemm_matrix c; /* of d's type; if both strides are 0, it has d's */
-  caulk_gemm_matrix d; /* of a's type, or CAULK_F32 where that has 16 bits */
-  caulk_activation activation;
-  caulk_gemm_bias bias; /* dense, and of d's type */
-  int64_t bias_batch_stride;
-  int64_t max_scratch_bytes; /* a cap on the workspace; 0 for none */
-  const char* variant;       /* forces a variant by name; null takes the first that accepts the problem */
+  size_t struct_size CAULK_ZERO;
+  int64_t m CAULK_ZERO;
+  int64_t n CAULK_ZERO;
+  int64_t k CAULK_ZERO;
+  int64_t batch CAULK_ZERO;     /* 1 for a single product */
+  caulk_order order CAULK_ZERO; /* of all four matrices */
+  caulk_transpose transpose_a CAULK_ZERO;
+  caulk_transpose transpose_b CAULK_ZERO;
+  caulk_math math CAULK_ZERO;     /* matters to CAULK_F32 alone */
+  caulk_gemm_matrix a CAULK_ZERO; /* CAULK_F32 by default */
+  caulk_gemm_matrix b CAULK_ZERO; /* of a's type */
+  caulk_gemm_matrix c CAULK_ZERO; /* of d's type; if both strides are 0, it has d's */
+  caulk_gemm_matrix d CAULK_ZERO; /* of a's type, or CAULK_F32 where that has 16 bits */
+  caulk_activation activation CAULK_ZERO;
+  caulk_gemm_bias bias CAULK_ZERO; /* dense, and of d's type */
+  int64_t bias_batch_stride CAULK_ZERO;
+  int64_t max_scratch_bytes CAULK_ZERO; /* a cap on the workspace; 0 for none */
+  const char* variant CAULK_ZERO; /* forces one by name; null takes the first that accepts the problem */
 } caulk_gemm_desc;
 
 typedef struct caulk_gemm_plan caulk_gemm_plan;
@@ -743,17 +756,17 @@ CAULK_API caulk_status caulk_gemm_plan_get_info(const caulk_gemm_plan* plan, cau
 
 /* What is not read may be null. */
 typedef struct caulk_gemm_args {
-  size_t struct_size;
-  caulk_stream stream;
-  double alpha; /* literal: at 0, a and b are not read */
-  double beta;  /* at 0, c is not read */
-  const void* a;
-  const void* b;
-  const void* c;
-  void* d; /* may be `c`, with the same strides; otherwise it shares no element with an input */
-  const void* bias;
-  void* workspace; /* may hold anything */
-  int64_t workspace_bytes;
+  size_t struct_size CAULK_ZERO;
+  caulk_stream stream CAULK_ZERO;
+  double alpha CAULK_ZERO; /* literal: at 0, a and b are not read */
+  double beta CAULK_ZERO;  /* at 0, c is not read */
+  const void* a CAULK_ZERO;
+  const void* b CAULK_ZERO;
+  const void* c CAULK_ZERO;
+  void* d CAULK_ZERO; /* may be `c`, with the same strides; otherwise it shares no element with an input */
+  const void* bias CAULK_ZERO;
+  void* workspace CAULK_ZERO; /* may hold anything */
+  int64_t workspace_bytes CAULK_ZERO;
 } caulk_gemm_args;
 
 CAULK_API caulk_status caulk_gemm(const caulk_gemm_plan* plan, const caulk_gemm_args* args);
@@ -771,12 +784,13 @@ typedef struct caulk_candidate {
 } caulk_candidate;
 
 typedef struct caulk_search_args {
-  size_t struct_size;
-  caulk_stream stream;
-  void* scratch; /* on the device, aligned to CAULK_ALIGNMENT; holds the data, and is overwritten */
-  int64_t scratch_bytes;
-  caulk_candidate* candidates; /* on the host; gets the fastest `capacity` of them, in order */
-  int64_t capacity;
+  size_t struct_size CAULK_ZERO;
+  caulk_stream stream CAULK_ZERO;
+  /* On the device, aligned to CAULK_ALIGNMENT; holds the data, and is overwritten. */
+  void* scratch CAULK_ZERO;
+  int64_t scratch_bytes CAULK_ZERO;
+  caulk_candidate* candidates CAULK_ZERO; /* on the host; gets the fastest `capacity` of them, in order */
+  int64_t capacity CAULK_ZERO;
 } caulk_search_args;
 
 /* The scratch that a search needs. These run nothing. */
@@ -798,5 +812,7 @@ CAULK_API caulk_status caulk_gemm_search(const caulk_context* context, const cau
 #ifdef __cplusplus
 }
 #endif
+
+#undef CAULK_ZERO
 
 #endif /* CAULK_CAULK_H */
