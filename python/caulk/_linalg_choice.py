@@ -12,11 +12,8 @@ def reason_to_leave(backend: int, dtype: str | None, n: int, batch: int, sides: 
     if backend == BACKEND_HIP:
         return "caulk has not been timed against rocSOLVER"
     if backend != BACKEND_CPU:
-        return (
-            "the vendor is as fast with matrices so large and few"
-            if n > (64 if batch == 1 else 768)
-            else None
-        )
+        is_large = n > (512 if batch == 1 else 2048)
+        return "the vendor can be as fast with matrices so large" if is_large else None
     if n > 256:
         return "LAPACK's threads are as fast with matrices so large"
     return "LAPACK's threads are as fast with so few wide solves" if batch < 4 and sides > 256 else None

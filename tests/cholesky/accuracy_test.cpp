@@ -37,9 +37,9 @@ TEST_P(CholeskyAccuracy, LargerOrdersAroundEachTile) {
     check({.n = 1030, .batch = 2, .right_sides = 1, .options = CAULK_CHOLESKY_ZERO_OTHER_TRIANGLE});
 }
 
-// From 128 on, updates may be on tensor cores, which load whole vectors where the matrices allow it.
+// Past two tiles, updates may be on tensor cores, which load whole vectors where the matrices allow it.
 TEST_P(CholeskyAccuracy, LargeOrdersInEachOrientationAndAlignment) {
-  for (const int64_t n : {128, 164, 165}) {
+  for (const int64_t n : {68, 128, 164, 165}) {
     for (const caulk_dtype dtype : {CAULK_F32, CAULK_F64}) {
       for (const Storage storage : {Storage::kRowMajor, Storage::kColumnMajor})
         check({.dtype = dtype, .n = n, .batch = is_slow() ? 1 : 200, .input = storage, .is_in_place = true});

@@ -115,18 +115,24 @@ class CholeskyDerived : public CholeskyTest {
     std::mt19937_64 random(GetParam().device);
     const auto below = [&](int64_t limit) { return static_cast<int64_t>(random() % limit); };
     for (count *= is_slow() ? 1 : 4; count > 0 && !HasFailure();) {
-      const bool is_large = !is_slow() && below(30) == 0;
-      const int64_t n = is_large ? 200 + below(40) : below(below(4) != 0 ? 1 + (4 << below(4)) : 72);
-      const CholeskyCase c{.dtype = kScalars[below(is_real ? 2 : 4)],
+      // Large ones go through tensor cores, and the CPU's blocks. The largest take a launch for each leg.
+      const bool is_large = count % (is_slow() || is_real_gpu() ? 12 : 32) == 1;
+      const int64_t least = is_slow() ? 97 : (is_real_gpu() && count % 24 == 1 ? 520 : 250);
+      const int64_t n =
+          is_large ? least + below(10) * (1 + 3 * below(2)) : below(below(4) != 0 ? 1 + (4 << below(4)) : 72);
+      const CholeskyCase c{.dtype = kScalars[below(is_real || (is_large && is_slow()) ? 2 : 4)],
                            .n = n,
-                           .batch = 1 + below(n < 17 ? 36 : 3),
+                           .batch = is_large && !is_real_gpu() ? 1 : 1 + below(n < 17 ? 36 : 3),
                            .right_sides = 1 + below(below(2) == 0 ? 4 : 40),
                            .triangle = static_cast<caulk_triangle>(below(2)),
                            .input = static_cast<Storage>(below(4)),
                            .output = static_cast<Storage>(below(4)),
                            .is_in_place = below(3) == 0,
                            .seed = random()};
-      if (!accepts(c)) continue;
+      if (!accepts(c)) {
+        count -= is_large ? 1 : 0;
+        continue;
+      }
       SCOPED_TRACE(c);
       Factors f(context(), variant(), c);
       check_case(f);
@@ -285,6 +291,17 @@ TEST_P(CholeskyDerived, AFailedMatrixHasAGradientOnlyIfItIsUsed) {
       EXPECT_TRUE(is_all(da[2], is_nan)) << n;
       EXPECT_TRUE(std::ranges::none_of(da[3].entries, is_nan) && !is_all(da[3], is_zero)) << n;
     }
+  }
+}
+
+// Gradients ask only the last pivot whether a matrix failed.
+TEST_P(CholeskyDerived, AnInfinitePivotSpoilsTheLastOne) {
+  for (const int64_t n : {3, 20, 40}) {
+    const CholeskyCase c{.n = n, .batch = 1};
+    if (!accepts(c)) continue;
+    CholeskyInputs inputs = draw_inputs(c);
+    inputs.a[0](n - 2, n - 2) = std::numeric_limits<double>::infinity();
+    EXPECT_TRUE(is_nan(run(c, inputs).factors[0](n - 1, n - 1))) << n;
   }
 }
 

@@ -31,7 +31,8 @@ Status count_devices(int32_t* count) {
 Status query_facts(int device, DeviceFacts* facts) {
   *facts = {.name = "simulated wave" + std::to_string(wave_size_of(device)),
             .multiprocessors = device == 0 ? 1 : 4,
-            .max_shared_bytes = 65536,
+            .wave_size = wave_size_of(device),
+            .max_shared_bytes = device == 0 ? 98304U : 65536U,
             .target = device == 0 ? "gfx1201" : "gfx942",
             .has_wide_tensor_cores = device == 0};
   return {};

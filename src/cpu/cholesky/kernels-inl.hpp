@@ -61,9 +61,14 @@ class CholeskyKernels final : public cholesky::Kernels {
     }
     for (int phase = 0; deals_strips && phase < Strips::phases_of(job); ++phase) {
       threads_.run(strip_tasks, FloatMode::current(), [&](Task task) {
-        T* memory = task.scratch(workspace, strip_layout_)[strip_];
-        for (int64_t item = task.index; item < strips; item += task.count)
-          Strips(job, item / Strips::strips_of(job), memory).run(phase, item % Strips::strips_of(job));
+        const int64_t room = strips_that_fit() / task.count;
+        T* memory = Task{task.index * room}.scratch(workspace, strip_layout_)[strip_];
+        // The batch's strips are dealt like cards.
+        for (int64_t matrix = 0; matrix < job.batch; ++matrix) {
+          const int64_t dealt = matrix * Strips::strips_of(job) % task.count;
+          Strips(job, matrix, memory, room)
+              .run(phase, (task.index + task.count - dealt) % task.count, task.count);
+        }
       });
     }
     return {};
@@ -83,7 +88,7 @@ class CholeskyKernels final : public cholesky::Kernels {
         s.ascends != s.descends && (s.factor.row_stride < s.factor.column_stride) == s.ascends;
     const bool suits_lanes = job.factors || sides > 1 || !is_along_columns || job.n <= kMostRowsToTranspose;
     if (suits_lanes && sides < kAtOnce && sides * job.n <= kMostUnknownsInLanes) return Way::kLanes;
-    return LoneSide<T>::takes(job.solving) ? Way::kLoneSides : Way::kStrips;
+    return LoneSide<T>::takes(job) ? Way::kLoneSides : Way::kStrips;
   }
 
   [[nodiscard]] int64_t strips_that_fit() const {
@@ -94,6 +99,7 @@ class CholeskyKernels final : public cholesky::Kernels {
     const Scratch scratch = task.scratch(workspace, layout_);
     const Factorer factorer(job.n, scratch[factoring_]);
     T* memory = scratch[strip_];
+    const int64_t room = strips_that_fit() / most_tasks_;
     task.share_of(job.batch, kAtOnce).for_each_part(kAtOnce, [&](Range some) {
       if (job.factors) factorer.run(job.factoring, some.first, some.count);
       if constexpr (kAtOnce > 1) {
@@ -101,15 +107,10 @@ class CholeskyKernels final : public cholesky::Kernels {
       }
       for (int64_t matrix = some.first; matrix < some.end(); ++matrix) {
         if (way == Way::kLoneSides) LoneSide<T>(job, memory).run(matrix);
-        if (way == Way::kStrips) run_strips(job, Strips(job, matrix, memory));
+        for (int phase = 0; way == Way::kStrips && phase < Strips::phases_of(job); ++phase)
+          Strips(job, matrix, memory, room).run(phase, 0, 1);
       }
     });
-  }
-
-  static void run_strips(const cholesky::Job& job, const Strips& strips) {
-    for (int phase = 0; phase < Strips::phases_of(job); ++phase) {
-      for (int64_t strip = 0; strip < Strips::strips_of(job); ++strip) strips.run(phase, strip);
-    }
   }
 
   const Threads& threads_;

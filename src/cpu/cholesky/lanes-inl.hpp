@@ -154,7 +154,8 @@ class LaneFactorer {
   }
 
   static HWY_INLINE void write_span(const Batch<T>& batch, const Span& span) {
-    for (int64_t done = 0; done < span.count; done += kWidth) {
+    for (int64_t next = 0; next < span.count; next += kWidth) {
+      const int64_t done = start_of_run<T>(next, 0, span.count);
       Vector<T> block[kWidth];
       CAULK_UNROLL_ON_CPU
       for (int i = 0; i < kWidth; ++i)

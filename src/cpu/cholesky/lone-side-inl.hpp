@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "cpu/tasks.hpp"
 #include "ops/cholesky/job.hpp"
 
 #if defined(CAULK_CPU_CHOLESKY_LONE_SIDE_INL) == defined(HWY_TARGET_TOGGLE)
@@ -24,37 +25,59 @@ class LoneSide {
   using View = cholesky::MatrixView<const T>;
   // Complex numbers stay interleaved, and have a *plane* of operands or sums for each part.
   static constexpr int kParts = kIsComplex<T> ? 2 : 1;
-  static constexpr int kColumnsAtOnce = 4;
+  static constexpr int kAtOnce = 8;  // These are lines of a real triangle.
 
  public:
   static constexpr int64_t kVectorsOfScratch = 1 + kParts;
 
-  static bool takes(const cholesky::Solving& s) {
-    constexpr int64_t kMostSides = 2;
-    const bool has_lines = std::min(s.factor.row_stride, s.factor.column_stride) <= 1;
-    return s.right_sides <= kMostSides && (has_lines || !kIsComplex<T>);
+  // More sides would fill a strip, whose time grows less with each. Those of a large triangle cost little
+  // more than one, which is bound by reading it.
+  static bool takes(const cholesky::Job& job) {
+    constexpr int kLeastLargeOrder = 256;
+    const cholesky::Solving& s = job.solving;
+    if (!has_lines(s.factor)) return !kIsComplex<T> && s.right_sides <= 2;
+    return s.right_sides <= std::max<int64_t>(2, job.n >= kLeastLargeOrder ? kMostAtOnce : 0);
   }
 
+  // `memory` has room for a strip, and for kVectorsOfScratch vectors of n.
   LoneSide(const cholesky::Job& job, T* memory) : s_(job.solving), n_(job.n), x_(memory) {}
 
   HWY_NOINLINE void run(int64_t index) const {
     const View factor = cholesky::view_of<const T>(s_.factor, index);
     const View b = cholesky::view_of<const T>(s_.b, index);
     const auto x = cholesky::view_of<T>(s_.x, index);
-    for (int64_t side = 0; side < s_.right_sides; ++side) {
-      for (int64_t i = 0; i < n_; ++i) x_[i] = s_.adjusted(b(i, side));
-      if (s_.ascends) substitute(factor, false);
+    Range{0, s_.right_sides}.for_each_part(kMostAtOnce, [&](Range sides) {
+      for (int64_t k = 0; k < sides.count; ++k) {
+        for (int64_t i = 0; i < n_; ++i) side(k).x_[i] = s_.adjusted(b(i, sides.first + k));
+      }
+      if (s_.ascends) substitute(factor, false, sides.count);
       if (s_.log_densities != nullptr) static_cast<Real*>(s_.log_densities)[index] = log_density(factor);
       if (s_.descends) {
         conjugate_unknowns();
-        substitute(factor.transposed(), true);
+        substitute(factor.transposed(), true, sides.count);
         conjugate_unknowns();
       }
-      for (int64_t i = 0; i < n_; ++i) x(i, side) = s_.adjusted(x_[i]);
-    }
+      for (int64_t k = 0; k < sides.count; ++k) {
+        for (int64_t i = 0; i < n_; ++i) x(i, sides.first + k) = s_.adjusted(side(k).x_[i]);
+      }
+    });
   }
 
  private:
+  // So many sides take each line in turn, while it is in cache.
+  static constexpr int64_t kMostAtOnce = kIsComplex<T> ? 1 : std::max<int64_t>(R::kCount / 2, 1);
+
+  [[nodiscard]] LoneSide side(int64_t k) const {
+    LoneSide other = *this;
+    other.x_ += k * kVectorsOfScratch * n_;
+    return other;
+  }
+
+  template <class Strided>
+  static bool has_lines(const Strided& matrix) {
+    return std::min(matrix.row_stride, matrix.column_stride) <= 1;
+  }
+
   [[nodiscard]] Real* plane(int part) const { return reinterpret_cast<Real*>(x_ + (1 + part) * n_); }
 
   void conjugate_unknowns() const {
@@ -88,17 +111,27 @@ class LoneSide {
     if (!s_.has_unit_diagonal) x_[i] = x_[i] * reciprocal(matrix(i, i));
   }
 
-  HWY_NOINLINE HWY_FLATTEN void substitute(View matrix, bool descends) const {
+  HWY_NOINLINE HWY_FLATTEN void substitute(View matrix, bool descends, int64_t sides) const {
     const bool by_columns = matrix.is_column_major();
-    if (by_columns) std::fill_n(x_ + n_, kParts * n_, T{});
-    int64_t turn = 0;
-    if constexpr (!kIsComplex<T>) {
-      for (; by_columns && turn + kColumnsAtOnce <= n_; turn += kColumnsAtOnce)
-        take_columns(matrix, descends ? n_ - 1 - turn : turn, descends);
-    }
-    for (; turn < n_; ++turn) {
+    for (int64_t k = 0; by_columns && k < sides; ++k) std::fill_n(side(k).x_ + n_, kParts * n_, T{});
+    // The lines that fill no group go where they leave the groups only whole runs.
+    const int64_t grouped = !kIsComplex<T> && has_lines(matrix) ? n_ / kAtOnce * kAtOnce : 0;
+    const int64_t first_grouped = by_columns ? n_ - grouped : 0;
+    for (int64_t turn = 0; turn < n_;) {
       const int64_t i = descends ? n_ - 1 - turn : turn;
-      by_columns ? take_column(matrix, i, descends) : take_row(matrix, i, descends);
+      if constexpr (!kIsComplex<T>) {
+        if (turn >= first_grouped && turn < first_grouped + grouped) {
+          for (int64_t k = 0; k < sides; ++k) {
+            by_columns ? side(k).take_columns({matrix.data, 1, matrix.column_stride}, i, descends)
+                       : side(k).take_rows({matrix.data, matrix.row_stride, 1}, i, descends);
+          }
+          turn += kAtOnce;
+          continue;
+        }
+      }
+      for (int64_t k = 0; k < sides; ++k)
+        by_columns ? side(k).take_column(matrix, i, descends) : side(k).take_row(matrix, i, descends);
+      ++turn;
     }
   }
 
@@ -141,28 +174,52 @@ class LoneSide {
                  });
   }
 
+  // Finishes a group of unknowns, from what those before the group take from each.
+  HWY_INLINE void finish_group(View matrix, int64_t first, int64_t step, T (&values)[kAtOnce]) const {
+    const View square{&matrix(first, first), step * matrix.row_stride, step * matrix.column_stride};
+    CAULK_UNROLL_ON_CPU
+    for (int i = 0; i < kAtOnce; ++i) {
+      values[i] = x_[first + i * step] - values[i];
+      CAULK_UNROLL_ON_CPU
+      for (int j = 0; j < i; ++j) values[i] -= square(i, j) * values[j];
+      if (!s_.has_unit_diagonal) values[i] *= reciprocal(square(i, i));
+      x_[first + i * step] = values[i];
+    }
+  }
+
+  HWY_INLINE void take_rows(View matrix, int64_t first, bool descends) const {
+    const int64_t step = descends ? -1 : 1;
+    Vector<Real> sums[kAtOnce];
+    for (Vector<Real>& sum : sums) sum = R::splat(0);
+    for_each_run(&matrix(first, 0), 1, first, descends, [&](int64_t at, Vector<Real> /*run*/, int64_t count) {
+      const Vector<Real> known = load_first(plane(0) + at, count);
+      CAULK_UNROLL_ON_CPU
+      for (int i = 0; i < kAtOnce; ++i)
+        sums[i] = hn::MulAdd(load_first(&matrix(first + i * step, at), count), known, sums[i]);
+    });
+    T values[kAtOnce];
+    CAULK_UNROLL_ON_CPU
+    for (int i = 0; i < kAtOnce; ++i) values[i] = hn::GetLane(hn::SumOfLanes(Tag<Real>(), sums[i]));
+    finish_group(matrix, first, step, values);
+    CAULK_UNROLL_ON_CPU
+    for (int i = 0; i < kAtOnce; ++i) x_[n_ + first + i * step] = values[i];
+  }
+
   // The sums are loaded and stored once for all of them.
   HWY_INLINE void take_columns(View matrix, int64_t first, bool descends) const {
-    const auto column = [&](int64_t turn) { return descends ? first - turn : first + turn; };
-    Vector<Real> known[kColumnsAtOnce];
+    const int64_t step = descends ? -1 : 1;
+    T values[kAtOnce];
     CAULK_UNROLL_ON_CPU
-    for (int turn = 0; turn < kColumnsAtOnce; ++turn) {
-      const int64_t i = column(turn);
-      T taken = x_[n_ + i];
-      for (int before = 0; before < turn; ++before) taken += matrix(i, column(before)) * x_[column(before)];
-      finish(matrix, i, taken);
-      known[turn] = R::splat(x_[i]);
-    }
-    const int64_t last = column(kColumnsAtOnce - 1);
-    for_each_run(&matrix(0, last), matrix.row_stride, last, !descends,
-                 [&](int64_t at, Vector<Real> run, int64_t count) {
-                   Vector<Real> sum = run * known[kColumnsAtOnce - 1];
-                   CAULK_UNROLL_ON_CPU
-                   for (int turn = 0; turn + 1 < kColumnsAtOnce; ++turn)
-                     sum = hn::MulAdd(R::gather(&matrix(at, column(turn)), matrix.row_stride, count),
-                                      known[turn], sum);
-                   store_first(sum + load_first(plane(0) + at, count), plane(0) + at, count);
-                 });
+    for (int j = 0; j < kAtOnce; ++j) values[j] = x_[n_ + first + j * step];
+    finish_group(matrix, first, step, values);
+    const int64_t last = first + (kAtOnce - 1) * step;
+    for_each_run(&matrix(0, last), 1, last, !descends, [&](int64_t at, Vector<Real> /*run*/, int64_t count) {
+      Vector<Real> sum = load_first(plane(0) + at, count);
+      CAULK_UNROLL_ON_CPU
+      for (int j = 0; j < kAtOnce; ++j)
+        sum = hn::MulAdd(load_first(&matrix(at, first + j * step), count), R::splat(values[j]), sum);
+      store_first(sum, plane(0) + at, count);
+    });
   }
 
   const cholesky::Solving& s_;

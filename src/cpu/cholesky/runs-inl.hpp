@@ -81,6 +81,12 @@ HWY_INLINE void merge_input(typename Runs<T>::Value run, bool is_of_adjoint, T* 
   R::write(is_of_adjoint ? R::scaled(R::read(to), 0.5) + R::scaled(R::conjugated(run), 0.5) : run, to);
 }
 
+// Storing part of a run is slow without AVX-512, so the last run of a line overlaps the one before if it can.
+template <class T>
+HWY_INLINE int64_t start_of_run(int64_t next, int64_t first, int64_t end) {
+  return std::max(first, std::min(next, end - Runs<T>::kCount));
+}
+
 template <class T>
 void zero_upper(cholesky::MatrixView<T> factor, int64_t n) {
   using R = Runs<T>;
@@ -88,7 +94,9 @@ void zero_upper(cholesky::MatrixView<T> factor, int64_t n) {
   const cholesky::MatrixView<T> lines = by_columns ? factor.transposed() : factor;
   for (int64_t line = 0; line < n; ++line) {
     const int64_t end = by_columns ? line : n;
-    for (int64_t i = by_columns ? 0 : line + 1; i < end; i += R::kCount) {
+    const int64_t first = by_columns ? 0 : line + 1;
+    for (int64_t next = first; next < end; next += R::kCount) {
+      const int64_t i = start_of_run<T>(next, first, end);
       R::scatter(R::splat({}), &lines(line, i), lines.column_stride, end - i);
     }
   }

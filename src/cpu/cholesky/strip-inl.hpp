@@ -1,8 +1,9 @@
 // A *strip* is some neighbouring columns of an [n, k] matrix, one to a lane, copied into scratch. A few of
-// its rows stay in registers while the triangle's entries, read where they lie, pass over them.
+// its rows stay in registers while the triangle's entries pass over them.
 #include <algorithm>
 #include <cstdint>
 
+#include "cpu/tasks.hpp"
 #include "ops/cholesky/job.hpp"
 
 #if defined(CAULK_CPU_CHOLESKY_STRIP_INL) == defined(HWY_TARGET_TOGGLE)
@@ -26,6 +27,7 @@ class Strip {
   static constexpr int kVectors = kIsComplex<T> ? 2 : kRuns;
   static constexpr int64_t kPitch = kVectors * R::kCount;
   static constexpr int kTallest = kHasManyRegisters ? 8 : 4;
+  static constexpr int kTallestOfProduct = kHasManyRegisters ? 8 : 6;
   static_assert(!kIsComplex<T> || kRuns == 1);
 
  public:
@@ -80,10 +82,16 @@ class Strip {
     }
   }
 
+  void scale_by(Real factor) const {
+    for (Real* run = row(first_); run != row(n_); run += R::kCount) store(R::scaled(load(run), factor), run);
+  }
+
   void conjugate_if(bool condition) const {
     for (int64_t i = first_; kIsComplex<T> && condition && i < n_; ++i)
       store(hn::Neg(load(row(i) + kWidth)), row(i) + kWidth);
   }
+
+  [[nodiscard]] int64_t columns() const { return columns_; }
 
   void make_diagonal_real() const {
     for (int64_t j = 0; kIsComplex<T> && j < columns_; ++j) row(first_ + j)[kWidth + j] = 0;
@@ -97,31 +105,53 @@ class Strip {
     });
   }
 
-  // These two apply the inverse of a lower triangle, or of its transpose.
-  void ascend(View lower, bool has_unit_diagonal = false) const {
-    substitute({lower.from(first_, first_), row(first_), kPitch}, has_unit_diagonal);
+  // The next three take a lower triangle's square on the diagonal in these rows, as far as the strip has
+  // them. Two apply its inverse, or that of its transpose.
+  void ascend(View lower, Range rows, bool has_unit_diagonal) const {
+    if (rows = own(rows); rows.count > 0)
+      substitute({lower.from(rows.first, rows.first), row(rows.first), kPitch}, rows.count,
+                 has_unit_diagonal);
   }
-  void descend(View lower, bool has_unit_diagonal = false) const {
-    substitute({{&lower(n_ - 1, n_ - 1), -lower.column_stride, -lower.row_stride}, row(n_ - 1), -kPitch},
-               has_unit_diagonal);
+  void descend(View lower, Range rows, bool has_unit_diagonal) const {
+    const int64_t last = rows.end() - 1;
+    substitute({{&lower(last, last), -lower.column_stride, -lower.row_stride}, row(last), -kPitch},
+               own(rows).count, has_unit_diagonal);
   }
 
-  // Multiplies by half the transpose of a lower triangle.
-  HWY_NOINLINE HWY_FLATTEN void multiply(View lower) const {
-    const System system{lower.from(first_, first_).transposed(), row(first_), kPitch};
-    for_each_tile([&]<int kRows>(int64_t top) {
+  // Multiplies by minus its transpose.
+  HWY_NOINLINE HWY_FLATTEN void multiply_negated(View lower, Range rows) const {
+    rows = own(rows);
+    if (rows.count == 0) return;
+    const System system{lower.from(rows.first, rows.first).transposed(), row(rows.first), kPitch};
+    for_each_tile<kTallest>(rows.count, [&]<int kRows>(int64_t top) {
       Vector<Real> sums[kRows][kVectors];
       CAULK_UNROLL_ON_CPU
       for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = R::splat(0);
-      subtract_rows(system, top, top + kRows, n_ - first_, sums);
+      subtract_rows(system, top, top + kRows, rows.count, sums);
       CAULK_UNROLL_ON_CPU
       for (int i = 0; i < kRows; ++i) {
         for (int k = i; k < kRows; ++k)
           subtract(system.matrix(top + i, top + k), system.row(top + k), sums[i]);
-        CAULK_UNROLL_ON_CPU
-        for (int v = 0; v < kVectors; ++v)
-          store(R::scaled(sums[i][v], -0.5), system.row(top + i) + v * R::kCount);
+        store_row(sums[i], system.row(top + i));
       }
+    });
+  }
+
+  // Subtracts from some rows the product of a block and some other rows, as far as the strip has both.
+  HWY_NOINLINE HWY_FLATTEN void subtract_product(View block, Range rows, Range terms) const {
+    const Range changed = own(rows);
+    const Range known = own(terms);
+    if (changed.count == 0 || known.count == 0) return;
+    const System system{block.from(changed.first - rows.first, known.first - terms.first), row(known.first),
+                        kPitch};
+    for_each_tile<kTallestOfProduct>(changed.count, [&]<int kRows>(int64_t top) {
+      Vector<Real> sums[kRows][kVectors];
+      CAULK_UNROLL_ON_CPU
+      for (int i = 0; i < kRows; ++i) load_row(row(changed.first + top + i), sums[i]);
+      prefetch(row(changed.first + top + kRows), kRows * kPitch);
+      subtract_rows(system, top, 0, known.count, sums);
+      CAULK_UNROLL_ON_CPU
+      for (int i = 0; i < kRows; ++i) store_row(sums[i], row(changed.first + top + i));
     });
   }
 
@@ -197,11 +227,15 @@ class Strip {
     }
   }
 
-  template <class Body>
-  HWY_INLINE void for_each_tile(Body body) const {
-    const int64_t rows = n_ - first_;
+  [[nodiscard]] Range own(Range rows) const {
+    const int64_t first = std::clamp(first_, rows.first, rows.end());
+    return {first, rows.end() - first};
+  }
+
+  template <int kMost, class Body>
+  static HWY_INLINE void for_each_tile(int64_t rows, Body body) {
     int64_t top = 0;
-    for (; top + kTallest <= rows; top += kTallest) body.template operator()<kTallest>(top);
+    for (; top + kMost <= rows; top += kMost) body.template operator()<kMost>(top);
     for (; top + 2 <= rows; top += 2) body.template operator()<2>(top);
     if (top < rows) body.template operator()<1>(top);
   }
@@ -220,6 +254,11 @@ class Strip {
   static HWY_INLINE void load_row(const Real* from, Vector<Real> (&to)[kVectors]) {
     CAULK_UNROLL_ON_CPU
     for (int v = 0; v < kVectors; ++v) to[v] = load(from + v * R::kCount);
+  }
+
+  static HWY_INLINE void store_row(const Vector<Real> (&from)[kVectors], Real* to) {
+    CAULK_UNROLL_ON_CPU
+    for (int v = 0; v < kVectors; ++v) store(from[v], to + v * R::kCount);
   }
 
   static HWY_INLINE void subtract(T entry, const Real* from, Vector<Real> (&sums)[kVectors]) {
@@ -251,8 +290,8 @@ class Strip {
     }
   }
 
-  HWY_NOINLINE HWY_FLATTEN void substitute(System system, bool has_unit_diagonal) const {
-    for_each_tile([&]<int kRows>(int64_t top) {
+  static HWY_NOINLINE HWY_FLATTEN void substitute(System system, int64_t rows, bool has_unit_diagonal) {
+    for_each_tile<kTallest>(rows, [&]<int kRows>(int64_t top) {
       Vector<Real> sums[kRows][kVectors];
       CAULK_UNROLL_ON_CPU
       for (int i = 0; i < kRows; ++i) load_row(system.row(top + i), sums[i]);
@@ -260,8 +299,7 @@ class Strip {
       CAULK_UNROLL_ON_CPU
       for (int k = 0; k < kRows; ++k) {
         if (!has_unit_diagonal) scale(reciprocal(system.matrix(top + k, top + k)), sums[k]);
-        CAULK_UNROLL_ON_CPU
-        for (int v = 0; v < kVectors; ++v) store(sums[k][v], system.row(top + k) + v * R::kCount);
+        store_row(sums[k], system.row(top + k));
         CAULK_UNROLL_ON_CPU
         for (int i = k + 1; i < kRows; ++i) subtract(system.matrix(top + i, top + k), sums[k], sums[i]);
       }

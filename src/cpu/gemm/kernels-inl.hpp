@@ -41,9 +41,11 @@ class GemmRun {
 
   void run(Range matrices, Part share) {
     if constexpr (std::is_same_v<In, Real>) {
-      if (SmallProduct<Real, 2>::takes(job_))
-        return job_.n > kLanes<Real> ? multiply_small<2>(matrices, share)
-                                     : multiply_small<1>(matrices, share);
+      if (is_small(job_)) {
+        if (job_.n <= kLanes<Real>) return multiply_small<1>(matrices, share);
+        if (job_.n <= 2 * kLanes<Real>) return multiply_small<2>(matrices, share);
+        return multiply_small<kHasManyRegisters ? 4 : 2>(matrices, share);
+      }
     }
     for (index_ = matrices.first; index_ < matrices.end(); ++index_) {
       if (!job_.multiplies()) {
@@ -68,12 +70,17 @@ class GemmRun {
   template <int kVectors>
   HWY_NOINLINE HWY_FLATTEN void multiply_small(Range matrices, Part share) {
     using Small = SmallProduct<Real, kVectors>;
-    for (index_ = matrices.first; index_ < matrices.end() && share.columns.count > 0; ++index_) {
-      const Small product(job_, index_, share.columns);
-      share.rows.for_each_part(Small::kRows, [&](Range rows) {
-        Real tile[Small::kRows * Small::kWidth];
-        product.run(rows, tile);
-        finish<true>(rows, share.columns, {tile, Small::kWidth});
+    const bool is_plain = job_.operands.alpha == 1 && job_.operands.beta == 0 &&
+                          job_.bias == gemm::Bias::kNone && job_.activation == Activation::kNone;
+    Real tile[Small::kRows * Small::kWidth] = {};
+    for (index_ = matrices.first; index_ < matrices.end(); ++index_) {
+      share.columns.for_each_part(Small::kWidth, [&](Range columns) {
+        const Small product(job_, index_, columns);
+        share.rows.for_each_part(Small::kRows, [&](Range rows) {
+          const Rows<Real> sums{tile, Small::kWidth};
+          product.run(rows, is_plain ? Rows<Real>{d_at(rows.first, columns.first), job_.d.pitch} : sums);
+          if (!is_plain) finish<true>(rows, columns, sums);
+        });
       });
     }
   }

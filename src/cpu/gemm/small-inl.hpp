@@ -1,4 +1,4 @@
-// A product so small that packing would take longer than it does. B's rows are at most kVectors wide.
+// A product so small that packing would take longer than it does. A tile is kVectors wide.
 #include <algorithm>
 #include <cstdint>
 
@@ -12,22 +12,24 @@
 #define CAULK_CPU_GEMM_SMALL_INL
 #endif
 
-#include "cpu/simd-inl.hpp"
+#include "cpu/gemm/panels-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace caulk::cpu::HWY_NAMESPACE {
+
+// B then stays in the first-level cache.
+inline bool is_small(const gemm::Job& job) {
+  constexpr int64_t kLongestSide = 64;
+  return job.multiplies() && !job.transposes_b && job.n > 1 &&
+         std::max({job.m, job.n, job.k}) <= kLongestSide &&
+         (job.m > 1 || job.n * job.k <= kLongestSide * kLongestSide / 4);
+}
 
 template <class Real, int kVectors>
 class SmallProduct {
  public:
   static constexpr int kRows = 4;
   static constexpr int64_t kWidth = kVectors * kLanes<Real>;
-
-  static bool takes(const gemm::Job& job) {
-    constexpr int64_t kMostRowsOrTerms = 32;
-    return job.multiplies() && !job.transposes_b && job.n > 1 && job.n <= kWidth &&
-           std::max(job.m, job.k) <= kMostRowsOrTerms;
-  }
 
   SmallProduct(const gemm::Job& job, int64_t index, Range columns)
       : a_(gemm::row_of<const Real>(job.operands.a, job.a, index, 0)),
@@ -38,13 +40,13 @@ class SmallProduct {
         terms_(job.k),
         columns_(columns.count) {}
 
-  // Writes kRows rows of kWidth.
-  HWY_INLINE void run(Range rows, Real* tile) const {
+  // Writes up to kRows rows of its columns.
+  HWY_INLINE void run(Range rows, Rows<Real> tile) const {
     columns_ == kWidth ? multiply(rows, kWidth, tile) : multiply(rows, columns_, tile);
   }
 
  private:
-  HWY_INLINE void multiply(Range rows, int64_t columns, Real* tile) const {
+  HWY_INLINE void multiply(Range rows, int64_t columns, Rows<Real> tile) const {
     const Real* lines[kRows];
     Vector<Real> sums[kRows][kVectors];
     CAULK_UNROLL_ON_CPU
@@ -66,8 +68,11 @@ class SmallProduct {
       }
     }
     CAULK_UNROLL_ON_CPU
-    for (int i = 0; i < kRows * kVectors; ++i)
-      store(sums[i / kVectors][i % kVectors], tile + i * kLanes<Real>);
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      const int64_t j = i % kVectors * kLanes<Real>;
+      if (i / kVectors < rows.count && j < columns)
+        store_first(sums[i / kVectors][i % kVectors], tile[i / kVectors] + j, columns - j);
+    }
   }
 
   const Real *a_, *b_;

@@ -21,7 +21,7 @@ template <class In>
 class ThinProduct {
   using Real = Wide<In>;
   static constexpr int64_t kSegment = 1024;  // Sums are carried after this many terms.
-  static constexpr int kLinesAtOnce = 4;
+  static constexpr int kLinesAtOnce = 8;
 
  public:
   static constexpr int64_t kMostResults = 1024;

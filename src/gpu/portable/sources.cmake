@@ -1,6 +1,7 @@
 # What every GPU build and the tests' simulation compile.
 
 set(CAULK_PORTABLE_KERNELS
+  cholesky/inverse_kernels.cu
   cholesky/narrow_kernels.cu
   cholesky/small_kernels.cu
   cholesky/strip_kernels.cu

@@ -2,6 +2,7 @@
 // unfinished.
 #pragma once
 
+#include "gpu/portable/cholesky/relay.hpp"
 #include "gpu/vendor/kernel.hpp"
 #include "math/scalar.hpp"
 #include "ops/cholesky/job.hpp"
@@ -23,44 +24,74 @@ struct SmallKernels {
 
 SmallKernels small_kernels(Scalar scalar, int n);
 
+// The inverse of the same matrices, or their densities' gradients.
+struct InverseKernel {
+  Kernel<cholesky::Job> invert;
+  int lanes;  // of a matrix
+};
+
+InverseKernel inverse_kernel(Scalar scalar, int n);
+
 inline constexpr int kMostTinyOrder = 7;
 
 // Factors real matrices of exactly this order, a thread to each, where input and factors are both dense.
 Kernel<cholesky::Job> tiny_kernel(Scalar scalar, int n);
 
-// One launch's share of a factorisation, in tiles.
+// One launch's share of a factorisation, in tiles. An update subtracts the `span` panels before this one from
+// this column and from every `span`-th after it. So a tile is read and written once in `span` launches, and
+// each launch has other work to do while its top tile is factored.
 struct TileStep {
   cholesky::Job job;
-  int panel;
-  // `update` alone: it subtracts panels `first_source` up to `panel` from columns `panel` up to `end_column`.
-  int first_source, end_column;
-  bool reads_input;  // and not what an earlier update left in the factor
+  int panel, span;
+
+  [[nodiscard]] CAULK_INLINE int rows() const { return ceil_div(job.n, kTileOrder) - panel; }
+  [[nodiscard]] CAULK_INLINE int columns() const { return panel == 0 ? 1 : ceil_div(rows(), span); }
 };
 
-// For any matrices. A block is 32 threads, and takes one item.
+// For any matrices. A block is 32 threads.
 struct TiledKernels {
-  Kernel<cholesky::Job> factor_whole;  // an item is a matrix
-  Kernel<TileStep> update;       // a tile of each row and updated column; also factors the panel's top tile
-  Kernel<TileStep> divide;       // a tile of the panel, under the top one
-  Kernel<cholesky::Job> report;  // a matrix
+  Kernel<cholesky::Job> factor_whole;  // A block takes a matrix.
+  Kernel<TileStep> update;  // A block takes a tile of each row and column. The panel's top one is factored.
+  Kernel<TileStep> divide;  // A block takes a tile of the panel, under the top one.
+  Kernel<cholesky::Job> report;  // A block takes a matrix.
 };
 
-// Only `update` has a kernel for tensor cores, and only for real types.
-TiledKernels tiled_kernels(Scalar scalar, bool on_tensor_cores);
+TiledKernels tiled_kernels(Scalar scalar);
 
-// One launch's share of a solve. In turn t, a block for each tile of unknowns from the t-th on subtracts the
-// one before that, and the first of them finishes its own.
+// One launch can both update and divide, if each block of the panel factors the top tile for itself. That
+// tile must then stay as it is until they have all read it, so the next launch factors it once more and
+// writes it.
+struct FusedStep : TileStep {
+  static constexpr int kWaves = 4;
+
+  [[nodiscard]] static CAULK_INLINE int blocks_of_panel(int rows) {
+    return rows > 1 ? ceil_div(rows - 1, kWaves - 1) : 1;
+  }
+  // A matrix has a wave for the last panel's top tile, and one for each row of each later column.
+  [[nodiscard]] CAULK_INLINE int other_waves() const { return 1 + rows() * (columns() - 1); }
+  [[nodiscard]] CAULK_INLINE int64_t blocks() const {
+    return job.batch * blocks_of_panel(rows()) + ceil_div(job.batch * other_waves(), kWaves);
+  }
+};
+
+// For real matrices, on a device that has wide tensor cores.
+struct TensorKernels {
+  RelayKernel<cholesky::Job> factor_whole;  // A block takes a matrix.
+  Kernel<FusedStep> factor_panel;
+};
+
+TensorKernels tensor_kernels(Scalar scalar);
+
+// One launch's share of a solve. With all legs it goes through both substitutions.
 struct SolveStep {
-  static constexpr int kAllTurns = -1;  // One block goes through both substitutions.
-
   cholesky::Job job;
-  int turn = kAllTurns;
+  int leg = kAllLegs;
   bool has_ascended = false;
 };
 
 struct NarrowKernels {
-  Kernel<SolveStep> solve_one, solve_some;
-  Kernel<cholesky::Job> log_density;  // a matrix
+  RelayKernel<SolveStep> solve_one, solve_some;
+  Kernel<cholesky::Job> log_density;  // A block takes a matrix.
 };
 
 NarrowKernels narrow_kernels(Scalar scalar);

@@ -10,7 +10,6 @@ namespace caulk::gpu {
 namespace {
 
 using cholesky::Job;
-using cholesky::view_of;
 
 constexpr int kThreads = 128;
 
@@ -46,11 +45,14 @@ struct Small : Group<T, kSize> {
   // Leaves the factor in the tile.
   static CAULK_DEVICE void factor(const cholesky::Factoring& f, const Item& item) {
     const int n = item.n;
-    const MatrixView<const T> a = view_of<const T>(f.a, item.index);
+    const MatrixView<const T> a = matrix_of<const T>(f.a, item.index);
     const T shift = G::lane() < n ? f.jitter_of<T>(item.index) : 1;
     T row[kSize];
-    G::load_row(a, {n, n, true}, shift, tile(), row);
-    if (f.symmetrizes) G::symmetrize(a, {n, n, true}, shift, tile(), row);
+    G::load_row(a, {n, n, !f.symmetrizes}, shift, tile(), row);
+    if (f.symmetrizes) {
+      CAULK_UNROLL
+      for (int j = 0; j < kSize; ++j) row[j] = row[j] * T{0.5} + tile().at[G::lane()][j] * T{0.5};
+    }
     G::factor(row, kSize, shared_memory<Shared>().columns[group()]);
     G::put_row(row, G::lane() + 1, tile());
 
@@ -60,7 +62,7 @@ struct Small : Group<T, kSize> {
     if (f.log_determinants != nullptr)
       log_diagonal = G::reduce(std::log(diagonal), [](T x, T y) { return x + y; });
     if (item.exists && G::lane() == 0) f.report(item.index, status, log_diagonal);
-    G::store(tile(), {n, n, !f.zeroes_upper}, view_of<T>(f.factor, item.index));
+    G::store(tile(), {n, n, !f.zeroes_upper}, matrix_of<T>(f.factor, item.index));
   }
 
   // Returns the group's status.
@@ -74,14 +76,19 @@ struct Small : Group<T, kSize> {
     return first < kSize ? first + 1 : 0;
   }
 
+  static CAULK_DEVICE T read_side(const cholesky::Solving& s, int64_t index, int n, int64_t side) {
+    return G::lane() < n && side < s.right_sides ? matrix_of<const T>(s.b, index)(G::lane(), side) : 0;
+  }
+
+  // The caller reads the first side along with the matrix, so that it waits for memory only once.
   static CAULK_DEVICE void solve(const cholesky::Solving& s, int64_t index, int n, int64_t first_side,
-                                 int sides) {
-    const MatrixView<const T> b = view_of<const T>(s.b, index).from(G::lane(), first_side);
-    const MatrixView<T> x = view_of<T>(s.x, index).from(G::lane(), first_side);
+                                 int sides, T next) {
+    const MatrixView<T> x = matrix_of<T>(s.x, index).from(G::lane(), first_side);
     const T inverse = G::inverse_diagonal(tile(), n, s.has_unit_diagonal);
     for (int side = 0; side < sides; ++side) {
       const bool exists = G::lane() < n && first_side + side < s.right_sides;
-      T v[1] = {exists ? b(0, side) : 0};
+      T v[1] = {next};
+      if (side + 1 < sides) next = read_side(s, index, n, first_side + side + 1);
       if (s.ascends) G::template substitute<false>(tile(), inverse, v);
       if (s.log_densities != nullptr) {
         const T term = exists ? cholesky::density_term(v[0], tile().at[G::lane()][G::lane()]) : 0;
@@ -98,9 +105,10 @@ template <class T, int kSize, bool kSolves>
 CAULK_KERNEL(kThreads, kResidentBlocks<T, kSize>) factor(CAULK_PARAMS Job job) {
   using S = Small<T, kSize>;
   const typename S::Item item(job.batch, job.n);
+  const T first = kSolves ? S::read_side(job.solving, item.index, item.n, 0) : 0;
   S::factor(job.factoring, item);
   if constexpr (kSolves)
-    S::solve(job.solving, item.index, item.n, 0, static_cast<int>(job.solving.right_sides));
+    S::solve(job.solving, item.index, item.n, 0, static_cast<int>(job.solving.right_sides), first);
 }
 
 template <class T, int kSize>
@@ -110,8 +118,10 @@ CAULK_KERNEL(kThreads) solve(CAULK_PARAMS Job job) {
   const int sides = parts > 1 ? kSidesInAnItem : static_cast<int>(job.solving.right_sides);
   const typename S::Item item(job.batch * parts, job.n);
   const int64_t index = parts > 1 ? item.index / parts : item.index;
-  S::load(view_of<const T>(job.solving.factor, index), {item.n, item.n, true}, S::tile());
-  S::solve(job.solving, index, item.n, (item.index - index * parts) * kSidesInAnItem, sides);
+  const int64_t first_side = (item.index - index * parts) * kSidesInAnItem;
+  const T first = S::read_side(job.solving, index, item.n, first_side);
+  S::load(matrix_of<const T>(job.solving.factor, index), {item.n, item.n, true}, S::tile());
+  S::solve(job.solving, index, item.n, first_side, sides, first);
 }
 
 template <class T, int kSize, int... kLarger>

@@ -4,6 +4,7 @@
 // Like tile.cuh's, these must be called by every lane of a wave together.
 #pragma once
 
+#include "gpu/portable/cholesky/tensor_product.cuh"
 #include "gpu/portable/cholesky/tile.cuh"
 
 namespace caulk::gpu {
@@ -36,11 +37,11 @@ class Strip : protected Tiles<kOrder> {
 
  protected:
   CAULK_DEVICE const cholesky::Job& job() const { return read_anew(job_); }
-  CAULK_DEVICE View factor() const { return cholesky::view_of<const T>(job().solving.factor, index_); }
-  CAULK_DEVICE View d_factor() const { return cholesky::view_of<const T>(job().deriving.d_factor, index_); }
-  CAULK_DEVICE View sides() const { return cholesky::view_of<const T>(job().solving.b, index_); }
+  CAULK_DEVICE View factor() const { return matrix_of<const T>(job().solving.factor, index_); }
+  CAULK_DEVICE View d_factor() const { return matrix_of<const T>(job().deriving.d_factor, index_); }
+  CAULK_DEVICE View sides() const { return matrix_of<const T>(job().solving.b, index_); }
   CAULK_DEVICE MatrixView<T> result() const {
-    return cholesky::view_of<T>(job().derives() ? job().deriving.result : job().solving.x, index_);
+    return matrix_of<T>(job().derives() ? job().deriving.result : job().solving.x, index_);
   }
 
   // The strip's tile r of a matrix goes to `own`.
@@ -49,13 +50,20 @@ class Strip : protected Tiles<kOrder> {
             shared_.own);
   }
 
+  CAULK_DEVICE void stage_column() const { G::put_row(column_, kOrder, shared_.own); }
+
+  CAULK_DEVICE void take_staged() {
+    CAULK_UNROLL
+    for (int i = 0; i < kOrder; ++i) column_[i] = shared_.own.at[i][G::lane()];
+  }
+
   CAULK_DEVICE void read(View matrix, int r) {
     stage(matrix, r);
     take_staged();
   }
 
   CAULK_DEVICE void write(MatrixView<T> matrix, int r) const {
-    G::put_row(column_, kOrder, shared_.own);
+    stage_column();
     store_staged(matrix, r);
   }
 
@@ -95,10 +103,34 @@ class Strip : protected Tiles<kOrder> {
     }
   }
 
+  // Adds the product of a matrix's tiles (r, q) and the strip's tiles q of another, for q in the range.
+  CAULK_DEVICE void add_to(TensorProduct<T>& product, View matrix, View other, int r, int first,
+                           int end) const {
+    product.add({other.from(start_of(first), first_column_).transposed(), columns_},
+                {tile_of(matrix, r, first), order_of(r)}, start_of(end) - start_of(first));
+  }
+
+  CAULK_DEVICE void subtract(TensorProduct<T>& product) {
+    product.move_to(shared_.own);
+    CAULK_UNROLL
+    for (int i = 0; i < kOrder; ++i) column_[i] -= shared_.own.at[i][G::lane()];
+  }
+
   // Tile r of strip s of StripPass's kProduct. Above the diagonal the two factors change places.
+  template <bool kOnTensorCores = false>
   CAULK_DEVICE void multiply(int r, int s) {
-    set_diagonal(0);
-    for (int q = r > s ? r : s; q < count_; ++q) {
+    const int first = r > s ? r : s;
+    if constexpr (kOnTensorCores) {
+      TensorProduct<T> product;
+      if (first + 1 < count_)
+        add_to(product, (r < s ? d_factor() : factor()).transposed(), r < s ? factor() : d_factor(), r,
+               first + 1, count_);
+      set_diagonal(0);
+      subtract(product);
+    } else {
+      set_diagonal(0);
+    }
+    for (int q = first; q < (kOnTensorCores ? first + 1 : count_); ++q) {
       stage(r < s ? factor() : d_factor(), q, q == s);
       subtract(r < s ? d_factor() : factor(), r, q, true, false);
     }
@@ -152,7 +184,7 @@ class Strip : protected Tiles<kOrder> {
   }
 
   CAULK_DEVICE void take_adjoint() {
-    G::put_row(column_, kOrder, shared_.own);
+    stage_column();
     CAULK_UNROLL
     for (int i = 0; i < kOrder; ++i) column_[i] = conjugate(shared_.own.at[G::lane()][i]);
   }
@@ -188,11 +220,11 @@ class Strip : protected Tiles<kOrder> {
     }
     CAULK_UNROLL
     for (int i = 0; i < kOrder; ++i) column_[i] = verdict.is_zero ? T{} : column_[i] * verdict.weight;
-    r == s ? stage_hermitian() : G::put_row(column_, kOrder, shared_.own);
+    r == s ? stage_hermitian() : stage_column();
     for (int image = 0; image < (r == s ? 1 : 2); ++image) {
       if (kIsComplex<T> && image == 1) {
         conjugate_if(true);
-        G::put_row(column_, kOrder, shared_.own);
+        stage_column();
       }
       store_staged(image == 0 ? result() : result().transposed(), r);
     }
@@ -203,11 +235,6 @@ class Strip : protected Tiles<kOrder> {
     if (job().derives()) return order_of(strip);
     const int64_t left = job().solving.right_sides - first_column_;
     return left < kOrder ? static_cast<int>(left) : kOrder;
-  }
-
-  CAULK_DEVICE void take_staged() {
-    CAULK_UNROLL
-    for (int i = 0; i < kOrder; ++i) column_[i] = shared_.own.at[i][G::lane()];
   }
 
   // From the tile's lower triangle. No two lanes write one entry.

@@ -10,6 +10,7 @@
 // same strip.
 #include "gpu/portable/cholesky/strip_kernels.hpp"
 
+#include "gpu/portable/cholesky/relay.cuh"
 #include "gpu/portable/cholesky/strip.cuh"
 
 namespace caulk::gpu {
@@ -86,47 +87,69 @@ CAULK_KERNEL((kThreads<T, kOrder>), (kResidentBlocks<T, kOrder>)) in_one_tile(CA
   LoneTile<T, kOrder>(job, B::own(), index, item - index * strips).run();
 }
 
-template <class T, int kOrder>
+template <class T, int kOrder, bool kOnTensorCores>
 struct ManyTiles : Strip<T, kOrder> {
   using Strip<T, kOrder>::Strip;
 
   CAULK_DEVICE void run(const StripStep& step, int s) {
-    const bool takes_all = step.turn == StripStep::kAllTurns;
-    const int own_turn = step.turn + static_cast<int>(blockIdx.y);
-    const auto end_of = [&](int turns) { return takes_all || own_turn >= turns ? turns : own_turn + 1; };
-    for (int p = 0; p < step.pass_count; ++p) {
-      const StripPass pass = step.passes[p];
-      const int lowest = pass.is_lower ? s : 0;
-      const auto tile_at = [&](int turn) { return pass.descends ? this->count_ - 1 - turn : lowest + turn; };
-      const bool conjugates = this->job().solving.conjugates == pass.descends;
-      for (int turn = takes_all ? 0 : own_turn; turn < end_of(this->count_ - lowest); ++turn) {
-        const int r = tile_at(turn);
-        begin(step.turn > 0 ? Source::kResult : pass.source, r, s);
-        this->conjugate_if(conjugates);
-        for (int known = step.turn > 0 ? step.turn - 1 : 0; known < (takes_all ? turn : step.turn); ++known) {
-          this->stage(this->result().as_const(), tile_at(known));
-          this->subtract(this->factor(), r, tile_at(known), pass.descends, conjugates);
-        }
-        if (takes_all || turn == step.turn) {
-          this->load_diagonal(r);
-          pass.descends ? this->descend(this->order_of(r)) : this->ascend(this->order_of(r));
-        }
-        this->conjugate_if(conjugates);
-        this->write(this->result(), r);
-      }
-    }
+    for (int p = 0; p < step.pass_count; ++p) run_pass(step.passes[p], step.leg, s);
     if (!step.publishes) return;
     const auto verdict = this->judge();
-    for (int turn = takes_all ? 0 : own_turn; turn < end_of(this->count_ - s); ++turn) {
-      this->read(this->result().as_const(), s + turn);
-      this->publish(s + turn, s, verdict);
+    const int first = s + static_cast<int>(blockIdx.y) * relay_waves() + relay_wave();
+    for (int r = first; r < this->count_; r += static_cast<int>(gridDim.y) * relay_waves()) {
+      this->read(this->result().as_const(), r);
+      this->publish(r, s, verdict);
     }
   }
 
  private:
-  CAULK_DEVICE void begin(Source source, int r, int s) {
+  // On tensor cores the sums take the registers, while the tile and its diagonal one wait in shared memory.
+  CAULK_DEVICE void run_pass(StripPass pass, int leg, int s) {
+    const int lowest = pass.is_lower ? s : 0;
+    const auto place_of = [&](int tile) { return pass.descends ? this->count_ - 1 - tile : lowest + tile; };
+    const bool conjugates = this->job().solving.conjugates == pass.descends;
+    struct Nothing {};
+    std::conditional_t<kOnTensorCores, TensorProduct<T>, Nothing> product;
+    const auto begin = [&](int tile, bool is_resumed, [[maybe_unused]] bool finishes) {
+      take_source(is_resumed ? Source::kResult : pass.source, place_of(tile), s);
+      this->conjugate_if(conjugates);
+      if constexpr (kOnTensorCores) {
+        this->stage_column();
+        if (finishes) this->load_diagonal(place_of(tile));
+        product = {};
+      }
+    };
+    const auto subtract = [&](int tile, int first, int end) {
+      if constexpr (kOnTensorCores) {
+        const int nearest = place_of(pass.descends ? end - 1 : first);
+        this->add_to(product, pass.descends ? this->factor().transposed() : this->factor(),
+                     this->result().as_const(), place_of(tile), nearest, nearest + end - first);
+      } else {
+        for (int known = first; known < end; ++known) {
+          this->stage(this->result().as_const(), place_of(known));
+          this->subtract(this->factor(), place_of(tile), place_of(known), pass.descends, conjugates);
+        }
+      }
+    };
+    const auto end = [&](int tile, bool finishes) {
+      const int r = place_of(tile);
+      if constexpr (kOnTensorCores) {
+        this->take_staged();
+        this->subtract(product);
+      } else if (finishes) {
+        this->load_diagonal(r);
+      }
+      if (finishes) pass.descends ? this->descend(this->order_of(r)) : this->ascend(this->order_of(r));
+      this->conjugate_if(conjugates);
+      this->write(this->result(), r);
+      product = {};
+    };
+    run_relay(leg, this->count_ - lowest, begin, subtract, end);
+  }
+
+  CAULK_DEVICE void take_source(Source source, int r, int s) {
     if (source == Source::kIdentity) return this->set_diagonal(r == s ? 1 : 0);
-    if (source == Source::kProduct) return this->multiply(r, s);
+    if (source == Source::kProduct) return this->template multiply<kOnTensorCores>(r, s);
     const bool is_adjoint = source == Source::kAdjointOfResult;
     const MatrixView<const T> from = source == Source::kSides ? this->sides() : this->result().as_const();
     this->read(is_adjoint ? from.transposed() : from, r);
@@ -134,34 +157,49 @@ struct ManyTiles : Strip<T, kOrder> {
   }
 };
 
-template <class T, int kOrder>
-CAULK_KERNEL((kThreads<T, kOrder>), (kResidentBlocks<T, kOrder>)) in_tiles(CAULK_PARAMS StripStep step) {
+// On tensor cores, floats take the registers of doubles.
+template <class T, bool kOnTensorCores>
+constexpr int kMostWaves = kOnTensorCores && sizeof(T) == 4 ? 12 : 8;
+
+template <class T, int kOrder, bool kOnTensorCores>
+CAULK_KERNEL((kMostWaves<T, kOnTensorCores> * kRelayLanes),
+             (kOnTensorCores ? 1 : kResidentBlocks<T, kOrder> / 8))
+in_tiles(CAULK_PARAMS StripStep step) {
   using B = Block<T, kOrder>;
   const unsigned strips = count_strips<kOrder>(step.job);
   const auto strip = static_cast<int>(blockIdx.x % strips);
+  const int group = B::group() % kGroups<T, kOrder>;
   follow_stream();
-  ManyTiles<T, kOrder>(step.job, B::own(), int64_t{blockIdx.x / strips} * kGroups<T, kOrder> + B::group(),
-                       strip)
+  ManyTiles<T, kOrder, kOnTensorCores>(step.job, shared_memory_of_wave<B>().groups[group],
+                                       int64_t{blockIdx.x / strips} * kGroups<T, kOrder> + group, strip)
       .run(step, strip);
 }
 
+template <class T, int kOrder, bool kOnTensorCores>
+RelayKernel<StripStep> relay_of() {
+  static_assert(kThreads<T, kOrder> == kRelayLanes);
+  return {
+      early_kernel_of<StripStep, in_tiles<T, kOrder, kOnTensorCores>>(kRelayLanes, sizeof(Block<T, kOrder>)),
+      kMostWaves<T, kOnTensorCores>};
+}
+
 template <class T, int kOrder = kIsComplex<T> ? 8 : 4>
-StripKernels smallest_for(int n) {
-  constexpr std::size_t kShared = sizeof(Block<T, kOrder>);
+StripKernels smallest_for(int n, bool on_tensor_cores) {
   StripKernels kernels{kOrder, kGroups<T, kOrder>,
-                       kernel_of<Job, in_one_tile<T, kOrder>>(kThreads<T, kOrder>, kShared)};
+                       kernel_of<Job, in_one_tile<T, kOrder>>(kThreads<T, kOrder>, sizeof(Block<T, kOrder>))};
   if constexpr (kOrder < kLargestOrder<T>) {
-    if (n > kOrder) return smallest_for<T, 2 * kOrder>(n);
+    if (n > kOrder) return smallest_for<T, 2 * kOrder>(n, on_tensor_cores);
   } else {
-    kernels.in_tiles = early_kernel_of<StripStep, in_tiles<T, kOrder>>(kThreads<T, kOrder>, kShared);
+    kernels.in_tiles = on_tensor_cores ? relay_of<T, kOrder, kMayHaveTensorCores && !kIsComplex<T>>()
+                                       : relay_of<T, kOrder, false>();
   }
   return kernels;
 }
 
 }  // namespace
 
-StripKernels strip_kernels(Scalar scalar, int n) {
-  return with_scalar(scalar, [n]<class T>() { return smallest_for<T>(n); });
+StripKernels strip_kernels(Scalar scalar, int n, bool on_tensor_cores) {
+  return with_scalar(scalar, [=]<class T>() { return smallest_for<T>(n, on_tensor_cores); });
 }
 
 }  // namespace caulk::gpu

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "gpu/portable/cholesky/relay.hpp"
 #include "gpu/vendor/kernel.hpp"
 #include "math/scalar.hpp"
 #include "ops/cholesky/job.hpp"
@@ -26,16 +27,13 @@ struct StripPass {
   bool is_lower;  // It takes only the tiles from the diagonal down.
 };
 
-// A *turn* finishes one tile of a strip. Either a group takes all turns of its strip, or a launch takes one
-// turn of every strip. Then the grid's y axis takes that turn's tile and the later ones, which it updates.
+// One launch's share of the passes.
 struct StripStep {
-  static constexpr int kAllTurns = -1;
-
   cholesky::Job job;
   StripPass passes[2];
   int pass_count;
   bool publishes;  // It ends by writing both triangles of the result from the lower one.
-  int turn;
+  int leg;
 };
 
 // The grid's x axis takes the strips of one matrix after another.
@@ -45,9 +43,10 @@ struct StripKernels {
   // The first is for a matrix of one tile, and a block takes any strips. In the second it takes the same
   // strip of neighbouring matrices.
   Kernel<cholesky::Job> in_one_tile;
-  Kernel<StripStep> in_tiles;
+  RelayKernel<StripStep> in_tiles;
 };
 
-StripKernels strip_kernels(Scalar scalar, int n);
+// Only real types have kernels for tensor cores.
+StripKernels strip_kernels(Scalar scalar, int n, bool on_tensor_cores);
 
 }  // namespace caulk::gpu

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "gpu/portable/cholesky/tuning.hpp"
+
 namespace caulk::gpu {
 
 Status check_blocks(const GpuDevice& device, const KernelEntry& kernel, int64_t blocks) {
@@ -13,20 +15,18 @@ Status check_blocks(const GpuDevice& device, const KernelEntry& kernel, int64_t 
                      ": split its batch");
 }
 
+Strips::Strips(const GpuDevice& device, const cholesky::Problem& problem, bool always_spreads)
+    : device_(device),
+      kernels_(strip_kernels(problem.scalar, problem.n, multiplies_on_tensor_cores(device.facts(), problem))),
+      n_(problem.n),
+      always_spreads_(always_spreads) {
+  kernels_.in_tiles = fitted(device.facts(), kernels_.in_tiles);
+}
+
 int64_t Strips::blocks_for(const cholesky::Job& job) const {
   const int64_t strips = ceil_div(job.derives() ? int64_t{n_} : job.solving.right_sides, kernels_.order);
   return tiles() > 1 ? ceil_div(job.batch, kernels_.groups) * strips
                      : ceil_div(job.batch * strips, kernels_.groups);
-}
-
-// A lone group's time grows with the square of the tiles, and that of the launches with their number.
-bool Strips::spreads(const cholesky::Job& job) const {
-  constexpr int kMostTilesForALoneGroup = 6;
-  constexpr int kMostTilesOfAGrid = 0xFFFF;
-  constexpr int64_t kBlocksThatFill = 3;  // These are a multiprocessor's.
-  const bool is_faster = tiles() > kMostTilesForALoneGroup &&
-                         blocks_for(job) < kBlocksThatFill * device_.facts().multiprocessors;
-  return tiles() > 1 && tiles() <= kMostTilesOfAGrid && (is_faster || always_spreads_);
 }
 
 bool Strips::takes(const cholesky::Job& job) const {
@@ -38,7 +38,7 @@ bool Strips::takes(const cholesky::Job& job) const {
 }
 
 Status Strips::check(const cholesky::Job& job) const {
-  return takes(job) ? check_blocks(device_, kernel(), blocks_for(job)) : Status{};
+  return takes(job) ? check_blocks(device_, kernel(1), blocks_for(job)) : Status{};
 }
 
 Status Strips::run(const cholesky::Job& job, caulk_stream stream) const {
@@ -59,16 +59,20 @@ Status Strips::run(const cholesky::Job& job, caulk_stream stream) const {
 Status Strips::launch_passes(const cholesky::Job& job, std::initializer_list<StripPass> passes,
                              bool publishes, caulk_stream stream) const {
   const int64_t blocks = blocks_for(job);
-  if (!spreads(job)) {
-    StripStep step{job, {}, static_cast<int>(passes.size()), publishes, StripStep::kAllTurns};
+  const Blocks kind = job.derives() ? Blocks::kUneven : Blocks::kEven;
+  const Pace pace = pace_of(device_.facts(), kernels_.in_tiles.most_waves, blocks, tiles(),
+                            always_spreads_ ? Blocks::kAlwaysSpread : kind);
+  const Kernel<StripStep> kernel = kernels_.in_tiles.with_waves(pace.waves);
+  if (pace.launches == 1) {
+    StripStep step{job, {}, static_cast<int>(passes.size()), publishes, kAllLegs};
     std::ranges::copy(passes, step.passes);
-    return launch(kernels_.in_tiles, {blocks}, stream, step);
+    return launch(kernel, {blocks}, stream, step);
   }
   for (const StripPass& pass : passes) {
-    for (int turn = 0; turn < tiles(); ++turn)
-      CAULK_TRY(launch(kernels_.in_tiles, {blocks, tiles() - turn}, stream, {job, {pass}, 1, false, turn}));
+    for (int leg = 0; leg < pace.launches; ++leg)
+      CAULK_TRY(launch(kernel, {blocks, pace.launches - leg}, stream, {job, {pass}, 1, false, leg}));
   }
-  return publishes ? launch(kernels_.in_tiles, {blocks, tiles()}, stream, {job, {}, 0, true, 0}) : Status{};
+  return publishes ? launch(kernel, {blocks, pace.launches}, stream, {job, {}, 0, true, 0}) : Status{};
 }
 
 }  // namespace caulk::gpu

@@ -14,19 +14,13 @@ Status check_blocks(const GpuDevice& device, const KernelEntry& kernel, int64_t 
 
 class Strips {
  public:
-  // `always_spreads` takes a launch for each turn even where the strips alone fill the device.
-  Strips(const GpuDevice& device, const cholesky::Problem& problem, bool always_spreads)
-      : device_(device),
-        kernels_(strip_kernels(problem.scalar, problem.n)),
-        n_(problem.n),
-        always_spreads_(always_spreads) {}
+  // `always_spreads` takes a launch for each leg even where the strips alone fill the device.
+  Strips(const GpuDevice& device, const cholesky::Problem& problem, bool always_spreads);
 
-  Status load() const { return device_.load(kernel()); }
+  Status load() const { return device_.load(kernel(kernels_.in_tiles.most_waves)); }
 
   // It leaves the solves that would fill too few lanes.
   [[nodiscard]] bool takes(const cholesky::Job& job) const;
-  // Whether the matrices are so large and few that each turn should have a launch.
-  [[nodiscard]] bool spreads(const cholesky::Job& job) const;
   Status check(const cholesky::Job& job) const;
 
   // Whatever the job asks for but its factoring and its densities.
@@ -34,8 +28,8 @@ class Strips {
 
  private:
   [[nodiscard]] int tiles() const { return ceil_div(n_, kernels_.order); }
-  [[nodiscard]] KernelEntry kernel() const {
-    return tiles() > 1 ? KernelEntry{kernels_.in_tiles} : KernelEntry{kernels_.in_one_tile};
+  [[nodiscard]] KernelEntry kernel(int waves) const {
+    return tiles() > 1 ? KernelEntry{kernels_.in_tiles.with_waves(waves)} : KernelEntry{kernels_.in_one_tile};
   }
   [[nodiscard]] int64_t blocks_for(const cholesky::Job& job) const;
   Status launch_passes(const cholesky::Job& job, std::initializer_list<StripPass> passes, bool publishes,

@@ -18,6 +18,28 @@ namespace caulk::gpu {
 
 using cholesky::MatrixView;
 
+template <class T, class Matrices>
+CAULK_DEVICE MatrixView<T> matrix_of(const Matrices& matrices, int64_t index) {
+  MatrixView<T> view = cholesky::view_of<T>(matrices, index);
+  view.data = in_global_memory(view.data);
+  return view;
+}
+
+// By `count` strides, as one multiply-add of 32 bits into 64.
+template <class T>
+CAULK_DEVICE T* moved(T* pointer, int32_t stride, int count) {
+  using Byte = std::conditional_t<std::is_const_v<T>, const std::byte, std::byte>;
+  return reinterpret_cast<T*>(reinterpret_cast<Byte*>(pointer) +
+                              int64_t{stride} * static_cast<int32_t>(count * sizeof(T)));
+}
+
+// A pivot needs no test, since any bad one times this is NaN, and so is every later pivot. The product with
+// zero is what makes an infinite one spread.
+template <class Real>
+CAULK_DEVICE Real inverse_pivot_root(Real pivot) {
+  return inverse_root(std::fma(pivot, Real{0}, pivot));
+}
+
 // How many elements one 16-byte access moves.
 template <class T>
 inline constexpr int kVectorElements = 16 / sizeof(T);
@@ -86,7 +108,30 @@ struct Group {
     }
   }
 
+  // A tile on its way to shared memory. Nothing waits for its loads until it is put there.
+  struct Fetched {
+    T values[kSize];
+    bool is_column_major;
+  };
+
   // What does not exist becomes zero.
+  static CAULK_DEVICE Fetched fetch(MatrixView<const T> view, TileShape shape) {
+    const Lines<const T> lines(view, shape);
+    Fetched fetched;
+    fetched.is_column_major = view.is_column_major();
+    CAULK_UNROLL
+    for (int i = 0; i < kSize; ++i) fetched.values[i] = lines.has(i) ? lines[i] : T{};
+    return fetched;
+  }
+
+  template <class Shared>
+  static CAULK_DEVICE void put(const Fetched& fetched, Shared& tile) {
+    sync_wave();
+    put_lines(fetched.values, 0, fetched.is_column_major, tile);
+    sync_wave();
+  }
+
+  // The same two in one, and in pieces where a whole tile would take too many registers.
   template <class Shared>
   static CAULK_DEVICE void load(MatrixView<const T> view, TileShape shape, Shared& tile) {
     constexpr int kAtOnce = std::min<int>(kSize, 256 / sizeof(T));
@@ -97,14 +142,7 @@ struct Group {
       CAULK_UNROLL
       for (int i = 0; i < kAtOnce; ++i) values[i] = lines.has(first + i) ? lines[first + i] : T{};
       if (first == 0) sync_wave();
-      const int own = anew(lane());
-      if (view.is_column_major()) {
-        CAULK_UNROLL
-        for (int i = 0; i < kAtOnce; ++i) tile.at[first + i][own] = values[i];
-      } else {
-        CAULK_UNROLL
-        for (int i = 0; i < kAtOnce; ++i) tile.at[own][first + i] = values[i];
-      }
+      put_lines(values, first, view.is_column_major(), tile);
     }
     sync_wave();
   }
@@ -142,7 +180,8 @@ struct Group {
   }
 
   // Entries from `end` on become zero.
-  static CAULK_DEVICE void put_row(const Row& row, int end, Tile& tile) {
+  template <class Shared>
+  static CAULK_DEVICE void put_row(const Row& row, int end, Shared& tile) {
     end = anew(end);
     sync_wave();
     CAULK_UNROLL
@@ -159,14 +198,20 @@ struct Group {
   }
 
   // Factors the first `order` columns of the lower triangle, or a few more. What lies above the diagonal is
-  // ignored, and left as anything. A pivot needs no test: times its inverse root, any bad one gives NaN.
+  // ignored, and left as anything.
+  // With kHurries the next pivot does not wait for shared memory, since its lane has all that it needs. That
+  // shortens a lone tile's time, and takes registers.
+  template <bool kHurries = false>
   static CAULK_DEVICE void factor(Row& row, int order, Columns& columns) {
     const int own = anew(lane());
+    Real pivot = shuffle(real_part(row[0]), 0, kLanes);
     CAULK_UNROLL
     for (int k = 0; k < kSize; ++k) {
       if (k % kExitEvery == 0 && k >= order) break;
       if (kIsComplex<T> && own == k) row[k] = from_real<T>(real_part(row[k]));
-      row[k] = row[k] * inverse_root(shuffle(real_part(row[k]), k, kLanes));
+      row[k] = row[k] * inverse_pivot_root(pivot);
+      const int next = k + 1 < kSize ? k + 1 : k;
+      if (kHurries) pivot = shuffle(real_part(row[next] - row[k] * conjugate(row[k])), next, kLanes);
       if constexpr (kSharesColumns) {
         // Two buffers, so that one wait serves for both the writes of this column and the reads of the last.
         T* column = reinterpret_cast<T*>(columns.vectors[k % 2]);
@@ -177,6 +222,7 @@ struct Group {
         CAULK_UNROLL
         for (int j = k + 1; j < kSize; ++j) row[j] = row[j] - row[k] * conjugate(from_lane(row[k], j));
       }
+      if (!kHurries) pivot = shuffle(real_part(row[next]), next, kLanes);
     }
   }
 
@@ -229,6 +275,18 @@ struct Group {
   }
 
  private:
+  template <int kLines, class Shared>
+  static CAULK_DEVICE void put_lines(const T (&values)[kLines], int first, bool are_columns, Shared& tile) {
+    const int own = anew(lane());
+    if (are_columns) {
+      CAULK_UNROLL
+      for (int i = 0; i < kLines; ++i) tile.at[first + i][own] = values[i];
+    } else {
+      CAULK_UNROLL
+      for (int i = 0; i < kLines; ++i) tile.at[own][first + i] = values[i];
+    }
+  }
+
   // The lane's entry in each of a tile's contiguous lines: its columns, or else its rows.
   template <class Element>
   class Lines {
@@ -246,12 +304,7 @@ struct Group {
     }
 
     CAULK_DEVICE bool has(int line) const { return (present_ & 1U << line) != 0; }
-    CAULK_DEVICE Element& operator[](int line) const {
-      // As one multiply-add of 32 bits into 64.
-      using Byte = std::conditional_t<std::is_const_v<Element>, const std::byte, std::byte>;
-      return *reinterpret_cast<Element*>(reinterpret_cast<Byte*>(first_) +
-                                         int64_t{stride_} * static_cast<int32_t>(line * sizeof(T)));
-    }
+    CAULK_DEVICE Element& operator[](int line) const { return *moved(first_, stride_, line); }
 
    private:
     static CAULK_DEVICE uint32_t first_bits(int count) {

@@ -1,16 +1,18 @@
 // Matrices of any order, in tiles of 32.
 //
-// Work: a block is one group of 32 lanes, and finishes a tile in two stages. *Update* subtracts the products
-// of tiles to its left. Then a tile on the diagonal is *factored*, and one under it is *divided* by that. One
-// block can do this for a whole matrix, or a launch for each stage of each panel can spread a matrix over the
-// device.
+// Work: a group of 32 lanes finishes a tile in two stages. *Update* subtracts the products of tiles to its
+// left. Then a tile on the diagonal is *factored*, and one under it is *divided* by that. One block can do
+// this for a whole matrix, or launches for each panel can spread a matrix over the device. On tensor cores a
+// block has several groups, each a wave, and otherwise one.
 //
 // Data: the tile in hand is in registers, and those that it needs come from the factor through shared memory.
 // On tensor cores, it is an update's whole product that passes through shared memory.
 //
-// Synchronisation: in any one launch, a block reads only tiles that it or an earlier launch wrote. The tile
-// that mirrors its own across the diagonal is its own too, so working in place is safe.
+// Synchronisation: a group reads only tiles that an earlier launch wrote, or that its block wrote before the
+// last barrier. The tile that mirrors its own across the diagonal is its own too, so working in place is
+// safe.
 #include "gpu/portable/cholesky/kernels.hpp"
+#include "gpu/portable/cholesky/relay.cuh"
 #include "gpu/portable/cholesky/tensor_product.cuh"
 #include "gpu/portable/cholesky/tile.cuh"
 
@@ -18,7 +20,6 @@ namespace caulk::gpu {
 namespace {
 
 using cholesky::Job;
-using cholesky::view_of;
 
 // About as many as shared memory holds, and as every supported GPU can run.
 template <class T>
@@ -37,32 +38,56 @@ class Factorer : Tiles<kTileOrder> {
   };
 
   CAULK_DEVICE Factorer(const Job& job, int64_t index)
-      : Tiles(job.n), f_(job.factoring), index_(index), factor_(view_of<T>(f_.factor, index)) {}
+      : Tiles(job.n), f_(job.factoring), index_(index), factor_(matrix_of<T>(f_.factor, index)) {}
 
+  // The block's waves take a panel's tiles in turn.
   CAULK_DEVICE void factor_whole() {
+    const int waves = kOnTensorCores ? relay_waves() : 1;
     for (int c = 0; c < count_; ++c) {
-      for (int r = c; r < count_; ++r) {
-        read_updated(r, c, true, 0, c);
-        if (r == c) {
-          G::factor(row_, order_of(c), shared().columns);
-        } else {
-          divide(c);
+      for (int first = c; first < count_; first += waves) {
+        const int r = first + wave();
+        if (r < count_) read_updated(r, c, true, 0, c);
+        if (r == c) factor(c);
+        if constexpr (kOnTensorCores) {
+          if (r == c) write(r, c, true);
+          if (first == c) sync_block();
+          if (r == c || r >= count_) continue;
         }
+        if (r != c) divide(c);
         write(r, c, true);
       }
+      if constexpr (kOnTensorCores) sync_block();
     }
   }
 
   CAULK_DEVICE void update_tile(const TileStep& step, int r, int c) {
-    read_updated(r, c, step.reads_input, step.first_source, step.panel);
-    if (r == step.panel) G::factor(row_, order_of(c), shared().columns);
-    write(r, c, step.reads_input);
+    read_updated(r, c, reads_input(step.panel, step.span), first_source(step.panel, step.span), step.panel);
+    if (r == step.panel) factor(c);
+    write(r, c, reads_input(step.panel, step.span));
   }
 
   CAULK_DEVICE void divide_tile(int r, int c) {
     read(r, c, false);
     divide(c);
     write(r, c, false);
+  }
+
+  // What the launch for that panel does with a tile. In one of the panel's own blocks, the first wave has the
+  // top tile and all must call this, even those past the last row.
+  CAULK_DEVICE void take_fused(int panel, int span, int r, int c, bool is_in_panel) {
+    if (r < count_) read_updated(r, c, reads_input(panel, span), first_source(panel, span), panel);
+    if (r == panel) factor(c);
+    if (is_in_panel) {
+      auto& top = shared_memory<Shared>().right;
+      if (r == panel) {
+        G::put_row(row_, G::lane() + 1, top);
+        invert_diagonal(top, c);
+      }
+      sync_block();
+      if (r >= count_ || (r == panel && FusedStep::blocks_of_panel(count_ - panel) > 1)) return;
+      if (r != panel) divide_by(top, c);
+    }
+    write(r, c, reads_input(panel, span));
   }
 
   // From the finished factor's diagonal.
@@ -86,10 +111,15 @@ class Factorer : Tiles<kTileOrder> {
   }
 
  private:
-  static CAULK_DEVICE Shared& shared() { return shared_memory<Shared>(); }
+  using Top = AlignedTile<T, kTileOrder>;
+
+  static CAULK_DEVICE int wave() { return kOnTensorCores ? relay_wave() : 0; }
+  static CAULK_DEVICE Shared& shared() { return (&shared_memory<Shared>())[wave()]; }
+  static CAULK_DEVICE int first_source(int panel, int span) { return panel > span ? panel - span : 0; }
+  static CAULK_DEVICE bool reads_input(int panel, int span) { return panel <= span; }
 
   CAULK_DEVICE void read(int r, int c, bool is_input) {
-    const MatrixView<const T> from = is_input ? view_of<const T>(f_.a, index_) : factor_.as_const();
+    const MatrixView<const T> from = is_input ? matrix_of<const T>(f_.a, index_) : factor_.as_const();
     Real shift = r == c && is_input ? f_.jitter_of<Real>(index_) : 0;
     if (r == c && G::lane() >= order_of(r)) shift = 1;
     G::load_row(tile_of(from, r, c), shape_of(r, c), shift, shared().own, row_);
@@ -110,7 +140,11 @@ class Factorer : Tiles<kTileOrder> {
     if constexpr (kOnTensorCores) {
       const int terms = start_of(end_source) - start_of(first_source);
       const auto row_of = [&](int tile) { return tile_of(factor_.as_const(), tile, first_source); };
-      if (terms > 0) TensorProduct<T>(row_of(r), row_of(c), terms).run(shared().right);
+      if (terms > 0) {
+        TensorProduct<T> product;
+        product.add({row_of(r)}, {row_of(c)}, terms);
+        product.move_to(shared().right);
+      }
       read(r, c, is_input);
       if (terms == 0) return;
       CAULK_UNROLL
@@ -134,11 +168,20 @@ class Factorer : Tiles<kTileOrder> {
     }
   }
 
+  CAULK_DEVICE void factor(int c) { G::template factor<kOnTensorCores>(row_, order_of(c), shared().columns); }
+
   CAULK_DEVICE void divide(int c) {
-    auto& top = shared().right;
-    G::load(tile_of(factor_.as_const(), c, c), shape_of(c, c), top);
+    G::load(tile_of(factor_.as_const(), c, c), shape_of(c, c), shared().right);
+    invert_diagonal(shared().right, c);
+    divide_by(shared().right, c);
+  }
+
+  CAULK_DEVICE void invert_diagonal(Top& top, int c) const {
     top.at[G::lane()][G::lane()] = G::inverse_diagonal(top, order_of(c));
     sync_wave();
+  }
+
+  CAULK_DEVICE void divide_by(const Top& top, int c) {
     CAULK_UNROLL
     for (int k = 0; k < kTileOrder; ++k) {
       if (k % G::kExitEvery == 0 && k >= order_of(c)) break;
@@ -153,7 +196,6 @@ class Factorer : Tiles<kTileOrder> {
   typename G::Row row_;
 };
 
-// A whole matrix is a tenth slower on tensor cores.
 template <class T>
 CAULK_KERNEL(kTileOrder, kResidentBlocks<T>) factor_whole(CAULK_PARAMS Job job) {
   Factorer<T> factorer(job, blockIdx.x);
@@ -162,24 +204,23 @@ CAULK_KERNEL(kTileOrder, kResidentBlocks<T>) factor_whole(CAULK_PARAMS Job job) 
 }
 
 // The panel's top tiles take longest, so they come first.
-template <class T, bool kOnTensorCores>
-CAULK_KERNEL(kTileOrder, kOnTensorCores ? kResidentBlocks<double> : kResidentBlocks<T>) update(
-    CAULK_PARAMS TileStep step) {
-  follow_stream();
-  const unsigned rows = ceil_div(step.job.n, kTileOrder) - step.panel;
-  const unsigned other_tiles = rows * (step.end_column - step.panel) - 1;
+template <class T>
+CAULK_KERNEL(kTileOrder, kResidentBlocks<T>) update(CAULK_PARAMS TileStep step) {
+  const unsigned rows = step.rows();
+  const unsigned other_tiles = rows * step.columns() - 1;
   const bool is_top = blockIdx.x < step.job.batch;
   const auto later = static_cast<unsigned>(blockIdx.x - step.job.batch);
   const unsigned tile = is_top ? 0 : 1 + later % other_tiles;
   const int r = step.panel + static_cast<int>(tile % rows);
-  const int c = step.panel + static_cast<int>(tile / rows);
-  if (r >= c)
-    Factorer<T, kOnTensorCores>(step.job, is_top ? blockIdx.x : later / other_tiles).update_tile(step, r, c);
+  const int c = step.panel + static_cast<int>(tile / rows) * step.span;
+  if (r < c) return;
+  follow_stream();
+  Factorer<T>(step.job, is_top ? blockIdx.x : later / other_tiles).update_tile(step, r, c);
 }
 
 template <class T>
 CAULK_KERNEL(kTileOrder, kResidentBlocks<T>) divide(CAULK_PARAMS TileStep step) {
-  const unsigned rows = ceil_div(step.job.n, kTileOrder) - step.panel - 1;
+  const unsigned rows = step.rows() - 1;
   follow_stream();
   Factorer<T>(step.job, blockIdx.x / rows)
       .divide_tile(step.panel + 1 + static_cast<int>(blockIdx.x % rows), step.panel);
@@ -191,22 +232,71 @@ CAULK_KERNEL(kTileOrder) report(CAULK_PARAMS Job job) {
   Factorer<T>(job, blockIdx.x).report();
 }
 
-template <class T, bool kOnTensorCores>
-TiledKernels instantiate() {
-  constexpr std::size_t kShared = sizeof(typename Factorer<T>::Shared);
-  return {kernel_of<Job, factor_whole<T>>(kTileOrder, kShared),
-          early_kernel_of<TileStep, update<T, kOnTensorCores>>(kTileOrder, kShared),
-          early_kernel_of<TileStep, divide<T>>(kTileOrder, kShared),
-          early_kernel_of<Job, report<T>>(kTileOrder)};
+// Products on tensor cores leave registers for this many in a multiprocessor.
+constexpr int kMostWaves = 12;
+
+template <class T>
+CAULK_KERNEL(kMostWaves* kTileOrder) factor_whole_on_tensor_cores(CAULK_PARAMS Job job) {
+  Factorer<T, true> factorer(job, blockIdx.x);
+  factorer.factor_whole();
+  if (job.factoring.reports() && relay_wave() == 0) factorer.report();
+}
+
+// The panel's blocks take longest, so they come first.
+template <class T>
+CAULK_KERNEL(FusedStep::kWaves* kTileOrder, kMostWaves / FusedStep::kWaves) factor_panel(
+    CAULK_PARAMS FusedStep step) {
+  const unsigned rows = step.rows();
+  const unsigned blocks = FusedStep::blocks_of_panel(step.rows());
+  const auto panel_blocks = static_cast<unsigned>(step.job.batch * blocks);
+  const bool is_in_panel = blockIdx.x < panel_blocks;
+  const unsigned later = (blockIdx.x - panel_blocks) * FusedStep::kWaves + relay_wave();
+  const unsigned index = is_in_panel ? blockIdx.x / blocks : later / step.other_waves();
+  const unsigned other = later % step.other_waves();
+  int panel = step.panel;
+  int r = panel;
+  int c = panel;
+  if (is_in_panel) {
+    if (relay_wave() > 0) r += static_cast<int>(blockIdx.x % blocks) * (FusedStep::kWaves - 1) + relay_wave();
+  } else if (other == 0) {
+    r = c = --panel;
+    if (panel < 0 || FusedStep::blocks_of_panel(step.rows() + 1) == 1) return;
+  } else {
+    r += static_cast<int>((other - 1) % rows);
+    c += static_cast<int>((other - 1) / rows + 1) * step.span;
+  }
+  if (r < c || index >= step.job.batch) return;
+  follow_stream();
+  Factorer<T, true>(step.job, index).take_fused(panel, step.span, r, c, is_in_panel);
+}
+
+template <class T>
+TensorKernels instantiate_for_tensor_cores() {
+  if constexpr (kMayHaveTensorCores) {
+    constexpr std::size_t kShared = sizeof(typename Factorer<T, true>::Shared);
+    return {{kernel_of<Job, factor_whole_on_tensor_cores<T>>(kTileOrder, kShared), kMostWaves},
+            early_kernel_of<FusedStep, factor_panel<T>>(FusedStep::kWaves * kTileOrder,
+                                                        FusedStep::kWaves * kShared)};
+  } else {
+    return {};
+  }
 }
 
 }  // namespace
 
-TiledKernels tiled_kernels(Scalar scalar, bool on_tensor_cores) {
-  return with_scalar(scalar, [on_tensor_cores]<class T>() {
-    return on_tensor_cores ? instantiate<T, kMayHaveTensorCores && !kIsComplex<T>>()
-                           : instantiate<T, false>();
+TiledKernels tiled_kernels(Scalar scalar) {
+  return with_scalar(scalar, []<class T>() -> TiledKernels {
+    constexpr std::size_t kShared = sizeof(typename Factorer<T>::Shared);
+    return {kernel_of<Job, factor_whole<T>>(kTileOrder, kShared),
+            early_kernel_of<TileStep, update<T>>(kTileOrder, kShared),
+            early_kernel_of<TileStep, divide<T>>(kTileOrder, kShared),
+            early_kernel_of<Job, report<T>>(kTileOrder)};
   });
+}
+
+TensorKernels tensor_kernels(Scalar scalar) {
+  return scalar == Scalar::kF32 ? instantiate_for_tensor_cores<float>()
+                                : instantiate_for_tensor_cores<double>();
 }
 
 }  // namespace caulk::gpu

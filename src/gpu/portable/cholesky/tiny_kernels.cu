@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "gpu/portable/cholesky/kernels.hpp"
-#include "gpu/vendor/intrinsics.cuh"
+#include "gpu/portable/cholesky/tile.cuh"
 
 namespace caulk::gpu {
 namespace {
@@ -55,7 +55,6 @@ struct Tiny {
     return f.factor.column_stride == 1 ? by_rows : by_columns;
   }
 
-  // A pivot needs no test: times its inverse root, any bad one gives NaN.
   static CAULK_DEVICE void factor(const Factoring& f, int64_t index, T* matrix) {
     const T jitter = f.jitter_of<T>(index);
     T l[kOrder][kOrder];
@@ -71,7 +70,7 @@ struct Tiny {
         if (i == j) entry += jitter;
         CAULK_UNROLL
         for (int k = 0; k < j; ++k) entry -= l[i][k] * l[j][k];
-        if (i == j) inverses[i] = inverse_root(entry);
+        if (i == j) inverses[i] = inverse_pivot_root(entry);
         l[i][j] = entry * inverses[j];
       }
       if (status == 0 && std::isnan(l[i][i])) status = i + 1;

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <optional>
 #include <utility>
 
 #include "gpu/portable/cholesky/kernels.hpp"
 #include "gpu/portable/cholesky/strips.hpp"
+#include "gpu/portable/cholesky/tuning.hpp"
 #include "gpu/portable/device.hpp"
 
 namespace caulk::gpu {
@@ -31,8 +33,8 @@ bool is_dense(const Matrices& m, int64_t n) {
 class LaneGroups final : public cholesky::Kernels {
  public:
   LaneGroups(const GpuDevice& device, const SmallKernels& kernels, const Kernel<Job>& tiny,
-             const Strips& strips)
-      : device_(device), kernels_(kernels), tiny_(tiny), strips_(strips) {}
+             const InverseKernel& inverse, const Strips& strips)
+      : device_(device), kernels_(kernels), tiny_(tiny), inverse_(inverse), strips_(strips) {}
 
   [[nodiscard]] int64_t workspace_bytes() const override { return 0; }
 
@@ -45,6 +47,9 @@ class LaneGroups final : public cholesky::Kernels {
         device_, kernels_.solve,
         ceil_div(job.batch * std::max<int64_t>(parts, 1), kernels_.solve.threads / kernels_.lanes)));
     CAULK_TRY(strips_.check(job));
+    if (job.derives() && job.deriving.kind != cholesky::Deriving::Kind::kFactorGradient)
+      return launch(inverse_.invert, {ceil_div(job.batch, inverse_.invert.threads / inverse_.lanes)}, stream,
+                    job);
     if (job.factors && parts == 1) return launch_groups(kernels_.factor_and_solve, job.batch);
     if (job.factors) {
       const bool is_tiny = job.n <= kMostTinyOrder && is_dense(job.factoring.a, job.n) &&
@@ -59,28 +64,34 @@ class LaneGroups final : public cholesky::Kernels {
   const GpuDevice& device_;
   SmallKernels kernels_;
   Kernel<Job> tiny_;
+  InverseKernel inverse_;
   Strips strips_;
 };
 
 enum class Schedule : std::uint8_t { kWholeMatrix, kLeftLooking, kRightLooking };
 
-bool updates_on_tensor_cores(const GpuDevice& device, const Problem& problem) {
-  return device.facts().has_wide_tensor_cores && !problem.is_complex() && problem.n >= 128;
-}
-
 class Tiled final : public cholesky::Kernels {
  public:
   Tiled(const GpuDevice& device, const Problem& problem, Schedule schedule)
       : device_(device),
-        kernels_(tiled_kernels(problem.scalar, updates_on_tensor_cores(device, problem))),
+        kernels_(tiled_kernels(problem.scalar)),
         narrow_(narrow_kernels(problem.scalar)),
         schedule_(schedule),
-        strips_(device, problem, schedule == Schedule::kRightLooking && problem.selection.is_forced) {}
+        always_spreads_(schedule == Schedule::kRightLooking && problem.selection.is_forced),
+        strips_(device, problem, always_spreads_) {
+    if (multiplies_on_tensor_cores(device.facts(), problem)) {
+      tensor_ = tensor_kernels(problem.scalar);
+      tensor_->factor_whole = fitted(device.facts(), tensor_->factor_whole);
+    }
+    narrow_.solve_one = fitted(device.facts(), narrow_.solve_one);
+    narrow_.solve_some = fitted(device.facts(), narrow_.solve_some);
+  }
 
   Status load() const {
     CAULK_TRY(strips_.load());
+    if (tensor_) CAULK_TRY(device_.load({tensor_->factor_whole.largest(), tensor_->factor_panel}));
     return device_.load({kernels_.factor_whole, kernels_.update, kernels_.divide, kernels_.report,
-                         narrow_.solve_one, narrow_.solve_some, narrow_.log_density});
+                         narrow_.solve_one.largest(), narrow_.solve_some.largest(), narrow_.log_density});
   }
 
   [[nodiscard]] int64_t workspace_bytes() const override { return 0; }
@@ -89,7 +100,7 @@ class Tiled final : public cholesky::Kernels {
     const int64_t sides = job.solving.right_sides;
     const int64_t panels = ceil_div(job.n, kTileOrder);
     CAULK_TRY(
-        check_blocks(device_, kernels_.update,
+        check_blocks(device_, kernels_.divide,
                      job.batch * std::max({int64_t{1}, panels * panels, ceil_div(sides, kSidesInAnItem)})));
     CAULK_TRY(strips_.check(job));
     if (job.factors) CAULK_TRY(factor(job, stream));
@@ -101,13 +112,16 @@ class Tiled final : public cholesky::Kernels {
   Status solve(const Job& job, caulk_stream stream) const {
     if (strips_.takes(job)) return strips_.run(job, stream);
     const int64_t sides = job.solving.right_sides;
-    const Kernel<SolveStep>& kernel = sides == 1 ? narrow_.solve_one : narrow_.solve_some;
+    const RelayKernel<SolveStep>& relay = sides == 1 ? narrow_.solve_one : narrow_.solve_some;
     const int64_t items = job.batch * ceil_div(sides, kSidesInAnItem);
-    if (items == 0 || !strips_.spreads(job)) return launch_blocks(kernel, items, stream, {job});
-    const int tiles = ceil_div(job.n, kTileOrder);
+    if (items == 0) return {};
+    const Pace pace = pace_of(device_.facts(), relay.most_waves, items, ceil_div(job.n, kTileOrder),
+                              always_spreads_ ? Blocks::kAlwaysSpread : Blocks::kEven);
+    const Kernel<SolveStep> kernel = relay.with_waves(pace.waves);
+    if (pace.launches == 1) return launch(kernel, {items}, stream, {job});
     for (int pass = 0; pass < (job.solving.ascends && job.solving.descends ? 2 : 1); ++pass) {
-      for (int turn = 0; turn < tiles; ++turn)
-        CAULK_TRY(launch(kernel, {items, tiles - turn}, stream, {job, turn, pass == 1}));
+      for (int leg = 0; leg < pace.launches; ++leg)
+        CAULK_TRY(launch(kernel, {items, pace.launches - leg}, stream, {job, leg, pass == 1}));
     }
     return {};
   }
@@ -122,37 +136,36 @@ class Tiled final : public cholesky::Kernels {
     return solve(job, stream);
   }
 
-  // A *sweep* updates all later tiles, and between two each panel looks left. One that takes several waves of
-  // blocks is bound by reading and writing its tiles, so then sweeps are rarer.
-  [[nodiscard]] int panels_between_sweeps(int64_t batch, int panels) const {
-    constexpr int64_t kBlocksInAWave = 12;  // These are a multiprocessor's.
-    if (schedule_ == Schedule::kLeftLooking) return panels;
-    return batch * panels * panels / 2 > kBlocksInAWave * device_.facts().multiprocessors ? 4 : 1;
-  }
-
   Status factor(const Job& job, caulk_stream stream) const {
-    if (schedule_ == Schedule::kWholeMatrix)
-      return launch_blocks(kernels_.factor_whole, job.batch, stream, job);
+    const DeviceFacts& facts = device_.facts();
     const int panels = ceil_div(job.n, kTileOrder);
-    const int span = panels_between_sweeps(job.batch, panels);
+    if (schedule_ == Schedule::kWholeMatrix) {
+      const int waves =
+          tensor_ ? waves_of_whole_matrix(facts, tensor_->factor_whole.most_waves, job.batch, panels) : 1;
+      if (tensor_ && waves > 1)
+        return launch(tensor_->factor_whole.with_waves(waves), {job.batch}, stream, job);
+      return launch(kernels_.factor_whole, {job.batch}, stream, job);
+    }
+    const int span = schedule_ == Schedule::kLeftLooking ? panels : span_for(facts, job.batch, panels);
     for (int panel = 0; panel < panels; ++panel) {
-      const bool sweeps = panel > 0 && panel % span == 0;
-      const TileStep step{.job = job,
-                          .panel = panel,
-                          .first_source = panel - (sweeps ? span : panel % span),
-                          .end_column = sweeps ? panels : panel + 1,
-                          .reads_input = panel <= span};
-      const int64_t rows = panels - panel;
-      CAULK_TRY(launch_blocks(kernels_.update, job.batch * rows * (step.end_column - panel), stream, step));
-      CAULK_TRY(launch_blocks(kernels_.divide, job.batch * (rows - 1), stream, step));
+      const FusedStep step{{job, panel, span}};
+      if (tensor_) {
+        CAULK_TRY(launch(tensor_->factor_panel, {step.blocks()}, stream, step));
+      } else {
+        CAULK_TRY(
+            launch_blocks<TileStep>(kernels_.update, job.batch * step.rows() * step.columns(), stream, step));
+        CAULK_TRY(launch_blocks<TileStep>(kernels_.divide, job.batch * (step.rows() - 1), stream, step));
+      }
     }
     return launch_blocks(kernels_.report, job.factoring.reports() ? job.batch : 0, stream, job);
   }
 
   const GpuDevice& device_;
   TiledKernels kernels_;
+  std::optional<TensorKernels> tensor_;
   NarrowKernels narrow_;
   Schedule schedule_;
+  bool always_spreads_;
   Strips strips_;
 };
 
@@ -173,32 +186,29 @@ Status prepare_lane_group_cholesky(const Device& device, const Problem& problem,
     return unsupported("it takes n up to ", kTileOrder, ", and that is ", problem.n);
   const SmallKernels k = small_kernels(problem.scalar, problem.n);
   const Kernel<Job> tiny = tiny_kernel(problem.scalar, problem.n);
-  CAULK_TRY(GpuDevice::of(device).load({k.factor, k.factor_and_solve, k.solve, tiny}));
+  const InverseKernel inverse = inverse_kernel(problem.scalar, problem.n);
+  CAULK_TRY(GpuDevice::of(device).load({k.factor, k.factor_and_solve, k.solve, tiny, inverse.invert}));
   const Strips strips(GpuDevice::of(device), problem, false);
   CAULK_TRY(strips.load());
-  *kernels = std::make_unique<LaneGroups>(GpuDevice::of(device), k, tiny, strips);
+  *kernels = std::make_unique<LaneGroups>(GpuDevice::of(device), k, tiny, inverse, strips);
   return {};
 }
 
 Status prepare_block_cholesky(const Device& device, const Problem& problem,
                               std::unique_ptr<cholesky::Kernels>* kernels) {
-  // Two panels have nothing to do side by side. Past 16, the last matrices would keep the device waiting.
-  const int64_t panels = ceil_div(problem.n, kTileOrder);
-  const int64_t multiprocessors = GpuDevice::of(device).facts().multiprocessors;
-  const bool is_faster = panels <= 2 || (panels <= 16 && problem.max_batch >= panels * multiprocessors);
-  if (!is_faster && !problem.selection.is_forced) return unsupported("several blocks a matrix are faster");
+  if (!problem.selection.is_forced && !suits_whole_matrices(GpuDevice::of(device).facts(), problem))
+    return unsupported("several blocks a matrix are faster");
   return prepare_tiled(device, problem, Schedule::kWholeMatrix, kernels);
 }
 
 Status prepare_left_looking_cholesky(const Device& device, const Problem& problem,
                                      std::unique_ptr<cholesky::Kernels>* kernels) {
-  if (updates_on_tensor_cores(GpuDevice::of(device), problem) && !problem.selection.is_forced)
-    return unsupported("on tensor cores, sweeps are as fast");
-  const int64_t panel_tiles = problem.max_batch * ceil_div(problem.n, kTileOrder);
-  const int64_t multiprocessors = GpuDevice::of(device).facts().multiprocessors;
-  const bool is_faster = problem.max_batch >= multiprocessors ||
-                         (problem.max_batch >= multiprocessors / 4 && panel_tiles >= 12 * multiprocessors);
-  if (!is_faster && !problem.selection.is_forced) return unsupported("a panel has too few tiles");
+  const DeviceFacts& facts = GpuDevice::of(device).facts();
+  if (!problem.selection.is_forced) {
+    if (multiplies_on_tensor_cores(facts, problem))
+      return unsupported("on tensor cores, looking right is as fast");
+    if (!suits_looking_left(facts, problem)) return unsupported("a panel has too few tiles");
+  }
   return prepare_tiled(device, problem, Schedule::kLeftLooking, kernels);
 }
 

@@ -19,7 +19,7 @@ Status prepare_block_cholesky(const Device& device, const cholesky::Problem& pro
 Status prepare_left_looking_cholesky(const Device& device, const cholesky::Problem& problem,
                                      std::unique_ptr<cholesky::Kernels>* kernels);
 
-// A block for each tile that a panel updates: the most blocks, and the most traffic.
+// Each launch also updates later columns: the most blocks, and the most traffic.
 Status prepare_right_looking_cholesky(const Device& device, const cholesky::Problem& problem,
                                       std::unique_ptr<cholesky::Kernels>* kernels);
 
