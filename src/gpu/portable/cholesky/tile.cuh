@@ -204,14 +204,15 @@ struct Group {
   template <bool kHurries = false>
   static CAULK_DEVICE void factor(Row& row, int order, Columns& columns) {
     const int own = anew(lane());
-    Real pivot = shuffle(real_part(row[0]), 0, kLanes);
+    Real pivot = 0;
     CAULK_UNROLL
     for (int k = 0; k < kSize; ++k) {
       if (k % kExitEvery == 0 && k >= order) break;
       if (kIsComplex<T> && own == k) row[k] = from_real<T>(real_part(row[k]));
+      if (!kHurries || k == 0) pivot = shuffle(real_part(row[k]), k, kLanes);
       row[k] = row[k] * inverse_pivot_root(pivot);
-      const int next = k + 1 < kSize ? k + 1 : k;
-      if (kHurries) pivot = shuffle(real_part(row[next] - row[k] * conjugate(row[k])), next, kLanes);
+      if (kHurries && k + 1 < kSize)
+        pivot = shuffle(real_part(row[k + 1] - row[k] * conjugate(row[k])), k + 1, kLanes);
       if constexpr (kSharesColumns) {
         // Two buffers, so that one wait serves for both the writes of this column and the reads of the last.
         T* column = reinterpret_cast<T*>(columns.vectors[k % 2]);
@@ -222,7 +223,6 @@ struct Group {
         CAULK_UNROLL
         for (int j = k + 1; j < kSize; ++j) row[j] = row[j] - row[k] * conjugate(from_lane(row[k], j));
       }
-      if (!kHurries) pivot = shuffle(real_part(row[next]), next, kLanes);
     }
   }
 

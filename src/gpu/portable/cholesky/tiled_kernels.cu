@@ -40,23 +40,32 @@ class Factorer : Tiles<kTileOrder> {
   CAULK_DEVICE Factorer(const Job& job, int64_t index)
       : Tiles(job.n), f_(job.factoring), index_(index), factor_(matrix_of<T>(f_.factor, index)) {}
 
-  // The block's waves take a panel's tiles in turn.
   CAULK_DEVICE void factor_whole() {
-    const int waves = kOnTensorCores ? relay_waves() : 1;
     for (int c = 0; c < count_; ++c) {
-      for (int first = c; first < count_; first += waves) {
-        const int r = first + wave();
-        if (r < count_) read_updated(r, c, true, 0, c);
-        if (r == c) factor(c);
-        if constexpr (kOnTensorCores) {
-          if (r == c) write(r, c, true);
-          if (first == c) sync_block();
-          if (r == c || r >= count_) continue;
-        }
-        if (r != c) divide(c);
+      for (int r = c; r < count_; ++r) {
+        read_updated(r, c, true, 0, c);
+        r == c ? factor(c) : divide(c);
         write(r, c, true);
       }
-      if constexpr (kOnTensorCores) sync_block();
+    }
+  }
+
+  // The block's waves take a panel's tiles in turn.
+  CAULK_DEVICE void factor_whole_in_waves() {
+    for (int c = 0; c < count_; ++c) {
+      for (int first = c; first < count_; first += relay_waves()) {
+        const int r = first + wave();
+        if (r < count_) read_updated(r, c, true, 0, c);
+        if (r == c) {
+          factor(c);
+          write(r, c, true);
+        }
+        if (first == c) sync_block();
+        if (r == c || r >= count_) continue;
+        divide(c);
+        write(r, c, true);
+      }
+      sync_block();
     }
   }
 
@@ -238,7 +247,7 @@ constexpr int kMostWaves = 12;
 template <class T>
 CAULK_KERNEL(kMostWaves* kTileOrder) factor_whole_on_tensor_cores(CAULK_PARAMS Job job) {
   Factorer<T, true> factorer(job, blockIdx.x);
-  factorer.factor_whole();
+  factorer.factor_whole_in_waves();
   if (job.factoring.reports() && relay_wave() == 0) factorer.report();
 }
 
