@@ -124,15 +124,13 @@ wheel:
 	build/wheel-trial/environment/bin/caulk info
 	install -D -m 644 -t dist build/wheel-trial/repaired/*.whl
 
-# Needs a GPU and cuDNN. docs/performance.md has the commands for the rest.
+# Needs a GPU and cuDNN. It rewrites the tables of docs/performance.md.
 bench:
-	scripts/set-up library tests python_tests
+	scripts/set-up library tests python_tests peers
 	$(CONFIGURE_ALL)
 	cmake --build $(BUILD) -j $(JOBS)
-	$(BUILD)/bench/headline --json build/headline.json
-	$(BUILD)/bench/options
-	$(BUILD)/bench/gemm_gpu
-	PYTHONPATH=$(BUILD)/python python bench/cholesky.py --json build/cholesky.json
+	for device in cuda cpu; do PYTHONPATH=$(BUILD)/python python bench/run.py --build $(BUILD) --device $$device; done
+	python bench/publish.py
 
 clean:
 	rm -rf build

@@ -1,3 +1,6 @@
+# Most of these programs is their command line, which takes long to optimise.
+set_source_files_properties(gemm_cpu.cpp gemm_gpu.cpp headline.cpp variants.cpp PROPERTIES COMPILE_OPTIONS -Og)
+
 find_library(OPENBLAS_LIBRARY openblas)
 find_path(OPENBLAS_INCLUDE_DIR openblas_config.h PATH_SUFFIXES openblas)
 if(OPENBLAS_LIBRARY AND OPENBLAS_INCLUDE_DIR)

@@ -1,13 +1,14 @@
 """Training loops for `caulk audit` to watch on a GPU, and what the watching costs them."""
 
-import argparse
 import os
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
+
+from tables import Options, Table
 
 Step = Callable[[int, bool], object]  # It takes its number, and whether it trains or evaluates.
 
@@ -108,7 +109,7 @@ class Trainer:
 
     def __init__(self, prefix: list[str], loop: str) -> None:
         self.process = subprocess.Popen(
-            [*prefix, sys.executable, __file__, "serve", loop],
+            [*prefix, sys.executable, __file__, loop],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -125,16 +126,17 @@ class Trainer:
 
     def answer(self) -> list[float]:
         if self.process.stdout is None or not (line := self.process.stdout.readline()):
-            raise SystemExit(f"{self.process.args!r} has failed")
+            raise RuntimeError(f"{self.process.args!r} has failed")
         return [float(word) for word in line.split()]
 
 
-def compare(caulk: str, rounds: int, processes: int) -> None:
+def overhead(options: Options) -> Iterator[Table]:
     """The processes take turns of ten steps, so that a drift in the machine's speed touches all alike.
 
     Each side has several, since one can be faster than its twin for as long as it lives.
     """
-    prefixes: list[list[str]] = [[], [caulk, "audit", "--"]]
+    rounds, processes = 4, 4
+    prefixes: list[list[str]] = [[], [str(options.build / "tools/bin/caulk"), "audit", "--"]]
     pairs = {
         loop: [[Trainer(prefix, loop) for prefix in prefixes] for _ in range(processes)] for loop in LOOPS
     }
@@ -147,31 +149,24 @@ def compare(caulk: str, rounds: int, processes: int) -> None:
         trainer.ask(10)
         trainer.seconds += trainer.answer()
 
-    print(f"{'loop':20}{'ms alone':>12}{'ms audited':>12}{'overhead':>12}  of each pair")
+    table = Table("audit", ["loop", "ms a step, alone", "audited", "overhead", "of a single pair"])
     for loop, group in pairs.items():
         medians = [[1000 * statistics.median(trainer.seconds) for trainer in pair] for pair in group]
         alone, audited = map(statistics.mean, zip(*medians, strict=True))
-        each = " ".join(f"{second / first - 1:.1%}" for first, second in medians)
-        print(f"{loop:20}{alone:12.2f}{audited:12.2f}{audited / alone - 1:12.1%}  {each}", flush=True)
+        each = [second / first - 1 for first, second in medians]
+        table.add(
+            f"`{loop}`",
+            f"{alone:.1f}",
+            f"{audited:.1f}",
+            f"{audited / alone - 1:.0%}",
+            f"{min(each):.0%} to {max(each):.0%}",
+        )
     for trainer in trainers:
         trainer.finish()
-    raise SystemExit(max(abs(trainer.process.wait()) for trainer in trainers))
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("serve", help=serve.__doc__).add_argument("loop", choices=LOOPS)
-    comparing = commands.add_parser("compare", help="Time each loop alone and audited.")
-    comparing.add_argument("caulk", help="the command")
-    comparing.add_argument("--rounds", type=int, default=4, help="of ten steps; default: %(default)s")
-    comparing.add_argument("--processes", type=int, default=4, help="on each side; default: %(default)s")
-    arguments = parser.parse_args()
-    if arguments.command == "serve":
-        serve(arguments.loop)
-    else:
-        compare(arguments.caulk, arguments.rounds, arguments.processes)
+    if codes := [code for trainer in trainers if (code := trainer.process.wait())]:
+        raise RuntimeError(f"the loops ended with the exit codes {codes}")
+    yield table
 
 
 if __name__ == "__main__":
-    main()
+    serve(sys.argv[1])

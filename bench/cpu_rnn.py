@@ -1,20 +1,18 @@
-"""LSTM and GRU in fp32 on one thread, beside PyTorch and ONNX Runtime. docs/performance.md has the method."""
+"""LSTM and GRU in fp32 on one thread, beside PyTorch and ONNX Runtime."""
 
-import argparse
 import copy
-import json
-import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import onnx
 import onnxruntime
 import torch
-from cpu_timing import Rounds, Work, keep_freed_memory, show
-from suites import MODES, ONE_STEP, SHAPES, Row, Shape
+from suites import MODES, SHAPES, Shape, check
+from tables import Options, Table, means_and_least, span
+from timing import Rounds, Work
 from torch import Tensor
+from torch_rnn import inputs, one_pass
 
 import caulk.torch
 
@@ -26,44 +24,24 @@ class Problem:
     """One layer with biases, whose input is as wide as its state."""
 
     def __init__(self, cell: str, shape: Shape, mode: str) -> None:
-        hidden, batch, steps = shape
         self.cell, self.mode = cell, mode
-        self.theirs = getattr(torch.nn, cell)(hidden, hidden)
-        self.x, self.dy = torch.randn(2, steps, batch, hidden)
+        self.theirs = getattr(torch.nn, cell)(shape[0], shape[0])
+        self.x, self.dy = inputs(shape)
 
     def make_decay(self) -> None:
         """States fade after the first step, and gradients before the last."""
-        self.x[1:] = 0
+        self.x.detach()[1:] = 0
         self.dy[:-1] = 0
         for bias in (self.theirs.bias_ih_l0, self.theirs.bias_hh_l0):
             bias.detach().zero_()
 
-    def _run(self, module: torch.nn.Module, x: Tensor, dy: Tensor) -> Sequence[Tensor]:
-        """y, and in training every gradient."""
-        if self.mode == "inference":
-            with torch.inference_mode():
-                return [module(x)[0]]
-        x = x.detach().requires_grad_()
-        y = module(x)[0]
-        return [y.detach(), *torch.autograd.grad(y, [x, *module.parameters()], dy)]
-
-    def caulk(self, variant: str | None) -> Work:
-        module = caulk.torch.convert(copy.deepcopy(self.theirs), variant=variant)
-        return partial(self._run, module, self.x, self.dy)
-
-    def streamer(self) -> Work:
-        streamer, x = caulk.Streamer(self.theirs, batch=self.x.shape[1]), self.x
-
-        def work() -> Sequence[Tensor]:
-            streamer.reset()
-            return [streamer.run(x)]
-
-        return work
+    def caulk(self) -> Work:
+        return partial(one_pass, caulk.torch.convert(copy.deepcopy(self.theirs)), self.x, self.dy, self.mode)
 
     def pytorch(self, with_onednn: bool) -> Work:
         def work() -> Sequence[Tensor]:
             torch._C._set_mkldnn_enabled(with_onednn)
-            return self._run(self.theirs, self.x, self.dy)
+            return one_pass(self.theirs, self.x, self.dy, self.mode)
 
         return work
 
@@ -90,7 +68,7 @@ class Problem:
         settings.intra_op_num_threads = settings.inter_op_num_threads = 1
         session = onnxruntime.InferenceSession(model.SerializeToString(), settings)
         binding = session.io_binding()
-        binding.bind_cpu_input("x", self.x.numpy())
+        binding.bind_cpu_input("x", self.x.detach().numpy())
         binding.bind_output("y", "cpu", 0, onnx.TensorProto.FLOAT, tuple(y.shape), y.data_ptr())
         results = [y[:, 0]]
 
@@ -101,90 +79,56 @@ class Problem:
         return work
 
     def check(self, works: dict[str, Work]) -> None:
-        expected = self._run(copy.deepcopy(self.theirs).double(), self.x.double(), self.dy.double())
+        expected = one_pass(copy.deepcopy(self.theirs).double(), self.x.double(), self.dy.double(), self.mode)
         for name, work in works.items():
-            for got, exact in zip(work(), expected, strict=True):
-                if not (got - exact).norm() <= 1e-5 * exact.norm() + 1e-30:  # some fade out of fp32
-                    raise RuntimeError(f"{name} is wrong by {(got - exact).norm() / exact.norm():.1e}")
+            check(name, work(), expected, 1e-5)
 
 
-def beside_peers(cell: str, shape: Shape, mode: str, options: argparse.Namespace) -> Row:
-    problem = Problem(cell, shape, mode)
-    works = {"torch": problem.pytorch(True), "caulk": problem.caulk(variant=options.variant)}
-    if mode == "inference":
-        works["caulk"] = problem.streamer() if options.streamer else works["caulk"]
-        works["onnx"] = problem.onnx_runtime()
-    without_onednn = problem.pytorch(False)
-    if Rounds({"with": works["torch"], "without": without_onednn}, 0).ratio("with", "without") > 1:
-        works["torch"] = without_onednn
+def beside_peers(problem: Problem, seconds: float) -> Rounds:
+    paths = {"with": problem.pytorch(True), "without": problem.pytorch(False)}
+    works = {"PyTorch": paths["with" if Rounds(paths, 0).gain("without", "with") > 1 else "without"]}
+    works["caulk"] = problem.caulk()
+    if problem.mode == "inference":
+        works["ONNX Runtime"] = problem.onnx_runtime()
     problem.check(works)
-    rounds = Rounds(works, options.seconds)
-    speedups = {f"x {peer}": rounds.ratio(peer, "caulk") for peer in works if peer != "caulk"}
-    faster = {"x faster peer": min(speedups.values())} if len(speedups) > 1 else {}
-    return rounds.microseconds(*sorted(works)) | speedups | faster
+    rounds = Rounds(works, seconds)
+    torch._C._set_mkldnn_enabled(True)
+    return rounds
 
 
-def with_decay(cell: str, shape: Shape, mode: str, options: argparse.Namespace) -> Row:
-    steady, decaying = Problem(cell, shape, mode), Problem(cell, shape, mode)
-    decaying.make_decay()
-    works = {"caulk": steady.caulk(variant=options.variant), "torch": steady.pytorch(True)}
-    faded = {"caulk decay": decaying.caulk(variant=options.variant), "torch decay": decaying.pytorch(True)}
-    decaying.check(faded)
-    rounds = Rounds(works | faded, options.seconds)
-    return rounds.microseconds(*works) | {
-        f"x {name} slowdown": rounds.ratio(f"{name} decay", name) for name in works
-    }
+def against_peers(options: Options) -> Iterator[Table]:
+    table = Table("networks on the CPU", ["network", "against", "B = 1", "batched", "least"])
+    for cell in CELLS:
+        for mode in MODES:
+            rounds = {
+                shape: beside_peers(Problem(cell, shape, mode), 6 * options.seconds)
+                for shape in SHAPES["cpu"]
+            }
+            for peer in ("PyTorch", "ONNX Runtime") if mode == "inference" else ("PyTorch",):
+                groups = (
+                    [each.gain(peer) for shape, each in rounds.items() if (shape[1] > 1) == is_batched]
+                    for is_batched in (False, True)
+                )
+                table.add(f"{cell} {mode}", peer, *means_and_least(*groups))
+    yield table
 
 
-SUITES = {"peers": beside_peers, "decay": with_decay}
-
-
-def show_means(label: str, rows: dict[Shape, Row]) -> None:
-    groups = {
-        "B = 1": [row for shape, row in rows.items() if shape[1] == 1 and shape != ONE_STEP],
-        "batched": [row for shape, row in rows.items() if shape[1] > 1],
-    }
-    groups["all"] = groups["B = 1"] + groups["batched"]
-    for name, group in groups.items():
-        if group:
-            ratios = [key for key in group[0] if key.startswith("x ")]
-            show(
-                f"{label} mean, {name}",
-                {key: statistics.geometric_mean(r[key] for r in group) for key in ratios},
+def decay(options: Options) -> Iterator[Table]:
+    """Some processors are slow on the denormal numbers that fading states pass through."""
+    table = Table("decay", ["LSTM, fading against steady", "caulk", "PyTorch"])
+    for mode in MODES:
+        gains: dict[str, list[float]] = {"caulk": [], "PyTorch": []}
+        for shape in SHAPES["cpu"]:
+            steady, fading = Problem("LSTM", shape, mode), Problem("LSTM", shape, mode)
+            fading.make_decay()
+            fading.check({"caulk": fading.caulk()})
+            pairs = (
+                [problem.caulk() for problem in (steady, fading)],
+                [problem.pytorch(True) for problem in (steady, fading)],
             )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--suite", choices=SUITES, default="peers")
-    parser.add_argument("--cell", choices=CELLS, nargs="+", default=CELLS)
-    parser.add_argument("--mode", choices=MODES, nargs="+", default=MODES)
-    parser.add_argument("--shape", type=int, nargs=3, action="append", metavar=("H", "B", "T"))
-    parser.add_argument("--variant", help="of caulk's kernels")
-    parser.add_argument(
-        "--streamer", action="store_true", help="infer by Streamer.run in place of the module"
-    )
-    parser.add_argument("--seconds", type=float, default=1.5, help="to spend on each row")
-    parser.add_argument("--json", type=Path, help="a file for the results")
-    options = parser.parse_args()
-    torch.manual_seed(0)
-    torch.set_num_threads(1)
-    keep_freed_memory()
-    measure = partial(SUITES[options.suite], options=options)
-
-    results: list[dict[str, object]] = []
-    print(f"PyTorch {torch.__version__}, ONNX Runtime {onnxruntime.__version__}; H, B, T; microseconds")
-    for cell in options.cell:
-        for mode in options.mode:
-            rows: dict[Shape, Row] = {}
-            for shape in map(tuple, options.shape or (ONE_STEP, *SHAPES["cpu"])):
-                rows[shape] = measure(cell, shape, mode)
-                show(f"{cell} {mode} {shape}", rows[shape])
-                results.append({"cell": cell, "mode": mode, "shape": shape, **rows[shape]})
-            show_means(f"{cell} {mode}", rows)
-    if options.json:
-        options.json.write_text(json.dumps(results, indent=1))
-
-
-if __name__ == "__main__":
-    main()
+            for each, pair in zip(gains.values(), pairs, strict=True):
+                each.append(
+                    Rounds({"steady": pair[0], "fading": pair[1]}, options.seconds).gain("steady", "fading")
+                )
+        table.add(mode, *map(span, gains.values()))
+    yield table

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from flax import linen
 from jax.scipy.linalg import cho_solve
-from program import Program, Work
+from program import Program
+from timing import Work
 
 import caulk.jax
 from caulk.flax.linen import RNN
@@ -20,7 +21,7 @@ def compiled(function: Callable[[Any, Any], Any], parameters: Any, inputs: Any, 
     # The lambda is new, so JAX has no lowering of it from before caulk was enabled.
     step = jax.grad(loss) if trains else lambda *arguments: function(*arguments)
     executable = jax.jit(step).lower(parameters, inputs).compile()
-    return Work(lambda: jax.tree.leaves(jax.block_until_ready(executable(parameters, inputs))))
+    return lambda: jax.tree.leaves(jax.block_until_ready(executable(parameters, inputs)))
 
 
 class Stack(linen.Module):

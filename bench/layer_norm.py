@@ -1,19 +1,20 @@
-"""caulk.torch.LayerNormLSTM beside the loop that it replaces. On the CPU it takes one thread and one row."""
+"""caulk.torch.LayerNormLSTM beside the loop that it replaces, in fp32."""
 
-import argparse
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import torch
-from cpu_timing import Rounds, Work, keep_freed_memory
+from suites import MODES, check
+from tables import Options, Table, ratios
+from timing import Rounds, Work, as_graph, queued_calls
 from torch import Tensor
 from torch.nn.functional import layer_norm, linear
-from torch.utils.benchmark import Timer
 
 from caulk.torch import LayerNormLSTM
 
 STEPS = 100
-TYPES = {"fp32": torch.float32, "fp16": torch.float16}
+ROWS = {"cuda": 32, "cpu": 1}
 
 
 def loop(m: LayerNormLSTM, x: Tensor) -> Tensor:
@@ -51,55 +52,22 @@ def one_pass(
         return torch.autograd.grad(y, [x, *m.parameters()], y.detach()) if trains else [y]
 
 
-def as_graph(work: Work) -> Callable[[], object]:
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        work()
-    return graph.replay
-
-
-def on_gpu(work: Callable[[], object]) -> float:
-    return 1e6 * float(Timer("work()", globals={"work": work}).blocked_autorange(min_run_time=0.1).median)
-
-
-def compare(m: LayerNormLSTM, x: Tensor, trains: bool) -> str:
-    ours, theirs = (partial(one_pass, network, m, x, trains) for network in (whole, loop))
-    if x.is_cuda:
-        pairs = {
-            "eager": [on_gpu(ours), on_gpu(theirs)],
-            "as graphs": [on_gpu(as_graph(ours)), on_gpu(as_graph(theirs))],
-        }
-    else:
-        pairs = {
-            "eager": list(Rounds({"ours": ours, "theirs": theirs}, 1).microseconds("ours", "theirs").values())
-        }
-    return "".join(
-        f"  {name} {own:6.0f} /{peer:7.0f}{peer / own:7.2f}x" for name, (own, peer) in pairs.items()
-    )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=("cpu", "cuda"), default="cuda")
-    parser.add_argument("--type", choices=TYPES, nargs="+", default=["fp32"])
-    options = parser.parse_args()
-    rows = 32 if options.device == "cuda" else 1
-    torch.set_num_threads(1)
-    keep_freed_memory()
-    print(f"PyTorch {torch.__version__}; B = {rows}, T = {STEPS}; microseconds for caulk, and for the loop")
-    for name in options.type:
-        for hidden in (256, 512):
-            for norm in ("sum", "apart"):
-                m = LayerNormLSTM(hidden, hidden, norm=norm, device=options.device, dtype=TYPES[name])
-                x = torch.randn(
-                    STEPS, rows, hidden, device=options.device, dtype=TYPES[name], requires_grad=True
-                )
-                with torch.no_grad():
-                    torch.testing.assert_close(whole(m, x[:4]), loop(m, x[:4]), atol=3e-2, rtol=0)
-                for trains in (False, True):
-                    mode = "training" if trains else "inference"
-                    print(f"{name} H = {hidden} {norm:6}{mode:10}{compare(m, x, trains)}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def against_a_loop(options: Options) -> Iterator[Table]:
+    forms: dict[str, Callable[[Work], Work]] = {f"{options.processor}, eagerly": lambda work: work}
+    if options.device == "cuda":
+        forms["GPU, both as graphs"] = as_graph
+    table = Table("layer normalisation", ["H, norm", *forms])
+    for hidden, norm in itertools.product((256, 512), ("sum", "apart")):
+        m = LayerNormLSTM(hidden, hidden, norm=norm, device=options.device)  # type: ignore[arg-type]
+        x = torch.randn(STEPS, ROWS[options.device], hidden, device=options.device, requires_grad=True)
+        check("caulk", one_pass(whole, m, x[:4], False), one_pass(loop, m, x[:4], False), 1e-2)
+        cells = []
+        for form in forms.values():
+            sides = {"caulk": whole, "peer": loop}.items()
+            works = (
+                {name: form(partial(one_pass, side, m, x, mode == "training")) for name, side in sides}
+                for mode in MODES
+            )
+            cells.append(ratios(Rounds(each, options.seconds, queued_calls).gain() for each in works))
+        table.add(f"{hidden}, {norm}", *cells)
+    yield table

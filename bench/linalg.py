@@ -1,24 +1,25 @@
-"""The work around a factorisation against PyTorch's: alone, and in unmodified programs under `enable()`."""
+"""The work around a factorisation against PyTorch's, called eagerly: alone, and under `enable()`."""
 
-import argparse
 import math
 import random
-import statistics
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
+from statistics import geometric_mean
 from types import SimpleNamespace
 from typing import Any
 
 import torch
-from cpu_timing import keep_freed_memory
+from suites import check
+from tables import Options, Table, ratio, ratios, span
+from timing import Rounds, Work, as_graph, queued_calls
 from torch import Tensor
+from torch_rnn import under_enable
 
 import caulk.torch
 
-Work = Callable[[], object]
+TYPES = torch.float32, torch.float64
 ORDERS = (8, 16, 32, 64, 128, 256)
 ENTRIES = {"cuda": 1 << 25, "cpu": 1 << 20}  # of a whole batch
 
@@ -58,9 +59,9 @@ class Problem:
             "density and gradients": partial(
                 with_gradients, library.gaussian_log_density, self.a, self.vectors
             ),
-            "factor": partial(library.cholesky_ex, self.a),
+            "factor": lambda: library.cholesky_ex(self.a)[0],
             "factor and gradient": partial(with_gradients, library.cholesky_ex, self.a),
-            "triangular, one side": partial(
+            "triangular, one column": partial(
                 library.solve_triangular, self.factor, self.vectors[..., None], upper=False
             ),
             "triangular": partial(library.solve_triangular, self.factor, self.b, upper=False),
@@ -69,99 +70,107 @@ class Problem:
         }
 
 
-class Bench:
-    def __init__(self, device: str, dtype: str, seconds: float) -> None:
-        self.kind: dict[str, Any] = {"device": device, "dtype": getattr(torch, dtype)}
-        self._seconds, self._wait = seconds, getattr(torch, device).synchronize
-
-    def time(self, work: Work, is_enabled: bool = False) -> float:
-        """The best call in microseconds, with the host's time and a wait for the device."""
-        times: list[float] = []
-        with caulk.torch.enable() if is_enabled else nullcontext():
-            while len(times) < 2 or sum(times[1:]) < self._seconds:
-                start = time.perf_counter()
-                work()
-                self._wait()
-                times.append(time.perf_counter() - start)
-        return 1e6 * min(times)
-
-    def table(self, sizes: Iterator[tuple[int, int, int]], is_enabled: bool) -> None:
-        gains = defaultdict(list)
-        for n, batch, sides in sizes:
-            problem, cells = Problem(n, batch, sides, **self.kind), []
-            ours = problem.jobs(PYTORCH if is_enabled else caulk.torch)
-            for name, theirs in problem.jobs(PYTORCH).items():
-                peer = self.time(theirs)
-                gains[name].append(peer / self.time(ours[name], is_enabled))
-                cells.append(f"{peer:7.0f} {gains[name][-1]:5.2f}x")
-            print(f"{n:5} {batch:7} {sides:5}", *cells, f" copy {self.time(problem.a.clone):.0f}", flush=True)
-        for name, each in gains.items():
-            print(f"{name:24} mean {statistics.geometric_mean(each):.2f}x  least {min(each):.2f}x")
-
-    def copies(self) -> None:
-        """The density with its gradients, over a copy of the batch. Both are replayed as graphs."""
-        for n in ORDERS:
-            problem, times = Problem(n, ENTRIES["cuda"] // n**2, 1, **self.kind), []
-            for work in (problem.jobs(caulk.torch)["density and gradients"], problem.a.clone):
-                work()
-                with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-                    for _ in range(10):
-                        work()
-                times.append(self.time(graph.replay) / 10)
-            print(f"n = {n:3} {times[0]:6.0f} us {times[0] / times[1]:5.2f} copies", flush=True)
-
-    def awkward(self) -> None:
-        for name, theirs, ours in awkward_calls(**self.kind):
-            peer = self.time(theirs)
-            print(f"{name:50} {peer:8.0f} us {peer / self.time(ours):6.2f}x", flush=True)
-
-    def programs(self) -> None:
-        for n in (16, 64):
-            problem = Problem(n, ENTRIES[self.kind["device"]] // n**2, 1, **self.kind)
-            for name, work in (
-                ("MultivariateNormal", normal(problem)),
-                ("GPyTorch", gaussian_process(problem)),
-            ):
-                theirs, ours = self.time(work), self.time(work, True)
-                print(f"{name:20} n = {n:3} {theirs:8.0f} us {theirs / ours:5.2f}x", flush=True)
+def gain(name: str, theirs: Work, ours: Work, seconds: float) -> float:
+    got, expected = ([result] if isinstance(result, Tensor) else result for result in (ours(), theirs()))
+    check(name, got, expected, 1000 * torch.finfo(expected[0].dtype).eps)
+    return Rounds({"peer": theirs, "caulk": ours}, seconds).gain()
 
 
-def awkward_calls(device: str, dtype: torch.dtype) -> Iterator[tuple[str, Work, Work]]:
-    """Each with its name, PyTorch's call and caulk's."""
-    large = 4096 if device == "cuda" else 1200
-    for n, batch, sides, kind, names in (
-        (large, 1, 1, dtype, ["factor", "solve"]),
-        (large, 1, large, dtype, ["solve"]),
-        (512, 1, 16, dtype, ["solve"]),
-        (512, 1, 512, dtype, ["solve"]),
-        (32, 256, 1, dtype.to_complex(), ["factor", "solve"]),
-        (256, 4, 1, dtype.to_complex(), ["factor", "solve"]),
-        (256, 4, 256, dtype.to_complex(), ["solve"]),
-        *((n, 32768, 1, dtype, ["factor"]) for n in (5, 6, 7)),
-    ):
-        problem = Problem(n, batch, sides, device=device, dtype=kind)
-        for name in names:
-            label = f"{name}, {batch} of {n}, {sides} sides, {kind}"
-            yield label, problem.jobs(PYTORCH)[name], problem.jobs(caulk.torch)[name]
+def gains(problem: Problem, seconds: float, *names: str) -> dict[str, float]:
+    """They are for the jobs that are named, or else for all."""
+    theirs, ours = problem.jobs(PYTORCH), problem.jobs(caulk.torch)
+    return {name: gain(name, theirs[name], ours[name], seconds) for name in names or theirs}
+
+
+def copies(problem: Problem, seconds: float) -> float:
+    """It is the density with its gradients over a copy of the batch, both replayed as graphs."""
+    works = {"density": problem.jobs(caulk.torch)["density and gradients"], "copy": problem.a.clone}
+    graphs = {name: as_graph(work, 10) for name, work in works.items()}
+    return Rounds(graphs, seconds, queued_calls).gain("density", "copy")
+
+
+def sizes(options: Options) -> Iterator[Table]:
+    jobs = [
+        "density and gradients",
+        "factor and gradient",
+        "triangular, one column",
+        "triangular",
+        "solve",
+        "inverse",
+    ]
+    is_gpu = options.device == "cuda"
+    table = Table(f"jobs on the {options.processor}", ["n", "batch", *jobs, *["density, in copies"] * is_gpu])
+    rows = []
+    for n in ORDERS:
+        batch = ENTRIES[options.device] // n**2
+        problems = [Problem(n, batch, n, device=options.device, dtype=dtype) for dtype in TYPES]
+        rows.append([gains(problem, options.seconds, *jobs) for problem in problems])
+        extra = [", ".join(f"{copies(problem, 0):.1f}" for problem in problems)] if is_gpu else []
+        table.add(n, batch, *(ratios(each[job] for each in rows[-1]) for job in jobs), *extra)
+    means = (ratios(geometric_mean(row[kind][job] for row in rows) for kind in range(2)) for job in jobs)
+    table.add("mean", "", *means, *[""] * is_gpu)
+    yield table
+
+
+def awkward_gains(device: str, dtype: torch.dtype, seconds: float) -> Iterator[tuple[str, list[float]]]:
+    large, complex_type = 4096 if device == "cuda" else 1200, dtype.to_complex()
+    cases = {
+        "Factoring one large matrix": ("factor", dtype, [(large, 1, 1)]),
+        "Solving with it for one column": ("solve", dtype, [(large, 1, 1)]),
+        "Solving with it for n columns": ("solve", dtype, [(large, 1, large)]),
+        "Solving with one of n = 512, for 16 and 512 columns": (
+            "solve",
+            dtype,
+            [(512, 1, 16), (512, 1, 512)],
+        ),
+        "Complex factors, n = 32 and 256": ("factor", complex_type, [(32, 256, 1), (256, 4, 1)]),
+        "Complex solves with the same": ("solve", complex_type, [(32, 256, 1), (256, 4, 1), (256, 4, 256)]),
+        "Factoring 32768 matrices, n = 5 to 7": ("factor", dtype, [(n, 32768, 1) for n in (5, 6, 7)]),
+    }
+    for label, (job, kind, shapes) in cases.items():
+        yield (
+            label,
+            [gains(Problem(*shape, device=device, dtype=kind), seconds, job)[job] for shape in shapes],
+        )
+
     a, b = (
         Problem(256, 1, 1, device=device, dtype=dtype).a[0],
         torch.randn(400, 256, device=device, dtype=dtype),
     )
-    yield (
-        "400 vectors share a matrix of 256",
-        lambda: torch.cholesky_solve(b.mT, torch.linalg.cholesky_ex(a).L),
-        partial(caulk.torch.spd_solve, a, b[..., None]),
+    wide, shared = (
+        lambda: torch.cholesky_solve(b.mT, torch.linalg.cholesky_ex(a).L).mT,
+        lambda: caulk.torch.spd_solve(a, b[..., None])[0][..., 0],
     )
-    products: list[list[tuple[int, ...]]] = [
-        [(2048, 2048), (2048, 1)],
-        [(1, 2048), (2048, 2048)],
-        [(200, 1, 1, 256), (1, 4, 256, 256)],
-        [(1024, 64, 64), (1024, 64, 1)],
-    ]
-    products += [[(2**18 // n**2, n, n), (2**18 // n**2, n, n)] for n in (2, 4, 8, 16, 32, 64)]
-    for shapes in products:
-        operands = [torch.randn(shape, device=device, dtype=dtype) for shape in shapes]
-        yield f"gemm {shapes}", partial(torch.matmul, *operands), partial(caulk.torch.gemm, *operands)
+    yield (
+        "400 vectors that share a matrix, against one wide solve",
+        [gain("spd_solve", wide, shared, seconds)],
+    )
+
+    products: dict[str, list[list[tuple[int, ...]]]] = {
+        "`gemm` of a matrix of 2048 and a vector, either way round": [
+            [(2048, 2048), (2048, 1)],
+            [(1, 2048), (2048, 2048)],
+        ],
+        "`gemm` of [200, 1, 1, 256] by [1, 4, 256, 256]": [[(200, 1, 1, 256), (1, 4, 256, 256)]],
+        "`gemm` of 1024 matrices of 64 and their vectors": [[(1024, 64, 64), (1024, 64, 1)]],
+        "`gemm` of batches, n = 2 to 64": [[(2**18 // n**2, n, n)] * 2 for n in (2, 4, 8, 16, 32, 64)],
+    }
+    for label, pairs in products.items():
+        operands = ([torch.randn(shape, device=device, dtype=dtype) for shape in pair] for pair in pairs)
+        yield (
+            label,
+            [
+                gain(label, partial(torch.matmul, *each), partial(caulk.torch.gemm, *each), seconds)
+                for each in operands
+            ],
+        )
+
+
+def awkward(options: Options) -> Iterator[Table]:
+    table = Table("awkward", ["case", *(f"{options.processor}, {name}" for name in ("fp32", "fp64"))])
+    for both in zip(*(awkward_gains(options.device, dtype, options.seconds) for dtype in TYPES), strict=True):
+        table.add(both[0][0], *(span(each) if len(each) > 1 else ratio(each[0]) for _, each in both))
+    yield table
 
 
 def normal(problem: Problem) -> Work:
@@ -191,41 +200,48 @@ def gaussian_process(problem: Problem) -> Work:
     return work
 
 
-def drawn(entries: int) -> Iterator[tuple[int, int, int]]:
+def drawn_problems(device: str) -> Iterator[Problem]:
     """Each size is uniform in its logarithm, as far as the batch fits."""
     generator = random.Random(0)
     for _ in range(40):
         n = round(2 ** generator.uniform(1, 12))
-        yield (
-            n,
-            round(min(10**5, max(entries // n**2, 1)) ** generator.random()),
-            round(n ** generator.random()),
-        )
+        batch = round(min(10**5, max(ENTRIES[device] // n**2, 1)) ** generator.random())
+        yield Problem(n, batch, round(n ** generator.random()), device=device, dtype=torch.float32)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="+", choices=["sizes", "drawn", "awkward", "programs", "copies"])
-    parser.add_argument("--device", choices=ENTRIES, default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--type", choices=["float32", "float64"], default="float32")
-    parser.add_argument(
-        "--enable", action="store_true", help="call PyTorch's functions under enable(), not caulk's"
+def drawn(options: Options) -> Iterator[Table]:
+    jobs = defaultdict(list)
+    for problem in drawn_problems(options.device):
+        found = gains(problem, 0)
+        print(*problem.b.shape, ratios(found.values()), flush=True)
+        for job, each in found.items():
+            jobs[job].append(each)
+    table = Table("drawn", ["mean, and least", *jobs])
+    table.add(options.processor, *(ratios((geometric_mean(each), min(each))) for each in jobs.values()))
+    yield table
+
+
+def enable(options: Options) -> Iterator[Table]:
+    problems = drawn_problems(options.device)
+    works = (
+        problem.jobs(PYTORCH)[job]
+        for problem in problems
+        for job in ("factor", "triangular", "solve", "inverse")
     )
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--seconds", type=float, default=0.05, help="for each figure")
-    options = parser.parse_args()
-    torch.set_num_threads(options.threads)
-    keep_freed_memory()
+    yield under_enable("Factors, solves and inverses", works, replace(options, seconds=0))
 
-    bench, entries = Bench(options.device, options.type, options.seconds), ENTRIES[options.device]
-    tables = {"sizes": ((n, entries // n**2, n) for n in ORDERS), "drawn": drawn(entries)}
-    for suite in options.suites:
-        if suite not in tables:
-            getattr(bench, suite)()
-        else:
-            print("    n   batch sides  PyTorch's microseconds and caulk's gain, job by job")
-            bench.table(tables[suite], options.enable)
-
-
-if __name__ == "__main__":
-    main()
+    table = Table("libraries", ["with its gradient, n = 16 and 64", options.processor])
+    batches = [Problem(n, ENTRIES[options.device] // n**2, 1, device=options.device) for n in (16, 64)]
+    for name, make in (
+        ("`MultivariateNormal.log_prob`", normal),
+        ("GPyTorch's batched likelihood", gaussian_process),
+    ):
+        sides = ({"peer": work, "caulk": work} for work in map(make, batches))
+        table.add(
+            name,
+            ratios(
+                Rounds(each, 4 * options.seconds, settings={"caulk": caulk.torch.enable}).gain()
+                for each in sides
+            ),
+        )
+    yield table

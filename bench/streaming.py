@@ -1,18 +1,19 @@
-"""One frame a call at B = 1, on one thread, beside ONNX Runtime. With --gpu, beside cuDNN as a graph."""
+"""One frame a call at B = 1, on one thread, beside ONNX Runtime. On a GPU it is beside cuDNN, as a graph."""
 
-import argparse
 import ctypes
 import io
 import statistics
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from suites import check
+from tables import Options, Table, ratio
+from timing import Rounds, as_graph, queued_calls
 
 import caulk
 import caulk.torch
@@ -105,7 +106,7 @@ def from_cpp(module: Any, x: Any, weight_type: str, library: ctypes.CDLL) -> Cal
     return work
 
 
-def on_the_cpu(name: str, library: ctypes.CDLL, rounds: int) -> dict[str, float]:
+def on_the_cpu(name: str, library: ctypes.CDLL) -> list[str]:
     cell, *sizes = NETWORKS[name]
     module = getattr(torch.nn, cell)(*sizes)
     frames = 2 * int(np.clip(4e7 / sum(p.numel() for p in module.parameters()), 20, 1000))
@@ -114,7 +115,7 @@ def on_the_cpu(name: str, library: ctypes.CDLL, rounds: int) -> dict[str, float]
     works = [onnx_run(module, x), onnx_bound(module, x), from_python(module, x)]
     works += [from_cpp(module, x, weight_type, library) for weight_type in WEIGHT_TYPES]
     times, errors = [], {}
-    for _ in range(rounds):
+    for _ in range(9):
         results = [work() for work in works]
         times.append({key: value for figures, _ in results for key, value in figures.items()})
         for figures, y in results:
@@ -123,63 +124,61 @@ def on_the_cpu(name: str, library: ctypes.CDLL, rounds: int) -> dict[str, float]
     if not max(errors[key] for key in ("onnx", "python", "fp32")) < 1e-5:
         raise RuntimeError(f"{name} is wrong: {errors}")
 
-    def ratio(over: str, under: str) -> float:
+    def gain(over: str, under: str) -> float:
         return statistics.median(each[over] / each[under] for each in times)
 
-    row = {f"{key} us": statistics.median(each[key] for each in times) for key in ("python", "fp32")}
-    row |= {"x run": ratio("onnx", "python"), "x bound": ratio("onnx bound", "fp32")}
-    row |= {"long steps": ratio("fp32", "fp32 long"), "reads": ratio("fp32", "fp32 read")}
-    for narrow in ("fp16", "bf16"):
-        row |= {f"x {narrow}": ratio("fp32", narrow), f"{narrow} error": errors[narrow]}
-    return row
+    def beside(peer: str, own: str) -> list[str]:
+        return [f"{statistics.median(each[own] for each in times):.3g}", ratio(gain(peer, own))]
+
+    narrow = (f"{ratio(gain('fp32', kind))}, {errors[kind]:.0e}" for kind in ("fp16", "bf16"))
+    network = ", ".join(map(str, NETWORKS[name]))
+    return [
+        network,
+        *beside("onnx", "python"),
+        *beside("onnx bound", "fp32"),
+        f"{gain('fp32', 'fp32 read'):.2f}",
+        *narrow,
+    ]
 
 
-def as_a_graph(work: Callable[[], object]) -> float:
-    repeats, graph, times = 20, torch.cuda.CUDAGraph(), []
-    work()
-    with torch.cuda.graph(graph):
-        for _ in range(repeats):
-            work()
-    for _ in range(20):
-        began = time.perf_counter()
-        for _ in range(10):
-            graph.replay()
-        torch.cuda.synchronize()
-        times.append(1e5 * (time.perf_counter() - began) / repeats)
-    return statistics.median(times)
+def on_one_core(options: Options) -> Iterator[Table]:
+    library = ctypes.CDLL(str((options.build / "bench/libstreaming.so").resolve()))
+    header = [
+        "after",
+        "cell, I, H, L",
+        "Python, µs",
+        "gain",
+        "C++, µs",
+        "gain",
+        "reads",
+        "fp16 weights",
+        "bf16 weights",
+    ]
+    table = Table("streaming", header)
+    with torch.no_grad():
+        for name in NETWORKS:
+            table.add(name, *on_the_cpu(name, library))
+    yield table
 
 
-def on_a_gpu(dtype: torch.dtype, hidden: int, rows: int) -> str:
+@torch.no_grad()
+def on_a_gpu(dtype: torch.dtype, hidden: int, rows: int, seconds: float) -> str:
     module = torch.nn.LSTM(hidden, hidden, device="cuda", dtype=dtype)
     x, h, c = torch.randn(3, 1, rows, hidden, device="cuda", dtype=dtype)
-    streamer = caulk.Streamer(module, batch=rows)
+    streamer, repeats = caulk.Streamer(module, batch=rows), 20
     streamer.state = h, c
-    torch.testing.assert_close(streamer.step(x[0]), module(x, (h, c))[0][0], atol=1e-2, rtol=0)
-    theirs, ours = as_a_graph(lambda: module(x, (h, c))), as_a_graph(lambda: streamer.step(x[0]))
-    return f"{dtype} H {hidden} B {rows}: {ours:.1f} / {theirs:.1f} us, {theirs / ours:.2f}x"
+    check("the streamer", [streamer.step(x[0]).float()], module(x, (h, c))[0].float(), 1e-2)
+    works = {
+        "peer": as_graph(lambda: module(x, (h, c)), repeats),
+        "caulk": as_graph(lambda: streamer.step(x[0]), repeats),
+    }
+    rounds = Rounds(works, seconds, queued_calls)
+    return f"{rounds['caulk'] / repeats:.1f}, {ratio(rounds.gain())}"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--library", type=Path, default="build/develop/bench/libstreaming.so")
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--gpu", action="store_true")
-    options = parser.parse_args()
-    torch.manual_seed(0)
-    torch.set_num_threads(1)
-    torch.set_grad_enabled(False)
-    if options.gpu:
-        for dtype in (torch.float16, torch.float32):
-            for hidden, rows in ((128, 1), (128, 256), (512, 1), (512, 32), (512, 256), (1024, 256)):
-                print(on_a_gpu(dtype, hidden, rows), flush=True)
-        return
-    library, table = ctypes.CDLL(str(options.library.resolve())), []
-    for name in NETWORKS:
-        table.append(on_the_cpu(name, library, options.rounds))
-        print(f"{name:17}", "  ".join(f"{key} {value:.3g}" for key, value in table[-1].items()), flush=True)
-    for key in ("x run", "x bound"):
-        print(f"{key}, geometric mean: {statistics.geometric_mean(row[key] for row in table):.2f}")
-
-
-if __name__ == "__main__":
-    main()
+def as_graphs(options: Options) -> Iterator[Table]:
+    shapes = (128, 1), (128, 256), (512, 1), (512, 32), (512, 256), (1024, 256)
+    table = Table("streaming on the GPU", ["H, B", *(f"{hidden}, {rows}" for hidden, rows in shapes)])
+    for name, dtype in (("fp16", torch.float16), ("TF32", torch.float32)):
+        table.add(name, *(on_a_gpu(dtype, *shape, options.seconds) for shape in shapes))
+    yield table

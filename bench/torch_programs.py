@@ -1,6 +1,5 @@
 """The PyTorch models of programs.py. Each is given the one line, `caulk.torch.enable()`."""
 
-import platform
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -10,7 +9,7 @@ import gpytorch
 import torch
 import torchaudio
 import transformers
-from program import Program, Work
+from program import Program
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -20,10 +19,6 @@ import caulk.torch
 Model = tuple[nn.Module, Callable[[], Sequence[Tensor]]]
 
 _LINEAR_ALGEBRA = ("linalg_cholesky_ex", "linalg_solve_triangular", "cholesky_solve", "cholesky_inverse")
-
-
-def device_name(device: str) -> str:
-    return torch.cuda.get_device_name() if device == "cuda" else platform.machine()
 
 
 class Operations(TorchDispatchMode):
@@ -83,7 +78,7 @@ def as_program(build: Callable[[bool, bool], Model], device: str, trains: bool) 
                 hooks.enter_context(layer.register_forward_pre_hook(operations.note_layer))
         step()
     whole = partial(waiting, step)
-    return Program(Work(whole), Work(whole, caulk.torch.enable), Work(partial(waiting, operations.repeat)))
+    return Program(whole, whole, partial(waiting, operations.repeat), caulk.torch.enable)
 
 
 def encodec(is_large: bool, trains: bool) -> Model:
@@ -105,7 +100,10 @@ def encodec(is_large: bool, trains: bool) -> Model:
 def squim(is_large: bool, _trains: bool) -> Model:
     model = torchaudio.models.squim_objective_base()
     speech = torch.randn(4, 64_000) if is_large else torch.randn(1, 8_000)
-    return model, partial(model, speech)
+    # With random weights its scores barely depend on its LSTMs, so their output is compared too.
+    features: list[Tensor] = []
+    model.dprnn.register_forward_hook(lambda _module, _inputs, output: features.append(output))
+    return model, lambda: [*model(speech), features.pop()]
 
 
 def demucs(is_large: bool, _trains: bool) -> Model:

@@ -67,7 +67,7 @@ def needs(module):
 @pytest.mark.parametrize(("framework", "loop"), [("torch", "torch_mixed"), ("jax", "jax_mixed")])
 def test_training_and_then_evaluating_is_clean(framework, loop):
     needs(framework)
-    report = audit(sys.executable, ROOT / "bench/audit_loops.py", "serve", loop, input=b"150\n-50")
+    report = audit(sys.executable, ROOT / "bench/audit_loops.py", loop, input=b"150\n-50")
     assert_clean(report)
     assert all(calls(report)[library] > 0 for library in ["cuDNN", "cuSOLVER", "CUDA driver"])
 

@@ -31,7 +31,7 @@ CLI::App* add_audit(CLI::App& app, caulk::audit::Options& options) {
                   "Count device memory that a library takes by itself as a finding");
   audit->footer(
       "The program comes last: caulk audit [OPTIONS] -- PROGRAM [ARGUMENT...]\n"
-      "Exit codes: 0 no findings, 1 findings, 2 could not audit, 3 the program failed");
+      "Exit codes: 0 no findings, 1 findings, 2 could not audit or decide, 3 the program failed");
   return audit;
 }
 

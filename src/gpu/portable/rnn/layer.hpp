@@ -74,6 +74,15 @@ class LayerKernels : public rnn::Kernels {
 
   [[nodiscard]] const GpuDevice& device() const { return device_; }
   [[nodiscard]] const rnn::Problem& problem() const { return problem_; }
+  // From bytes to the network's elements.
+  [[nodiscard]] gemm::Strides strides(int64_t pitch, int64_t batch = 0) const {
+    return {pitch / problem_.element_bytes(), batch / problem_.element_bytes()};
+  }
+  // The gradient of a projected output, where Problem::gate_row_bytes puts it.
+  [[nodiscard]] rnn::ConstMatrix dh_in(const rnn::ConstMatrix& gate_rows) const {
+    return gate_rows.from_byte((problem_.slot_columns() + rnn::padded(problem_.hidden)) *
+                               problem_.element_bytes());
+  }
   [[nodiscard]] Layout& growing_layout(rnn::Pass pass) { return scratch_[pass].layout; }
 
   [[nodiscard]] GateOrder gate_order() const { return needs_.order; }

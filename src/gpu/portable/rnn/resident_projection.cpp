@@ -97,7 +97,6 @@ Status ResidentLayer::pack(const rnn::Weights& all, int64_t first_layer, int64_t
                            caulk_stream stream) const {
   CAULK_TRY(pack_from(Source::kGiven, all, first_layer, count, members, stream));
   if (!problem().projected) return {};
-  const auto strides = [&](int64_t pitch) { return gemm::Strides{pitch / problem().element_bytes(), 0}; };
   for (int64_t layer = first_layer; layer < first_layer + count; ++layer) {
     for (int d = 0; d < problem().directions; ++d) {
       const ConstMatrix left = weights(all, layer, d, Tensor::kRecurrent);
@@ -192,8 +191,7 @@ Status ResidentLayer::sweep(const Run& run, int64_t layer, std::span<const Backw
     Projecting<BackwardSweep> params = projecting(run, sweeps, d);
     if (p.lean && activates_recomputed(run)) params.biases = biases(run, layer, d, run.batch).first;
     CAULK_TRY(launch_over(run, projection_.kernels.begin_backward, sweeps[d].time.steps, p.hidden, params));
-    const ConstMatrix dh = gate_rows_of(sweeps[d], run.batch)
-                               .from_byte((p.slot_columns() + rnn::padded(p.hidden)) * p.element_bytes());
+    const ConstMatrix dh = dh_in(gate_rows_of(sweeps[d], run.batch));
     CAULK_TRY(multiply(run, projection_.of_output.backward, dh, weights(run, layer, d, Tensor::kProjection),
                        of_outputs, false));
   }

@@ -104,9 +104,6 @@ Status ResidentLayer::hand_over(const Run& run, std::span<const Handover> pieces
     while (end < pieces.size() && joins(first, end)) ++end;
     const auto [from, matrix, to] = end - first > 1 ? spacing(first + 1) : std::array<std::ptrdiff_t, 3>{};
     const rnn::ConstMatrix right = weights(run, piece.layer, 0, Tensor::kInput);
-    const auto strides = [&](int64_t pitch, int64_t batch) {
-      return gemm::Strides{pitch / problem().element_bytes(), batch / problem().element_bytes()};
-    };
     CAULK_TRY(handovers_[run.pass].product.run(
         piece.from.rows, static_cast<int64_t>(end - first),
         {strides(piece.from.pitch, from), strides(right.pitch, matrix), strides(piece.to.pitch, to)},

@@ -127,15 +127,13 @@ Status Stepwise::take_steps(const Run& run, int64_t layer, int direction, Forwar
 Status Stepwise::take_steps(const Run& run, int64_t layer, int direction, BackwardStep step) const {
   const PassPlan& plan = passes_[run.pass];
   const int64_t recurrent_offset = problem().columns_before_recurrent() * problem().element_bytes();
-  const int64_t dh_offset =
-      (problem().slot_columns() + rnn::padded(problem().hidden)) * problem().element_bytes();
   const bool drops = problem().recurrent_dropout != 0;
   for (step.step = step.sweep.time.steps - 1; step.step >= 0; --step.step) {
     const ConstMatrix gradients{step.sweep.gradients.at(step.step, 0), run.batch,
                                 step.sweep.gradients.batch_stride};
     if (problem().projected) {
       CAULK_TRY(launch_step(run, backward_.projection, step));
-      CAULK_TRY(multiply(run, plan.projection, gradients.from_byte(dh_offset),
+      CAULK_TRY(multiply(run, plan.projection, dh_in(gradients),
                          weights(run, layer, direction, Tensor::kProjection), step.product, false));
     }
     CAULK_TRY(launch_cells(run, backward_.cell, step));
