@@ -22,12 +22,14 @@ GPU_DRIVERS := $(wildcard /dev/nvidiactl /dev/nvmap /dev/dxg /dev/kfd)
 CONFIGURE_ALL := cmake --preset $(PRESET) -DCAULK_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python" \
   $(CMAKE_OPTIONS)
 
+# With a GPU it shares the tests' build, whose kernels take long.
+demo: PRESET := $(if $(GPU_DRIVERS),$(PRESET),this-cpu)
 demo:
 	scripts/set-up library
 	cmake --preset $(PRESET) -DCAULK_BUILD_TESTS=OFF -DCAULK_BUILD_BENCH=OFF -DCAULK_BUILD_PYTHON=OFF \
-	  -DCAULK_BUILD_COMMAND=OFF $(if $(GPU_DRIVERS),,-DCAULK_CUDA=OFF -DCAULK_HIP=OFF)
-	cmake --build $(BUILD) --target char_lstm -j $(JOBS)
-	$(BUILD)/examples/char_lstm "$$TEXT"
+	  -DCAULK_BUILD_COMMAND=OFF
+	cmake --build build/$(PRESET) --target char_lstm -j $(JOBS)
+	build/$(PRESET)/examples/char_lstm "$$TEXT"
 
 test:
 	scripts/set-up library tests python_tests

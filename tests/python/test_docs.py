@@ -30,7 +30,7 @@ def test_no_code_escapes_under_another_name():
 def test_the_manuals_programs_check_their_results():
     checks = {"python": r"\bassert", **dict.fromkeys(COMPILERS, r"\? 0 : 1;|return 1;")}
     for page, language, code in BLOCKS:
-        if page.startswith("docs/") and language in checks:
+        if language in checks:
             assert re.search(checks[language], code), f"{page}:\n{code}"
 
 

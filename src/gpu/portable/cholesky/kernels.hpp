@@ -61,7 +61,7 @@ TiledKernels tiled_kernels(Scalar scalar);
 // One launch can both update and divide, if each block of the panel factors the top tile for itself. That
 // tile must then stay as it is until they have all read it, so the next launch factors it once more and
 // writes it.
-struct FusedStep : TileStep {
+struct PanelStep : TileStep {
   static constexpr int kWaves = 4;
 
   [[nodiscard]] static CAULK_INLINE int blocks_of_panel(int rows) {
@@ -77,7 +77,7 @@ struct FusedStep : TileStep {
 // For real matrices, on a device that has wide tensor cores.
 struct TensorKernels {
   RelayKernel<cholesky::Job> factor_whole;  // A block takes a matrix.
-  Kernel<FusedStep> factor_panel;
+  Kernel<PanelStep> factor_panel;
 };
 
 TensorKernels tensor_kernels(Scalar scalar);

@@ -121,7 +121,7 @@ class Solver : Tiles<kTileOrder> {
 };
 
 template <class T, int kSides>
-CAULK_KERNEL(kMostWaves* kTileOrder, sizeof(T) == 4 ? 2 : 1) solve(CAULK_PARAMS SolveStep step) {
+CAULK_KERNEL((kMostWaves * kTileOrder), sizeof(T) == 4 ? 2 : 1) solve(CAULK_PARAMS SolveStep step) {
   const int64_t parts = ceil_div(step.job.solving.right_sides, kSides);
   follow_stream();
   Solver<T, kSides>(step.job, blockIdx.x / parts, blockIdx.x % parts * kSides).run(step);

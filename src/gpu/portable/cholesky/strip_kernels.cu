@@ -1,13 +1,13 @@
 // Wide solves, inverses and gradients.
 //
-// Work: a group of lanes takes one strip of one matrix, a tile at a time.
+// Work: a group of lanes takes one tile of one strip. For a matrix of several tiles a block is a relay, whose
+// waves take the tiles of the same strips.
 //
 // Data: a matrix of one tile is read once and written once. In a larger one, finished tiles come back from
-// the result through shared memory.
+// the result, through shared memory or straight to the tensor cores.
 //
-// Synchronisation: groups share nothing, and a group lies within a wave. In any one launch, a strip reads
-// only tiles that it or an earlier launch wrote. Under the diagonal, a tile's mirror image belongs to the
-// same strip.
+// Synchronisation: a group lies within a wave, and strips share nothing. Within a strip it is as in
+// relay.cuh. Under the diagonal, a tile's mirror image belongs to the same strip.
 #include "gpu/portable/cholesky/strip_kernels.hpp"
 
 #include "gpu/portable/cholesky/relay.cuh"

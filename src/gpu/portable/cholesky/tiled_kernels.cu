@@ -83,7 +83,7 @@ class Factorer : Tiles<kTileOrder> {
 
   // What the launch for that panel does with a tile. In one of the panel's own blocks, the first wave has the
   // top tile and all must call this, even those past the last row.
-  CAULK_DEVICE void take_fused(int panel, int span, int r, int c, bool is_in_panel) {
+  CAULK_DEVICE void take_for_panel(int panel, int span, int r, int c, bool is_in_panel) {
     if (r < count_) read_updated(r, c, reads_input(panel, span), first_source(panel, span), panel);
     if (r == panel) factor(c);
     if (is_in_panel) {
@@ -93,7 +93,7 @@ class Factorer : Tiles<kTileOrder> {
         invert_diagonal(top, c);
       }
       sync_block();
-      if (r >= count_ || (r == panel && FusedStep::blocks_of_panel(count_ - panel) > 1)) return;
+      if (r >= count_ || (r == panel && PanelStep::blocks_of_panel(count_ - panel) > 1)) return;
       if (r != panel) divide_by(top, c);
     }
     write(r, c, reads_input(panel, span));
@@ -245,7 +245,7 @@ CAULK_KERNEL(kTileOrder) report(CAULK_PARAMS Job job) {
 constexpr int kMostWaves = 12;
 
 template <class T>
-CAULK_KERNEL(kMostWaves* kTileOrder) factor_whole_on_tensor_cores(CAULK_PARAMS Job job) {
+CAULK_KERNEL((kMostWaves * kTileOrder)) factor_whole_on_tensor_cores(CAULK_PARAMS Job job) {
   Factorer<T, true> factorer(job, blockIdx.x);
   factorer.factor_whole_in_waves();
   if (job.factoring.reports() && relay_wave() == 0) factorer.report();
@@ -253,30 +253,30 @@ CAULK_KERNEL(kMostWaves* kTileOrder) factor_whole_on_tensor_cores(CAULK_PARAMS J
 
 // The panel's blocks take longest, so they come first.
 template <class T>
-CAULK_KERNEL(FusedStep::kWaves* kTileOrder, kMostWaves / FusedStep::kWaves) factor_panel(
-    CAULK_PARAMS FusedStep step) {
+CAULK_KERNEL((PanelStep::kWaves * kTileOrder), kMostWaves / PanelStep::kWaves) factor_panel(
+    CAULK_PARAMS PanelStep step) {
   const unsigned rows = step.rows();
-  const unsigned blocks = FusedStep::blocks_of_panel(step.rows());
+  const unsigned blocks = PanelStep::blocks_of_panel(step.rows());
   const auto panel_blocks = static_cast<unsigned>(step.job.batch * blocks);
   const bool is_in_panel = blockIdx.x < panel_blocks;
-  const unsigned later = (blockIdx.x - panel_blocks) * FusedStep::kWaves + relay_wave();
+  const unsigned later = (blockIdx.x - panel_blocks) * PanelStep::kWaves + relay_wave();
   const unsigned index = is_in_panel ? blockIdx.x / blocks : later / step.other_waves();
   const unsigned other = later % step.other_waves();
   int panel = step.panel;
   int r = panel;
   int c = panel;
   if (is_in_panel) {
-    if (relay_wave() > 0) r += static_cast<int>(blockIdx.x % blocks) * (FusedStep::kWaves - 1) + relay_wave();
+    if (relay_wave() > 0) r += static_cast<int>(blockIdx.x % blocks) * (PanelStep::kWaves - 1) + relay_wave();
   } else if (other == 0) {
     r = c = --panel;
-    if (panel < 0 || FusedStep::blocks_of_panel(step.rows() + 1) == 1) return;
+    if (panel < 0 || PanelStep::blocks_of_panel(step.rows() + 1) == 1) return;
   } else {
     r += static_cast<int>((other - 1) % rows);
     c += static_cast<int>((other - 1) / rows + 1) * step.span;
   }
   if (r < c || index >= step.job.batch) return;
   follow_stream();
-  Factorer<T, true>(step.job, index).take_fused(panel, step.span, r, c, is_in_panel);
+  Factorer<T, true>(step.job, index).take_for_panel(panel, step.span, r, c, is_in_panel);
 }
 
 template <class T>
@@ -284,8 +284,8 @@ TensorKernels instantiate_for_tensor_cores() {
   if constexpr (kMayHaveTensorCores) {
     constexpr std::size_t kShared = sizeof(typename Factorer<T, true>::Shared);
     return {{kernel_of<Job, factor_whole_on_tensor_cores<T>>(kTileOrder, kShared), kMostWaves},
-            early_kernel_of<FusedStep, factor_panel<T>>(FusedStep::kWaves * kTileOrder,
-                                                        FusedStep::kWaves * kShared)};
+            early_kernel_of<PanelStep, factor_panel<T>>(PanelStep::kWaves * kTileOrder,
+                                                        PanelStep::kWaves * kShared)};
   } else {
     return {};
   }

@@ -148,7 +148,7 @@ class Tiled final : public cholesky::Kernels {
     }
     const int span = schedule_ == Schedule::kLeftLooking ? panels : span_for(facts, job.batch, panels);
     for (int panel = 0; panel < panels; ++panel) {
-      const FusedStep step{{job, panel, span}};
+      const PanelStep step{{job, panel, span}};
       if (tensor_) {
         CAULK_TRY(launch(tensor_->factor_panel, {step.blocks()}, stream, step));
       } else {
