@@ -65,7 +65,7 @@ def run(name: str, options: Options) -> None:
     torch.set_num_threads(1)
     # An OpenBLAS that is older than the processor would fall back on its slowest kernels.
     if torch.backends.cpu.get_cpu_capability() == "AVX512":
-        os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX")
+        os.environ["OPENBLAS_CORETYPE"] = "SkylakeX"
     module, function = name.split(".")
     # JAX starts a thread for each core that it may use, so the CPU's benchmarks get only one.
     cores = os.sched_getaffinity(0)

@@ -42,7 +42,9 @@ inline bool suits_whole_matrices(const DeviceFacts& device, const cholesky::Prob
 // One wave, which uses no tensor cores, is fastest for very many small matrices.
 inline int waves_of_whole_matrix(const DeviceFacts& device, int most_waves, int64_t batch, int panels) {
   if (panels <= 10 && batch >= 3 * int64_t{panels} * device.multiprocessors / 2) return 1;
-  return std::min({std::max(waves_for(device, most_waves, batch), panels > 4 ? 4 : 2), most_waves, panels});
+  // Where the blocks cannot all run at once anyway, each has enough waves to end soon.
+  const int at_once = waves_for(device, most_waves, batch);
+  return std::min({at_once > 1 ? at_once : (panels > 4 ? 4 : 2), most_waves, panels});
 }
 
 // Whether the panel alone has enough tiles for each launch.
