@@ -25,7 +25,8 @@ class LoneSide {
   using View = cholesky::MatrixView<const T>;
   // Complex numbers stay interleaved, and have a *plane* of operands or sums for each part.
   static constexpr int kParts = kIsComplex<T> ? 2 : 1;
-  static constexpr int kAtOnce = 8;  // These are lines of a real triangle.
+  // These are lines of a real triangle. More leave no short runs, which are slow without masks.
+  static constexpr int kAtOnce = kHasMaskedAccess ? 4 : 8;
 
  public:
   static constexpr int64_t kVectorsOfScratch = 1 + kParts;
