@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from suites import check
 from tables import Options, Table, ratio, ratios, span
-from timing import Rounds, Work, as_graph, fastest_call, queued_calls
+from timing import Rounds, Work, as_graph, queued_calls
 from torch import Tensor
 from torch_rnn import under_enable
 
@@ -73,8 +73,7 @@ class Problem:
 def gain(name: str, theirs: Work, ours: Work, seconds: float) -> float:
     got, expected = ([result] if isinstance(result, Tensor) else result for result in (ours(), theirs()))
     check(name, got, expected, 1000 * torch.finfo(expected[0].dtype).eps)
-    turn = queued_calls if expected[0].is_cuda else fastest_call
-    return Rounds({"peer": theirs, "caulk": ours}, seconds, turn).gain()
+    return Rounds({"peer": theirs, "caulk": ours}, seconds).gain()
 
 
 def gains(problem: Problem, seconds: float, *names: str) -> dict[str, float]:
