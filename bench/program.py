@@ -7,7 +7,7 @@ from timing import Setting, Work
 
 
 class Program(NamedTuple):
-    """Each work waits for its results, which are arrays."""
+    """The first two give arrays. The clock waits for PyTorch's work, and JAX's waits for itself."""
 
     without_caulk: Work
     with_caulk: Work

@@ -1,10 +1,9 @@
-// The time of a frame through caulk::Streamer on one thread, beside a step of a long run and a plain read of
-// the weights. bench/streaming.py calls it in turns with its peers.
+// The time of a frame through caulk::Streamer on one thread, beside a plain read of the weights. streaming.py
+// loads it.
 #include <chrono>
 #include <cstdint>
 #include <cstring>
 #include <span>
-#include <vector>
 
 #include "caulk/streamer.hpp"
 
@@ -39,7 +38,7 @@ void read_all(const Line* lines, int64_t count) {
 
 }  // namespace
 
-// `flat` is in PyTorch's layout. Writes the three times, and the last frame's output.
+// `flat` is in PyTorch's layout. Writes the two times, and the last frame's output.
 extern "C" [[gnu::visibility("default")]] void time_frames(int cell, int weight_dtype, int64_t input,
                                                            int64_t hidden, int64_t layers, const float* flat,
                                                            const float* x, int64_t frames, double* times,
@@ -53,7 +52,6 @@ extern "C" [[gnu::visibility("default")]] void time_frames(int cell, int weight_
   const caulk::Context context;
   caulk::Streamer streamer(context, desc, layout.weights(flat, CAULK_RNN_FLAT_PYTORCH).data());
   const std::span signal(x, frames * input);
-  std::vector<float> y(frames * hidden);
   const int64_t bytes = layout.elements() * (weight_dtype != 0 ? 2 : 4);
   caulk::Buffer copy(context, bytes);
   std::memcpy(copy.data(), flat, bytes);
@@ -66,10 +64,8 @@ extern "C" [[gnu::visibility("default")]] void time_frames(int cell, int weight_
         streamer.step(signal.subspan(t * input, input), std::span(last, hidden));
     });
   }
-  for (int round = 0; round < 2; ++round)
-    times[1] = microseconds_each(frames, [&] { streamer.run(signal, y); });
   for (int round = 0; round < 2; ++round) {
-    times[2] = microseconds_each(frames, [&] {
+    times[1] = microseconds_each(frames, [&] {
       for (int64_t t = 0; t < frames; ++t) read_all(static_cast<const Line*>(copy.data()), bytes / 64);
     });
   }

@@ -99,9 +99,9 @@ def from_cpp(module: Any, x: Any, weight_type: str, library: ctypes.CDLL) -> Cal
     network = int(module.mode == "GRU"), WEIGHT_TYPES[weight_type], *sizes
 
     def work() -> Result:
-        times, y = np.empty(3), np.empty(module.hidden_size, "float32")
+        times, y = np.empty(2), np.empty(module.hidden_size, "float32")
         library.time_frames(*network, flat.ctypes, x.ctypes, ctypes.c_int64(len(x)), times.ctypes, y.ctypes)
-        return dict(zip((weight_type, f"{weight_type} long", f"{weight_type} read"), times, strict=True)), y
+        return dict(zip((weight_type, f"{weight_type} read"), times, strict=True)), y
 
     return work
 

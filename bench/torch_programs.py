@@ -45,10 +45,9 @@ class Operations(TorchDispatchMode):
 
         self._calls.append(call)
 
-    def repeat(self) -> list[Tensor]:
+    def repeat(self) -> None:
         for call in self._calls:
             call()
-        return []
 
 
 def as_program(build: Callable[[bool, bool], Model], device: str, trains: bool) -> Program:
@@ -57,11 +56,6 @@ def as_program(build: Callable[[bool, bool], Model], device: str, trains: bool) 
     with torch.device(device):
         model, call = build(device == "cuda", trains)
     model.train(trains)
-
-    def waiting(work: Callable[[], Sequence[Tensor]]) -> Sequence[Tensor]:
-        results = work()
-        getattr(torch, device).synchronize()
-        return results
 
     def step() -> Sequence[Tensor]:
         model.zero_grad()
@@ -77,8 +71,7 @@ def as_program(build: Callable[[bool, bool], Model], device: str, trains: bool) 
             if isinstance(layer, nn.RNNBase):
                 hooks.enter_context(layer.register_forward_pre_hook(operations.note_layer))
         step()
-    whole = partial(waiting, step)
-    return Program(whole, whole, partial(waiting, operations.repeat), caulk.torch.enable)
+    return Program(step, step, operations.repeat, caulk.torch.enable)
 
 
 def encodec(is_large: bool, trains: bool) -> Model:
