@@ -37,20 +37,20 @@ def compiled(contest: Contest, mode: str) -> dict[str, Callable[[], Any]]:
     return {name: partial(each.compile(), cotangent, *arrays) for name, each in lowered.items()}
 
 
-def gains(contests: Sequence[Contest], mode: str, options: Options) -> list[float]:
+def gains(contests: Sequence[Contest], mode: str, tolerance: float, options: Options) -> list[float]:
     """Compiling takes most of the time, so threads do all of it beforehand."""
     with ThreadPoolExecutor(8) as pool:
         pairs = list(pool.map(partial(compiled, mode=mode), contests))
     for works in pairs:
         ours, theirs = (jax.tree.leaves(jax.device_get(works[name]())) for name in ("caulk", "peer"))
-        check("caulk", ours, theirs, 5e-3)
+        check("caulk", ours, theirs, tolerance)
     return [Rounds(works, options.seconds, queued_calls, jax.block_until_ready).gain() for works in pairs]
 
 
-def compare(label: str, contest: Callable[[Shape], Contest], options: Options) -> Table:
+def compare(label: str, contest: Callable[[Shape], Contest], tolerance: float, options: Options) -> Table:
     contests = [contest(shape) for shape in SHAPES[options.device]]
     table = Table("frameworks", ["against", *MODES, "least"])
-    table.add(label, *means_and_least(*(gains(contests, mode, options) for mode in MODES)))
+    table.add(label, *means_and_least(*(gains(contests, mode, tolerance, options) for mode in MODES)))
     return table
 
 
@@ -71,7 +71,7 @@ def against_jax(options: Options) -> Iterator[Table]:
             x,
         )
 
-    yield compare("`jax.experimental.rnn.lstm`", contest, options)
+    yield compare("`jax.experimental.rnn.lstm`", contest, 4e-3, options)
 
 
 def against_flax(options: Options) -> Iterator[Table]:
@@ -89,4 +89,4 @@ def against_flax(options: Options) -> Iterator[Table]:
         )
 
     for cell in CELLS:
-        yield compare(f"Flax's {cell} on the {options.processor}", partial(contest, cell), options)
+        yield compare(f"Flax's {cell} on the {options.processor}", partial(contest, cell), 5e-3, options)

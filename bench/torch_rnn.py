@@ -135,6 +135,7 @@ def host(options: Options) -> Iterator[Table]:
         theirs = nn.LSTM(width, hidden, layers, bidirectional=both_ways, device=options.device)
         ours = caulk.torch.convert(copy.deepcopy(theirs))
         x = torch.randn(steps, rows, width, device=options.device, requires_grad=True)
+        torch.testing.assert_close(ours(x), theirs(x), atol=2e-3, rtol=0)
         dy = torch.randn_like(theirs(x)[0])
         for mode in MODES:
             compare(
