@@ -153,6 +153,15 @@ def test_what_caulk_does_not_compute_runs_as_in_flax_with_one_warning(library):
         ours(parameters, x, resets=jnp.zeros((2, 4), bool))
 
 
+def test_a_gate_whose_kernel_is_transposed_is_refused():
+    x, layer = normal(1, (2, 4, INPUTS)), caulk.flax.linen.RNN(linen.GRUCell(HIDDEN))
+    variables = layer.init(jax.random.key(0), x)
+    gate = variables["params"]["cell"]["iz"]
+    gate["kernel"] = gate["kernel"].T
+    with pytest.raises(ValueError, match=r"kernels of one shape.*'iz': \(5, 3\)"):
+        layer.apply(variables, x)
+
+
 def test_a_sharded_batch_stays_sharded():
     devices = jax.devices("cpu")
     sharding = NamedSharding(jax.sharding.Mesh(devices, "rows"), P("rows"))

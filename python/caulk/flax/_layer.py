@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from .._shapes import REAL_TYPES
 from ..jax import gru, lstm, rnn
-from ..weights._flax import entry_of
+from ..weights._flax import by_gate
 
 
 class Options(NamedTuple):
@@ -61,19 +61,18 @@ def run(
     if options.time_major:
         x, resets = jnp.moveaxis(x, 0, -2), None if resets is None else jnp.moveaxis(resets, 0, -1)
 
-    weights = dict(
-        zip(
-            ("weight_ih", "weight_hh", "bias_ih", "bias_hh"), entry_of(cell, parameters, jnp)[1:], strict=True
-        )
-    )
-    dtype = jnp.result_type(x, weights["weight_ih"], states[0]) if dtype is None else jnp.result_type(dtype)
+    gates = by_gate(cell, parameters, jnp)
+    dtype = jnp.result_type(x, *gates[0], states[0]) if dtype is None else jnp.result_type(dtype)
+    # With all the parts in one join, XLA's CPU threads can share the transposes.
+    weights = jnp.concatenate([part.astype(dtype).ravel() for tensor in gates for part in tensor])
+    sizes = gates[0][0].shape[1], gates[1][0].shape[1]
     result_type = dtype if cell in ("tanh", "relu") else jnp.result_type(dtype, *states)
     wide = jnp.promote_types(dtype, jnp.float32)
     states = [jnp.broadcast_to(state.astype(wide), (*rows, state.shape[-1])) for state in states]
     lengths = None if seq_lengths is None else jnp.broadcast_to(jnp.asarray(seq_lengths), rows)
 
     # The primitive makes the maps one call, in which each axis keeps its sharding.
-    each = partial(_run_row, cell, {name: weight.astype(dtype) for name, weight in weights.items()}, options)
+    each = partial(_run_row, cell, weights, sizes, options)
     for _ in rows:
         each = jax.vmap(each)
     y, final = jax.tree.map(
@@ -84,7 +83,14 @@ def run(
 
 
 def _run_row(
-    cell: str, weights: dict[str, Any], options: Options, x: Any, states: list[Any], length: Any, resets: Any
+    cell: str,
+    weights: Any,
+    sizes: tuple[int, int],
+    options: Options,
+    x: Any,
+    states: list[Any],
+    length: Any,
+    resets: Any,
 ) -> tuple[Any, list[Any]]:
     steps, cuts = len(x), resets
     network: Any = {"lstm": lstm, "gru": gru}.get(cell) or partial(rnn, nonlinearity=cell)  # type: ignore[arg-type]
@@ -97,9 +103,8 @@ def _run_row(
         cuts = None if resets is None else jnp.pad(flipped(resets)[:-1], (1, 0))
 
     def up_to(last: Any) -> tuple[Any, list[Any]]:
-        sizes = weights["weight_ih"].shape[1], weights["weight_hh"].shape[1], 1
         y, *final = network(
-            x, *(state[None] for state in states), weights, last, *sizes, 0, False, resets=cuts
+            x, *(state[None] for state in states), weights, last, *sizes, 1, 0, False, resets=cuts
         )
         return y, [state[0] for state in final]
 

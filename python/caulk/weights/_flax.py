@@ -62,18 +62,21 @@ def parameters_of(cell: Any) -> dict[str, dict[str, Any]]:
     return tree
 
 
-def entry_of(cell: str, tree: Mapping[str, Any], numpy: Any) -> Entry:
-    """A tree has a dense layer for each gate of either product, or one for all of them."""
+def by_gate(cell: str, tree: Mapping[str, Any], numpy: Any) -> list[list[Any]]:
+    """Gives the parts of W_ih, W_hh, b_ih and b_hh.
+
+    A tree has a dense layer for each gate of either product, or one for all of them.
+    """
     gates = [""] if "i" in tree else _GATES[cell]
     if set(tree) != {side + gate for side in "ih" for gate in gates}:
         raise ValueError(f"the parameters are not those of a Flax {cell} cell: they have {sorted(tree)}")
     sides = [[tree[side + gate] for gate in gates] for side in "ih"]
-    matrices = [numpy.concatenate([dense["kernel"].T for dense in side]) for side in sides]
-    biases = [
-        numpy.concatenate([dense.get("bias", numpy.zeros_like(dense["kernel"][0])) for dense in side])
-        for side in sides
-    ]
-    return Entry(cell, *matrices, *biases)
+    matrices = [[dense["kernel"].T for dense in side] for side in sides]
+    if any(len({matrix.shape for matrix in side}) > 1 for side in matrices):
+        shapes = {name: dense["kernel"].shape for name, dense in tree.items()}
+        raise ValueError(f"the gates of a product must have kernels of one shape, got {shapes}")
+    biases = [[dense.get("bias", numpy.zeros_like(dense["kernel"][0])) for dense in side] for side in sides]
+    return [*matrices, *biases]
 
 
 def _directions(module: Any, tree: Any) -> list[Entry]:
@@ -98,7 +101,9 @@ def _entry(module: Any, tree: Any) -> Entry:
 
     if isinstance(module, linen.RNN | nnx.RNN):
         module, tree = module.cell, _part(tree, "cell")
-    return entry_of(cell_of(module), parameters_of(module) if tree is None else tree, numpy)
+    cell = cell_of(module)
+    gates = by_gate(cell, parameters_of(module) if tree is None else tree, numpy)
+    return Entry(cell, *map(numpy.concatenate, gates))
 
 
 def _part(tree: Any, name: str) -> Any:
