@@ -14,7 +14,7 @@ from .._shapes import CHOLESKY_TYPES, DENSITY_TYPES, broadcast, cholesky_batch
 from ._matrices import diagonal, hermitian, identity, outer, real_type, solve_by_halves
 from ._operator import Call, Dims, Forms, Operator, Tensors, with_leading_batch
 from ._solves import inverse, solve
-from ._tensors import TENSORS, check_alike
+from ._tensors import TENSORS, check_alike, unbroadcast
 from ._zeros import spoiled, where_used
 
 
@@ -255,9 +255,9 @@ def _summed(tensors: Tensors, wanted: Sequence[bool], of_a: list[Tensor], of_b: 
     a, jitter, b = tensors
     da, db = (reduce(torch.add, terms) if terms else None for terms in (of_a, of_b))
     return (
-        da.sum_to_size(a.shape) if wanted[0] and da is not None else None,
-        diagonal(da).sum(-1).sum_to_size(jitter.shape) if wanted[1] and da is not None else None,
-        db.sum_to_size(b.shape) if wanted[2] and db is not None else None,
+        unbroadcast(da, a) if wanted[0] and da is not None else None,
+        unbroadcast(diagonal(da).sum(-1), jitter) if wanted[1] and da is not None else None,
+        unbroadcast(db, b) if wanted[2] and db is not None else None,
     )
 
 

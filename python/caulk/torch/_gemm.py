@@ -22,7 +22,7 @@ from ._operator import (
     needs_gradients,
     with_leading_batch,
 )
-from ._tensors import TENSORS, allows_tf32, autocast, check_alike, check_tensors
+from ._tensors import TENSORS, allows_tf32, autocast, check_alike, check_tensors, unbroadcast
 from ._zeros import where_used
 
 
@@ -96,7 +96,7 @@ class _Gemm(Operator[GemmOptions]):
 
         def product(left: Tensor, right: Tensor, like: Tensor) -> Tensor:
             result: Tensor = self(GemmOptions(options.alpha), left, right, None, None)[0]
-            return result.sum_to_size(like.shape)
+            return unbroadcast(result, like)
 
         def of_b() -> Tensor:
             used = where_used(a, dz, -1)
@@ -106,14 +106,14 @@ class _Gemm(Operator[GemmOptions]):
             return product(used.mT, dz, b)
 
         def of_c() -> Tensor:
-            summed: Tensor = dz.sum_to_size(c.shape)
+            summed = unbroadcast(dz, c)
             return options.beta * summed if options.beta else summed.clone().zero_()
 
         return (
             product(dz, where_used(b, dz, -2).mT, a) if wanted[0] else None,
             of_b() if wanted[1] else None,
             of_c() if wanted[2] else None,
-            dz.sum(-2).sum_to_size(bias.shape) if wanted[3] else None,
+            unbroadcast(dz.sum(-2), bias) if wanted[3] else None,
         )
 
 

@@ -12,7 +12,7 @@ from .._folding import COLUMNS, ROWS, Along, Folding
 from .._shapes import CHOLESKY_TYPES, cholesky_batch, triangular_batch
 from ._matrices import hermitian, identity, outer, solve_by_halves, usable
 from ._operator import Call, Dims, Forms, Operator, Options, Tensors, with_leading_batch
-from ._tensors import TENSORS, check_alike
+from ._tensors import TENSORS, check_alike, unbroadcast
 from ._zeros import spoiled, where_used
 
 
@@ -73,10 +73,10 @@ class _Solve(_Solver[tuple[()]]):
         dx = spoiled(dx, has_failed)
         (db,) = self((), lower, dx)
         return (
-            (-2 * hermitian(outer(db, where_used(x, dx, -2))) @ lower).tril().sum_to_size(factor.shape)
+            unbroadcast((-2 * hermitian(outer(db, where_used(x, dx, -2))) @ lower).tril(), factor)
             if wanted[0]
             else None,
-            db.sum_to_size(b.shape) if wanted[1] else None,
+            unbroadcast(db, b) if wanted[1] else None,
         )
 
 
@@ -129,9 +129,9 @@ class _Triangular(_Solver[TriangularOptions]):
         da = None
         if wanted[0]:
             x = where_used(x, dx, unknowns)
-            da = (outer(-db, x) if left else outer(x.mH, -db.mH)).sum_to_size(a.shape)
+            da = unbroadcast(outer(-db, x) if left else outer(x.mH, -db.mH), a)
             da = da.triu(int(unitriangular)) if upper else da.tril(-int(unitriangular))
-        return da, db.sum_to_size(b.shape) if wanted[1] else None
+        return da, unbroadcast(db, b) if wanted[1] else None
 
 
 class _Inverse(Operator[tuple[()]]):

@@ -69,6 +69,11 @@ def check_alike(allowed: Collection[str], **tensors: Tensor | None) -> None:
             raise RuntimeError(f"{first_name} has dtype {first.dtype}, but {name} has {tensor.dtype}")
 
 
+def unbroadcast(gradient: Tensor, of: Tensor) -> Tensor:
+    """Even where it has nothing to add, `sum_to_size` takes microseconds."""
+    return gradient if gradient.shape == of.shape else gradient.sum_to_size(of.shape)
+
+
 def allows_tf32(of_networks: bool) -> bool:
     """PyTorch's own layers follow cuDNN's setting, which is on by default, only where cuDNN runs them."""
     uses_cudnn = of_networks and torch.version.hip is None and torch._C._get_cudnn_enabled()
