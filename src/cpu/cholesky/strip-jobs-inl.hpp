@@ -147,7 +147,7 @@ class StripJob {
     const cholesky::Deriving& d = job_.deriving;
     const Real* x = static_cast<const Real*>(d.x) + index_ * job_.n;
     const Real weight = static_cast<const Real*>(d.weights)[index_];
-    const bool is_zero = cholesky::has_failed(factor_, job_.n) ? !cholesky::is_used(weight) : weight == 0;
+    const bool is_zero = cholesky::has_no_gradients(cholesky::has_failed(factor_, job_.n), weight);
     is_zero ? strip.fill({}) : strip.subtract_from_square(x, weight / 2);
     for (int64_t i = first; d.db != nullptr && i < first + strip.columns(); ++i)
       static_cast<Real*>(d.db)[index_ * job_.n + i] = is_zero ? 0 : -weight * x[i];

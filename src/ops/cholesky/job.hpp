@@ -122,6 +122,12 @@ CAULK_INLINE bool is_used(T cotangent) {
   }
 }
 
+// Says whether a density's gradients are zero, whatever its factor and its solution hold.
+template <class Real>
+CAULK_INLINE bool has_no_gradients(bool has_failed, Real weight) {
+  return has_failed ? !is_used(weight) : weight == 0;
+}
+
 struct Job {
   int64_t batch;  // at least 1
   int32_t n;      // at least 1 where `solving.right_sides` is, and to derive

@@ -58,7 +58,7 @@ class Inverter {
     load_factors();
     invert_diagonal();
     const bool has_failed = std::isnan(own_.tile.at[job_.n - 1][job_.n - 1]);
-    const bool is_zero = is_gradient && (has_failed ? !cholesky::is_used(weight) : weight == 0);
+    const bool is_zero = is_gradient && cholesky::has_no_gradients(has_failed, weight);
     invert_factor();
     write_result(is_gradient ? weight * T{-0.5} : 1, is_zero);
     CAULK_UNROLL

@@ -200,7 +200,7 @@ class Strip : protected Tiles<kOrder> {
     const bool has_failed = cholesky::has_failed(factor(), n_);
     if (job().deriving.kind == Kind::kDensityGradient) {
       const Real weight = static_cast<const Real*>(job().deriving.weights)[index_];
-      return {has_failed ? !cholesky::is_used(weight) : weight == 0, weight};
+      return {cholesky::has_no_gradients(has_failed, weight), weight};
     }
     if (!any_in_wave(has_failed)) return {};
     int used = 0;

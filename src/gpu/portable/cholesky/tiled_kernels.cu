@@ -123,7 +123,9 @@ class Factorer : Tiles<kTileOrder> {
   using Top = AlignedTile<T, kTileOrder>;
 
   static CAULK_DEVICE int wave() { return kOnTensorCores ? relay_wave() : 0; }
-  static CAULK_DEVICE Shared& shared() { return (&shared_memory<Shared>())[wave()]; }
+  static CAULK_DEVICE Shared& shared() {
+    return kOnTensorCores ? shared_memory_of_wave<Shared>() : shared_memory<Shared>();
+  }
   static CAULK_DEVICE int first_source(int panel, int span) { return panel > span ? panel - span : 0; }
   static CAULK_DEVICE bool reads_input(int panel, int span) { return panel <= span; }
 

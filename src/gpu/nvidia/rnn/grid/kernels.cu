@@ -14,10 +14,8 @@ CAULK_KERNEL(kThreads, 1) grid_sweep(CAULK_PARAMS Params<typename Thread::Sweep>
 template <class Thread>
 auto sweep_kernel() {
   static_assert(sizeof(typename Thread::Shared) <= kOwnSharedBytes);
-  auto kernel = kernel_of<Params<typename Thread::Sweep>, grid_sweep<Thread>>(
+  return cooperative_kernel_of<Params<typename Thread::Sweep>, grid_sweep<Thread>>(
       kThreads, sizeof(typename Thread::Shared));
-  kernel.is_cooperative = true;
-  return kernel;
 }
 
 }  // namespace

@@ -7,9 +7,7 @@ namespace caulk::gpu::nvidia::tiles {
 
 template <class Thread>
 auto sweep_kernel() {
-  auto kernel = kernel_of<Params<typename Thread::Sweep>, tile_sweep<Thread>>(kThreads, 0, kPairBlocks);
-  kernel.is_cooperative = true;
-  return kernel;
+  return cooperative_kernel_of<Params<typename Thread::Sweep>, tile_sweep<Thread>>(kThreads, 0, kPairBlocks);
 }
 
 template <template <Precision, CellKind, int> class Thread>

@@ -11,9 +11,7 @@ CAULK_KERNEL(kThreads, 1) broad_sweep(CAULK_PARAMS Params<typename Thread::Sweep
 
 template <class Thread>
 auto sweep_kernel() {
-  auto kernel = kernel_of<Params<typename Thread::Sweep>, broad_sweep<Thread>>(kThreads);
-  kernel.is_cooperative = true;
-  return kernel;
+  return cooperative_kernel_of<Params<typename Thread::Sweep>, broad_sweep<Thread>>(kThreads);
 }
 
 }  // namespace

@@ -196,9 +196,7 @@ CAULK_KERNEL(kThreads, 1) normed_backward(CAULK_PARAMS Params<rnn::BackwardSweep
 template <class Sweep, class Shared, void (*kFunction)(Params<Sweep>)>
 Kernel<Params<Sweep>> sweep_kernel() {
   static_assert(sizeof(Shared) <= kOwnSharedBytes);
-  auto kernel = kernel_of<Params<Sweep>, kFunction>(kThreads, sizeof(Shared));
-  kernel.is_cooperative = true;
-  return kernel;
+  return cooperative_kernel_of<Params<Sweep>, kFunction>(kThreads, sizeof(Shared));
 }
 
 }  // namespace
