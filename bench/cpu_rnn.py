@@ -1,6 +1,7 @@
 """LSTM and GRU in fp32 on one thread, beside PyTorch and ONNX Runtime."""
 
 import copy
+import itertools
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -115,11 +116,11 @@ def against_peers(options: Options) -> Iterator[Table]:
 
 def decay(options: Options) -> Iterator[Table]:
     """Some processors are slow on the denormal numbers that fading states pass through."""
-    table = Table("decay", ["LSTM, fading against steady", "caulk", "PyTorch"])
+    table = Table("decay", ["fading against steady", "caulk", "PyTorch"])
     for mode in MODES:
         gains: dict[str, list[float]] = {"caulk": [], "PyTorch": []}
-        for shape in SHAPES["cpu"]:
-            steady, fading = Problem("LSTM", shape, mode), Problem("LSTM", shape, mode)
+        for cell, shape in itertools.product(CELLS, SHAPES["cpu"]):
+            steady, fading = Problem(cell, shape, mode), Problem(cell, shape, mode)
             fading.make_decay()
             fading.check({"caulk": fading.caulk()})
             pairs = (

@@ -65,6 +65,7 @@ class Problem:
                 library.solve_triangular, self.factor, self.vectors[..., None], upper=False
             ),
             "triangular": partial(library.solve_triangular, self.factor, self.b, upper=False),
+            "solve, one column": partial(library.cholesky_solve, self.vectors[..., None], self.factor),
             "solve": partial(library.cholesky_solve, self.b, self.factor),
             "inverse": partial(library.cholesky_inverse, self.factor),
         }
@@ -82,6 +83,13 @@ def gains(problem: Problem, seconds: float, *names: str) -> dict[str, float]:
     return {name: gain(name, theirs[name], ours[name], seconds) for name in names or theirs}
 
 
+def queued_gain(problem: Problem, seconds: float) -> float:
+    """It is that of the density with its gradients, when the host may run ahead of the GPU."""
+    sides = {"peer": PYTORCH, "caulk": caulk.torch}
+    works = {name: problem.jobs(library)["density and gradients"] for name, library in sides.items()}
+    return Rounds(works, seconds, queued_calls).gain()
+
+
 def copies(problem: Problem, seconds: float) -> float:
     """It is the density with its gradients over a copy of the batch, both replayed as graphs."""
     works = {"density": problem.jobs(caulk.torch)["density and gradients"], "copy": problem.a.clone}
@@ -90,24 +98,22 @@ def copies(problem: Problem, seconds: float) -> float:
 
 
 def sizes(options: Options) -> Iterator[Table]:
-    jobs = [
-        "density and gradients",
-        "factor and gradient",
-        "triangular, one column",
-        "triangular",
-        "solve",
-        "inverse",
-    ]
+    jobs = [job for job in Problem(1, 1, 1).jobs(PYTORCH) if job != "factor"]  # cholesky.py has that one.
     is_gpu = options.device == "cuda"
-    table = Table(f"jobs on the {options.processor}", ["n", "batch", *jobs, *["density, in copies"] * is_gpu])
+    columns = jobs + ["density, queued"] * is_gpu
+    table = Table(
+        f"jobs on the {options.processor}", ["n", "batch", *columns, *["density, in copies"] * is_gpu]
+    )
     rows = []
     for n in ORDERS:
         batch = ENTRIES[options.device] // n**2
         problems = [Problem(n, batch, n, device=options.device, dtype=dtype) for dtype in TYPES]
         rows.append([gains(problem, options.seconds, *jobs) for problem in problems])
+        for problem, found in zip(problems, rows[-1], strict=True) if is_gpu else ():
+            found["density, queued"] = queued_gain(problem, options.seconds)
         extra = [", ".join(f"{copies(problem, 0):.1f}" for problem in problems)] if is_gpu else []
-        table.add(n, batch, *(ratios(each[job] for each in rows[-1]) for job in jobs), *extra)
-    means = (ratios(geometric_mean(row[kind][job] for row in rows) for kind in range(2)) for job in jobs)
+        table.add(n, batch, *(ratios(each[job] for each in rows[-1]) for job in columns), *extra)
+    means = (ratios(geometric_mean(row[kind][job] for row in rows) for kind in range(2)) for job in columns)
     table.add("mean", "", *means, *[""] * is_gpu)
     yield table
 

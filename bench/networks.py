@@ -15,7 +15,7 @@ SUITES = {
     "headline": "--type fp16 bf16 tf32 fp32",
     "headline GRU": "--cell gru --type fp16 tf32",
     **{suite: f"--suite {suite} --type fp16 tf32" for suite in ("large", "deep", "projection")},
-    **{suite: f"--suite {suite} --type fp16" for suite in ("model", "random", "deepbench")},
+    **{suite: f"--suite {suite} --type fp16" for suite in ("model", "random", "random-large", "deepbench")},
     "no clusters": "--type fp16 --variant tensor_block tensor_grid stepwise",
     "portable": f"--type fp32 --variant persistent fused_step --algorithm standard {_PORTABLE_SHAPES}",
 }

@@ -22,6 +22,7 @@ TINY_NETWORKS = {
     "LSTM(32, 32), T = 2, B = 1": (32, 32, 1, False, 2, 1),
     "The same with three layers, both ways": (32, 32, 3, True, 2, 1),
     "LSTM(8, 50, 2), T = 60, B = 32": (8, 50, 2, False, 60, 32),
+    "LSTM(512, 512), T = 1, B = 256": (512, 512, 1, False, 1, 256),
 }
 # These lie on both sides of what enable() takes.
 SHAPES_TO_ENABLE = {
@@ -123,7 +124,7 @@ def footprint(_options: Options) -> Iterator[Table]:
 
 
 def host(options: Options) -> Iterator[Table]:
-    """These calls are so small that the host's time is all of theirs."""
+    """These calls are so small that on a GPU the host's time is all of theirs."""
     table = Table("host", ["call", f"{options.processor}, µs", f"{options.processor} gain"])
 
     def compare(label: str, ours: Work, theirs: Work) -> None:
@@ -143,6 +144,10 @@ def host(options: Options) -> Iterator[Table]:
                 partial(one_pass, ours, x, dy, mode),
                 partial(one_pass, theirs, x, dy, mode),
             )
+    linear, x = nn.Linear(32, 32, device=options.device), inputs((32, 1, 2), device=options.device)[0]
+    floor = {"floor": lambda: torch.autograd.grad(linear(x), [x, *linear.parameters()], x)}
+    rounds = Rounds(floor, 4 * options.seconds, queued_calls)
+    table.add("PyTorch's own `nn.Linear(32, 32)`, training, as a floor", f"{rounds['floor']:.0f}", "")
     a = torch.randn(4, 8, 8, device=options.device)
     a = a @ a.mT + torch.eye(8, device=options.device)
     compare("`gemm` of four 8 x 8 matrices", partial(caulk.torch.gemm, a, a), partial(torch.matmul, a, a))
