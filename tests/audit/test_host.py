@@ -1,5 +1,7 @@
 """--host"""
 
+import os
+
 import pytest
 from auditing import ROOT, assert_clean, audit, calls, example, only_finding, script
 
@@ -54,9 +56,12 @@ def test_a_stack_that_asks_only_once_is_no_call_site():
     assert largest_kept(3) == 3 << 26
 
 
-def test_a_program_that_holds_its_input_is_clean(tmp_path):
+@pytest.mark.parametrize("localised", [[], ["LC_TIME"], ["LC_TIME", "LC_CTYPE"], ["LC_ALL"]], ids="+".join)
+def test_a_program_that_holds_its_input_is_clean(tmp_path, localised):
+    """With LC_TIME, sort keeps a block for each month's name."""
     (tmp_path / "lines").write_text("".join(f"{i * 7919 % 10007}\n" for i in range(50_000)))
-    assert_clean(audit("sort", tmp_path / "lines", options=["--host"]))
+    environment = {"PATH": os.environ["PATH"], **dict.fromkeys(localised, "C.UTF-8")}
+    assert_clean(audit("sort", tmp_path / "lines", options=["--host"], env=environment))
 
 
 def test_the_heap_is_watched_only_on_request():

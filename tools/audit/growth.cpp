@@ -126,8 +126,15 @@ class Dates {
   // A pool that has filled still takes the odd object later, and the heap has many such pools.
   [[nodiscard]] bool goes_on_late() const {
     const uint64_t late = count_after(first() + life() / 4);
-    if (r_.nature == Nature::kHeap) return late >= 6 && quiet() <= span() && span() >= r_.end / 8;
+    if (r_.nature == Nature::kHeap)
+      return late >= 6 && quiet() <= span() && span() >= r_.end / 8 && !is_a_table();
     return late >= 2 && 5 * span() >= 2 * life();
+  }
+
+  // A few blocks that are made in a row, before other work, can be much of a short program's calls.
+  [[nodiscard]] bool is_a_table() const {
+    const uint64_t calls = r_.survivors.back().date_in_calls - r_.survivors.front().date_in_calls;
+    return count() < 32 && calls < count() && quiet() > span() / 4;
   }
 
   // It has, if the time since the last is long beside both its life and its last intervals.
