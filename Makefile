@@ -126,7 +126,7 @@ wheel:
 	build/wheel-trial/environment/bin/caulk info
 	install -D -m 644 -t dist build/wheel-trial/repaired/*.whl
 
-# Needs a GPU and cuDNN. It rewrites the tables of docs/performance.md.
+# Needs a GPU and cuDNN. It rewrites the manual's tables of figures.
 bench:
 	scripts/set-up library tests python_tests peers
 	$(CONFIGURE_ALL)

@@ -14,7 +14,6 @@ def against_vendors(options: Options) -> Iterator[Table]:
             gains.setdefault(f"cuBLASLt, {words[3].replace('tf32', 'TF32')}", []).append(second / first)
         else:
             gains.setdefault("OpenBLAS on one core, fp32", []).append(first / second)
-    table = Table("gemm", ["against", "mean", "least"])
-    for peer, each in gains.items():
-        table.add(peer, *means_and_least(each))
+    table = Table("gemm", ["against", *gains])
+    table.add("mean, and least", *(", ".join(means_and_least(each)) for each in gains.values()))
     yield table

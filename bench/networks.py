@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from statistics import median
 from typing import Any
 
-from suites import SHAPES
-from tables import Options, Table, means_and_least, ratio, ratios
+from suites import MODES, SHAPES
+from tables import Options, Table, means_and_least, ratios
 
 Row = dict[str, Any]
 
@@ -15,9 +15,10 @@ SUITES = {
     "headline": "--type fp16 bf16 tf32 fp32",
     "headline GRU": "--cell gru --type fp16 tf32",
     **{suite: f"--suite {suite} --type fp16 tf32" for suite in ("large", "deep", "projection")},
-    **{suite: f"--suite {suite} --type fp16" for suite in ("model", "random", "random-large", "deepbench")},
+    **{suite: f"--suite {suite} --type fp16" for suite in ("model", "random", "deepbench")},
     "no clusters": "--type fp16 --variant tensor_block tensor_grid stepwise",
     "portable": f"--type fp32 --variant persistent fused_step --algorithm standard {_PORTABLE_SHAPES}",
+    "random-large": "--suite random-large --type fp16",
 }
 
 
@@ -29,10 +30,6 @@ def shape_of(row: Row) -> str:
     return f"{row['hidden']}, {row['batch']}, {row['steps']}"
 
 
-def times(row: Row) -> str:
-    return f"{row['caulk']['microseconds']:.0f} / {row['cudnn'][0]['microseconds']:.0f}"
-
-
 def against_cudnn(options: Options) -> Iterator[Table]:
     """A shape has a row for inference, and then one for training. Each suite also keeps its own file."""
     groups: dict[tuple[str, str], list[Row]] = {}
@@ -42,20 +39,16 @@ def against_cudnn(options: Options) -> Iterator[Table]:
         for row in json.loads(file.read_text())["rows"]:
             groups.setdefault((suite.removesuffix(" GRU"), kind_of(row)), []).append(row)
 
-    means = Table("suites", ["suite", "network", "inference", "training", "least", "largest error"])
-    losses = Table("losses", ["suite", "network", "H, B, T", "mode", "variant", "µs", "gain"])
+    means = Table("suites", ["suite", "network", *MODES, "least", "at H, B, T", "losses", "largest error"])
     for key, rows in groups.items():
         gains = [row["speedup"] for row in rows]
-        means.add(*key, *means_and_least(gains[::2], gains[1::2]), f"{max(row['error'] for row in rows):.0e}")
-        for row in (row for row in rows if round(row["speedup"], 2) < 1):
-            losses.add(
-                *key,
-                shape_of(row),
-                row["mode"],
-                f"`{row['caulk']['name']}`",
-                times(row),
-                ratio(row["speedup"]),
-            )
+        means.add(
+            *key,
+            *means_and_least(gains[::2], gains[1::2]),
+            shape_of(rows[gains.index(min(gains))]),
+            f"{sum(round(gain, 2) < 1 for gain in gains)} of {len(gains)}",
+            f"{max(row['error'] for row in rows):.0e}",
+        )
 
     kinds = {kind: rows for (suite, kind), rows in groups.items() if suite == "headline"}
     shapes = Table("headline shapes", ["H, B, T", "LSTM fp16, µs", *kinds])
@@ -67,7 +60,7 @@ def against_cudnn(options: Options) -> Iterator[Table]:
             own,
             *(ratios(row["speedup"] for row in rows[first : first + 2]) for rows in kinds.values()),
         )
-    yield from (means, losses, shapes)
+    yield from (means, shapes)
 
 
 def cost_of_options(options: Options) -> Iterator[Table]:

@@ -1,4 +1,4 @@
-"""Puts the tables that run.py has kept into docs/performance.md, and draws the README's chart."""
+"""Puts the tables that run.py has kept into the manual, and draws the README's chart."""
 
 import argparse
 import json
@@ -38,16 +38,17 @@ def markdown(table: Table) -> str:
     return "".join([header, "|---" * len(table.header) + "|\n", *rows])
 
 
-def with_tables(page: str, tables: dict[str, Table]) -> str:
+def with_tables(pages: dict[Path, str], tables: dict[str, Table]) -> dict[Path, str]:
     """A table follows a comment that has its name. One that has no results stays as it is."""
-    for name, table in tables.items():
-        mark = f"<!-- {name} -->\n"
-        page, places = re.subn(
-            rf"{re.escape(mark)}(\|.*\n)*", (mark + markdown(table)).replace("\\", r"\\"), page
-        )
-        if places != 1:
-            raise SystemExit(f"the page must have one place for the table {name}, but has {places}")
-    return page
+    marks = {f"<!-- {name} -->\n": markdown(table) for name, table in tables.items()}
+    for mark in marks:
+        if (places := sum(page.count(mark) for page in pages.values())) != 1:
+            raise SystemExit(f"the manual must have one {mark.strip()}, but has {places}")
+
+    def replaced(place: re.Match[str]) -> str:
+        return place[1] + marks.get(place[1], place[2])
+
+    return {path: re.sub(r"(<!-- .* -->\n)((?:\|.*\n)*)", replaced, page) for path, page in pages.items()}
 
 
 def draw(programs: Table, title: str, path: Path) -> None:
@@ -76,8 +77,8 @@ def main() -> None:
     results = parser.parse_args().results
     if not (tables := read(results)):
         parser.error(f"{results} has no results")
-    page = DOCS / "performance.md"
-    page.write_text(with_tables(page.read_text(), tables))
+    for path, page in with_tables({path: path.read_text() for path in DOCS.glob("*.md")}, tables).items():
+        path.write_text(page)
     if programs := tables.get("programs on the GPU"):
         draw(programs, tables["machine"].rows[0][1], DOCS / "programs.svg")
 

@@ -29,7 +29,7 @@ class Options:
 
 @dataclass
 class Table:
-    """docs/performance.md has a place for each name. Tables of one name are joined there."""
+    """The manual has a place for each name. Tables of one name are joined there."""
 
     name: str
     header: Sequence[str]

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from suites import MODES, SHAPES, Shape, check
-from tables import Options, Table, means_and_least, ratio, span
+from tables import Options, Table, means_and_least, ratios, span
 from timing import Rounds, Work, queued_calls
 from torch import Tensor, nn
 
@@ -127,10 +127,14 @@ def host(options: Options) -> Iterator[Table]:
     """These calls are so small that on a GPU the host's time is all of theirs."""
     table = Table("host", ["call", f"{options.processor}, µs", f"{options.processor} gain"])
 
-    def compare(label: str, ours: Work, theirs: Work) -> None:
-        check(label, ours(), theirs(), 4e-3)
-        rounds = Rounds({"caulk": ours, "peer": theirs}, 4 * options.seconds, queued_calls)
-        table.add(label, f"{rounds['caulk']:.0f}", ratio(rounds.gain()))
+    def compare(label: str, *pairs: Sequence[Work]) -> None:
+        """Each pair has caulk's work and then PyTorch's."""
+        found = []
+        for ours, theirs in pairs:
+            check(label, ours(), theirs(), 4e-3)
+            found.append(Rounds({"caulk": ours, "peer": theirs}, 4 * options.seconds, queued_calls))
+        times = ", ".join(f"{rounds['caulk']:.0f}" for rounds in found)
+        table.add(label, times, ratios(rounds.gain() for rounds in found))
 
     for label, (width, hidden, layers, both_ways, steps, rows) in TINY_NETWORKS.items():
         theirs = nn.LSTM(width, hidden, layers, bidirectional=both_ways, device=options.device)
@@ -138,21 +142,17 @@ def host(options: Options) -> Iterator[Table]:
         x = torch.randn(steps, rows, width, device=options.device, requires_grad=True)
         torch.testing.assert_close(ours(x), theirs(x), atol=2e-3, rtol=0)
         dy = torch.randn_like(theirs(x)[0])
-        for mode in MODES:
-            compare(
-                f"{label}, {mode}",
-                partial(one_pass, ours, x, dy, mode),
-                partial(one_pass, theirs, x, dy, mode),
-            )
+        compare(label, *([partial(one_pass, side, x, dy, mode) for side in (ours, theirs)] for mode in MODES))
     linear, x = nn.Linear(32, 32, device=options.device), inputs((32, 1, 2), device=options.device)[0]
     floor = {"floor": lambda: torch.autograd.grad(linear(x), [x, *linear.parameters()], x)}
     rounds = Rounds(floor, 4 * options.seconds, queued_calls)
     table.add("PyTorch's own `nn.Linear(32, 32)`, training, as a floor", f"{rounds['floor']:.0f}", "")
     a = torch.randn(4, 8, 8, device=options.device)
     a = a @ a.mT + torch.eye(8, device=options.device)
-    compare("`gemm` of four 8 x 8 matrices", partial(caulk.torch.gemm, a, a), partial(torch.matmul, a, a))
     compare(
-        "`cholesky_ex` of the same", partial(caulk.torch.cholesky_ex, a), partial(torch.linalg.cholesky_ex, a)
+        "`gemm`, and then `cholesky_ex`, of four 8 x 8 matrices",
+        (partial(caulk.torch.gemm, a, a), partial(torch.matmul, a, a)),
+        (partial(caulk.torch.cholesky_ex, a), partial(torch.linalg.cholesky_ex, a)),
     )
     yield table
 
