@@ -18,7 +18,6 @@ SUITES = {
     **{suite: f"--suite {suite} --type fp16" for suite in ("model", "random", "deepbench")},
     "no clusters": "--type fp16 --variant tensor_block tensor_grid stepwise",
     "portable": f"--type fp32 --variant persistent fused_step --algorithm standard {_PORTABLE_SHAPES}",
-    "random-large": "--suite random-large --type fp16",
 }
 
 

@@ -60,7 +60,8 @@ def test_a_stack_that_asks_only_once_is_no_call_site():
 def test_a_program_that_holds_its_input_is_clean(tmp_path, localised):
     """With LC_TIME, sort keeps a block for each month's name."""
     (tmp_path / "lines").write_text("".join(f"{i * 7919 % 10007}\n" for i in range(50_000)))
-    environment = {"PATH": os.environ["PATH"], **dict.fromkeys(localised, "C.UTF-8")}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("LANG", "LC_"))}
+    environment |= dict.fromkeys(localised, "C.UTF-8")
     assert_clean(audit("sort", tmp_path / "lines", options=["--host"], env=environment))
 
 
